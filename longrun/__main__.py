@@ -17,6 +17,8 @@ def scenarios(small):
         "-m",
         "pytest",
         "-q",
+        "-m",
+        "",  # both tiers
         "--timeout=1800",
         "tests/scenarios",
         "tests/postgres/test_running.py",

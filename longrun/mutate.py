@@ -21,7 +21,7 @@ def _pytest(source, tests):
         "PYTHONDONTWRITEBYTECODE": "1",
         "WSR_MQ_LONG": "0",
     }
-    command = [sys.executable, "-m", "pytest", "-qx", "-p", "no:cacheprovider"]
+    command = [sys.executable, "-m", "pytest", "-qx", "-p", "no:cacheprovider", "-m", ""]  # both tiers
     command += [f"tests/{test}" for test in tests]
     return subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True)
 

@@ -14,6 +14,24 @@ from wsr_mq.testing import VirtualClock
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
+# A test that runs on both databases is slow on PostgreSQL, unless its id starts with one of these.
+POSTGRES_SMOKE = (
+    "tests/ledger/test_admission.py",
+    "tests/ledger/test_order.py",
+    "tests/delivery/test_session.py",
+    "tests/hcsc/test_calls.py",
+    "tests/test_promises.py",
+)
+
+
+@pytest.hookimpl(tryfirst=True)  # before -m selects
+def pytest_collection_modifyitems(items):
+    for item in items:
+        parameters = item.callspec.params.values() if hasattr(item, "callspec") else ()
+        on_postgres = any(isinstance(value, str) and value == "postgres" for value in parameters)
+        if on_postgres and not item.nodeid.startswith(POSTGRES_SMOKE):
+            item.add_marker(pytest.mark.slow)
+
 
 @pytest.fixture(scope="session")
 def postgres_url():

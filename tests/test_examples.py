@@ -36,6 +36,7 @@ def run(script, folder):
     return subprocess.run([sys.executable, script], cwd=folder, capture_output=True, text=True, timeout=60)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("script", sorted(EXAMPLES.glob("*.py")), ids=lambda script: script.name)
 def test_an_example_runs_cleanly_and_leaves_no_files(script, tmp_path):
     result = run(script, tmp_path)

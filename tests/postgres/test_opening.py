@@ -20,6 +20,7 @@ from wsr_mq import ConfigurationError, JMSException, QueueManager, StoreError, d
 SECRET = "s3cr3t"
 
 
+@pytest.mark.slow
 def test_many_processes_create_the_tables_and_their_managers_at_once(schemas, new_schema, open_manager):
     url = schemas.take(fresh=True)
     script = """if True:
@@ -48,6 +49,7 @@ def test_managers_in_one_database_keep_queues_keys_and_history_apart(open_manage
     assert first != second
 
 
+@pytest.mark.slow
 def test_a_call_through_managers_in_one_database_is_diagnosed_by_the_command(open_manager, store):
     a, b = open_manager("a", store), open_manager("b", store)
     a.create_transfer_queue("to_b", manager="b", queue="in")
@@ -127,6 +129,7 @@ def test_a_manager_that_is_dropped_without_close_leaves_no_connection(store):
     eventually(lambda: sql(store, count) == [(0,)])
 
 
+@pytest.mark.slow
 def test_at_the_connection_limit_threads_share_one_connection_and_the_lease_holds(open_shop, relay, logs):
     rival, relay.limit = open_shop(), 1
     shop = open_shop(relay.url, lease=1)

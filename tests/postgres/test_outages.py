@@ -11,6 +11,8 @@ from support import bodies, drain, eventually
 
 from wsr_mq import JMSException, StoreError, run_until_idle
 
+pytestmark = pytest.mark.slow
+
 CUTS = ["request", "answer"]
 
 

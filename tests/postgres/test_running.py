@@ -17,6 +17,8 @@ from support import bodies, drain, eventually
 
 from wsr_mq import InvalidDestinationError, QueueFullError, QueuePausedError
 
+pytestmark = pytest.mark.slow
+
 
 def test_a_slow_handler_renews_its_lease_and_holds_no_transaction(open_shop, store):
     owner, rival, finish = (

@@ -107,6 +107,7 @@ def test_a_long_delay_survives_restarts_and_is_delivered_once_on_time(main, open
     assert deliveries == [100 * LEASE]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT, signal.SIGKILL], ids=lambda n: n.name)
 @pytest.mark.parametrize("consumer", ["session", "listener"])
 def test_a_signal_at_any_step_leaves_each_message_committed_once_or_queued(
@@ -161,6 +162,7 @@ def test_a_signal_at_any_step_leaves_each_message_committed_once_or_queued(
     assert graceful or len(progress) > 1
 
 
+@pytest.mark.slow
 def test_messages_come_back_to_a_restart_with_the_same_name_and_process_id(live, spawn):
     live.send("in", "order")
     again = """

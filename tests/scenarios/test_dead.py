@@ -85,6 +85,7 @@ def test_any_exception_kills_its_message_with_a_cause_that_is_cut_to_size(main, 
     assert 0 < len((error.text + error.traceback).encode()) < 100_000
 
 
+@pytest.mark.slow
 def test_a_redrive_killed_midway_leaves_each_message_whole_in_one_place(main, spawn, logs):
     count = size(700, 20_000)
     main.create_queue("in", max_deliveries=1)

@@ -9,6 +9,7 @@ from support import bodies
 from wsr_mq import StoreError, run_until_idle
 
 
+@pytest.mark.slow
 def test_sixteen_processes_open_a_new_file_and_work_while_a_handler_sleeps(spawn, open_file):
     count = size(5, 200)
     script = """

@@ -153,6 +153,7 @@ def test_a_restored_sender_repeats_nothing_old_and_loses_nothing_new(open_both, 
     assert bodies(hub, "in") == ["in the backup", "after the backup", "after the restore"]
 
 
+@pytest.mark.slow
 def test_a_peer_that_stalls_and_is_then_killed_shows_in_stats_and_work_resumes(
     live, open_file, spawn, start_server, path, logs
 ):

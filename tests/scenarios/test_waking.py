@@ -34,12 +34,14 @@ def idle(meter, main):
     return threads
 
 
+@pytest.mark.slow
 def test_idle_listeners_take_no_write_lock_and_do_not_poll(meter, idle):
     eventually(lambda: sum(thread not in idle for thread, _ in list(meter.statements)) >= 15)
     looks = Counter(thread for thread, _ in list(meter.statements) if thread in idle)
     assert (meter.write_locks(), max(looks.values()) <= 2) == (0, True)
 
 
+@pytest.mark.slow
 def test_idle_listeners_rest_while_the_store_is_down_and_then_resume(logs, meter, main, clock):
     def failures(queue):
         return sum(line["queue"] == queue for line in logged(list(logs), "store.failed"))

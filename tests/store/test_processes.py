@@ -79,6 +79,7 @@ def test_threads_that_race_with_one_dedup_key_store_one_message(live):
     assert [message.id for message in live.browse("in")] == list(set(ids))
 
 
+@pytest.mark.slow
 def test_processes_create_a_store_at_once_and_move_each_message_once_in_group_order(
     spawn, open_manager, store
 ):
@@ -98,6 +99,7 @@ def test_processes_create_a_store_at_once_and_move_each_message_once_in_group_or
     assert sorted(moved, key=lambda body: body[0]) == [[name, n] for name in "abc" for n in range(40)]
 
 
+@pytest.mark.slow
 def test_a_holder_keeps_its_message_while_alive_and_returns_it_counted_when_killed(live, spawn):
     live.send("in", "order")
     child = spawn("""
@@ -115,6 +117,7 @@ def test_a_holder_keeps_its_message_while_alive_and_returns_it_counted_when_kill
     assert live.depth("out") == 0
 
 
+@pytest.mark.slow
 def test_a_message_that_kills_every_process_ends_in_the_dead_queue(live, spawn):
     live.create_queue("in", max_deliveries=2)
     live.send("in", "poison")
@@ -189,6 +192,7 @@ def test_a_forked_child_cannot_settle_or_release_its_parents_claim(live, spawn):
     assert (parent.returncode, live.depth("in")) == (0, 0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("holder", ["parent", "child"])
 def test_after_a_fork_the_survivor_does_not_keep_a_dead_holder_alive(live, spawn, holder):
     live.send("in", "order")

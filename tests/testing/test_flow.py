@@ -18,6 +18,7 @@ def test_every_call_reaches_its_end_under_random_faults(seed):
     assert flow.run_flow(seed).faults
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["crash_before", "crash_after"])
 def test_every_call_reaches_its_end_through_a_crash_at_each_commit_in_turn(kind):
     calls = ["broken", "unpriced"]
@@ -27,6 +28,7 @@ def test_every_call_reaches_its_end_through_a_crash_at_each_commit_in_turn(kind)
         assert flow.run_flow(0, [Fault(kind, at)], calls).faults == [Fault(kind, at)]
 
 
+@pytest.mark.slow
 def test_a_seed_replays_exactly_ids_included_in_any_process():
     history = flow.run_flow(5).history
     assert any("ID:" in line for line in history)

@@ -165,6 +165,7 @@ def test_the_largest_header_survives_the_wire(shop, hub, url, filler):
     assert crosses_unchanged(shop, hub, filler * 2**16, properties={"p": filler * (2**16 - 1)}, **headers)
 
 
+@pytest.mark.slow
 def test_the_largest_body_survives_the_wire(shop, hub, url):
     shop.connect("hub", url, token=TOKEN)
     shop.send("to_hub", body := bytes(range(256)) * 2**18)

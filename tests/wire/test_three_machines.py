@@ -1,9 +1,11 @@
 import subprocess
 import sys
 
+import pytest
 from wire.tools import ROOT
 
 
+@pytest.mark.slow
 def test_the_example_kills_the_hub_and_every_order_still_arrives(tmp_path):
     command = [sys.executable, ROOT / "examples" / "three_machines"]
     result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=80)

@@ -9,7 +9,8 @@ from typing import Any, ClassVar, Literal
 
 import attrs
 
-from wsr_mq._model.text import cut, text_of
+from wsr_mq._model.guard import Guard
+from wsr_mq._model.text import cut, text_of, type_name
 
 Property = str | bool | int | float
 Reason = Literal["max_deliveries", "expired", "rejected"]
@@ -39,8 +40,36 @@ class ErrorInfo:
 
 
 def error_info(error: BaseException) -> ErrorInfo:
-    lines = traceback.format_exception(error) if error.__traceback__ else []
-    return ErrorInfo(type(error).__name__, text_of(error), "".join(map(_text, lines)))
+    """Never raises, whatever the exception's own methods do."""
+    return ErrorInfo(type_name(error), text_of(error), _formatted(error) if _slot(error, "traceback") else "")
+
+
+def _slot(error: BaseException, name: str) -> Any:
+    """What the interpreter stored as `__name__`, past any property of a subclass."""
+    return vars(BaseException)[f"__{name}__"].__get__(error)
+
+
+def _formatted(error: BaseException) -> str:
+    with Guard():
+        return "".join(map(_text, traceback.format_exception(type(error), error, _slot(error, "traceback"))))
+    # One exception of the chain misbehaves, so none of them is asked for more than its text.
+    parts: dict[int, str] = {}
+    link: BaseException | None = error
+    while link is not None and id(link) not in parts:
+        frames = "".join(map(_text, _frames(link)))
+        last = _text(f"{type_name(link)}: {text_of(link)}")
+        parts[id(link)] = f"Traceback (most recent call last):\n{frames}{last}\n"
+        link = _slot(link, "cause" if _slot(link, "suppress_context") else "context")
+    return "\nThat led to:\n\n".join(reversed(parts.values()))
+
+
+def _frames(error: BaseException) -> list[str]:
+    with Guard():  # reading the source runs its module's loader
+        return traceback.format_tb(_slot(error, "traceback"))
+    return [
+        f'  File "{frame.f_code.co_filename}", line {line}, in {frame.f_code.co_name}\n'
+        for frame, line in traceback.walk_tb(_slot(error, "traceback"))
+    ]
 
 
 @attrs.frozen

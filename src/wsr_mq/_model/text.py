@@ -5,14 +5,25 @@ from __future__ import annotations
 import hashlib
 import re
 
+from wsr_mq._model.guard import Guard
+
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
+def _exact(text: str) -> str:
+    """A copy without the methods of a subclass."""
+    return str.__str__(text)
+
+
+def type_name(value: object) -> str:
+    """The name of its class, whatever a metaclass says."""
+    return _exact(vars(type)["__name__"].__get__(type(value)))
+
+
 def text_of(value: object) -> str:
-    try:
-        return str(value)
-    except Exception:
-        return f"<a {type(value).__name__} whose __str__ failed>"
+    with Guard():
+        return _exact(str(value))
+    return f"<a {type_name(value)} whose __str__ failed>"
 
 
 def cut(text: str, limit: int) -> str:
@@ -30,9 +41,11 @@ def printable(text: str) -> str:
 
 def quoted(value: object) -> str:
     """A value as an error's text shows it."""
-    if isinstance(value, int) and value.bit_length() > 128:
-        return "a huge integer"
-    return cut(repr(value[:240] if isinstance(value, str | bytes) else value), 240)
+    with Guard():
+        if isinstance(value, int) and value.bit_length() > 128:
+            return "a huge integer"
+        return cut(_exact(repr(value[:240] if isinstance(value, str | bytes) else value)), 240)
+    return f"<a {type_name(value)} whose __repr__ failed>"
 
 
 def index_key(text: str | None) -> str:

@@ -19,6 +19,7 @@ from wsr_mq._ledger.ledger import Ledger
 from wsr_mq._ledger.send import Draft
 from wsr_mq._model import events
 from wsr_mq._model.codec import TRACE_CONTEXT, trace_context
+from wsr_mq._model.guard import Guard
 from wsr_mq._model.log import log
 from wsr_mq._model.message import CALL_ID, ErrorInfo, Message, error_info
 from wsr_mq._model.text import cut
@@ -38,21 +39,17 @@ _TEXT = 256  # characters of an attribute
 _ANNOTATIONS = 64  # on a span; by default the SDK keeps 128 attributes, and drops the first ones
 
 
-class _Guard:
+class _Guard(Guard):
     """Keeps an SDK's errors from the message. Only the first is logged, as each message would repeat it."""
 
     def __init__(self, manager: str) -> None:
         self._manager = manager
         self._logged = False
 
-    def __enter__(self) -> None:
-        pass
-
-    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> bool:
-        if isinstance(error, Exception) and not self._logged:
+    def caught(self, error: BaseException) -> None:
+        if not self._logged:
             self._logged = True
             log("warning", "otel.failed", {"manager": self._manager}, error_info(error))
-        return isinstance(error, Exception)
 
 
 class Telemetry:

@@ -5,9 +5,11 @@ from __future__ import annotations
 import contextlib
 import os
 import threading
+import time
 import weakref
 
 from wsr_mq._delivery.runner import Runner
+from wsr_mq._store.contract import LOCK_WAIT
 
 _open: weakref.WeakSet[Runner] = weakref.WeakSet()
 _forking: list[Runner] = []
@@ -20,10 +22,37 @@ def follow_forks(runner: Runner) -> None:
 
 
 def _before() -> None:
-    _lock.acquire()
-    _forking[:] = _open
+    """Holds every store still. A thread in one store's commit may be waiting for another, or for `_lock`.
+
+    So a busy store makes this let go of everything, and start again with that one. Its thread may even
+    be waiting for this one, so in the end the fork goes ahead, and the child finds that store closed.
+    """
+    deadline = time.monotonic() + LOCK_WAIT
+    _enter(first=None)
+    while time.monotonic() < deadline:
+        busy = next((runner for runner in _forking if not _hold(runner)), None)
+        if busy is None:
+            return
+        try:
+            _after(child=False)
+            time.sleep(0.01)  # lets those who waited take the locks
+        finally:
+            _enter(first=busy)
     for runner in _forking:
+        _hold(runner)
+
+
+def _enter(first: Runner | None) -> None:
+    _lock.acquire()
+    _forking[:] = sorted(_open, key=lambda runner: runner is not first)
+
+
+def _hold(runner: Runner) -> bool:
+    try:
         runner.receiver.ledger.store.before_fork()
+    except TimeoutError:
+        return False
+    return True
 
 
 def _after(*, child: bool) -> None:

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from wsr_mq._store.sqlite.neighbours import Neighbours
 
 MEMORY = ":memory:"
+_FORK_WAIT = 0.2  # seconds that a fork waits for one lock before it lets go of the others
 _FAILURES = (sqlite3.Error, OSError)
 _REMEDIES = (
     ("locked", "store_locked", "another connection holds the write lock, so end its transaction"),
@@ -30,6 +31,9 @@ _REMEDIES = (
     ("malformed", "store_damaged", "restore it from a backup"),
     ("", "store_failed", "check that its folder exists, is writable and has room"),
 )
+
+# In a child, connections that were in use at the fork. Closing one would roll back in the parent's files.
+_inherited: list[SqliteTx | None] = []
 
 
 class SqliteStore:
@@ -48,6 +52,7 @@ class SqliteStore:
         self._writing_thread = 0
         self._grouper = Grouper(self._commit)
         self._read_lock = threading.RLock()
+        self._fork_locks: list[list[threading.RLock]] = []  # what each before_fork call holds
         self._neighbours: Neighbours | None = None
         if not create and not os.path.exists(self._path):
             raise schema.no_store(self._where)
@@ -266,21 +271,31 @@ class SqliteStore:
         self._reader = self._writer = None
 
     def before_fork(self) -> None:
+        """Raises TimeoutError if another thread stays in the store. `after_fork` must follow either way."""
+        held: list[threading.RLock] = []
+        self._fork_locks.append(held)
+        for lock in (self._grouper.lock, self._read_lock):
+            if not lock.acquire(timeout=_FORK_WAIT):
+                raise TimeoutError
+            held.append(lock)
         # A child that inherited a connection would believe that it holds the parent's file locks.
-        self._grouper.lock.acquire()
-        self._read_lock.acquire()
         if self._neighbours and not self._writing_thread:
             self._disconnect()
 
     def after_fork(self, *, child: bool) -> None:
-        if child:
-            self._grouper.reset()
-            self._read_lock = threading.RLock()
-            if self._neighbours:
-                self._neighbours.forget()
-        else:
-            self._read_lock.release()
-            self._grouper.lock.release()
+        held = self._fork_locks.pop() if self._fork_locks else []
+        if not child:
+            for lock in held:
+                lock.release()
+            return
+        if len(held) < 2:
+            _inherited.extend([self._reader, self._writer])
+            self._reader = self._writer = None
+            self._closed, self._writing_thread = True, 0
+        self._grouper.reset()
+        self._read_lock = threading.RLock()
+        if self._neighbours:
+            self._neighbours.forget()
 
     def close(self) -> None:
         self._not_enlisted()

@@ -58,6 +58,9 @@ class Presence:
         # Short of the lease, so that another process has noticed by the time that it is over.
         return _RENEW, (owner, int(self._lease * 0.95e6))
 
+    def renews(self, owner: str) -> bool:
+        return owner in self.owners and self._thread is not None
+
     def attend(self, owner: str) -> None:
         with self._lock:
             self.owners |= {owner}
@@ -67,24 +70,37 @@ class Presence:
         with self._lock:
             first = not self._hints
             self._hints.update(queues)
-            if first:
+            if first or not self._thread:
                 self._nudge()
 
     def watch(self, callback: Callable[[str], None]) -> None:
         with self._lock:
-            if not self._callback:
-                self._callback = callback
+            if not (self._callback and self._thread):
+                self._callback = self._callback or callback
                 self._nudge()
 
     def _nudge(self) -> None:
-        if self._stopped:
-            return
-        if not self._thread:
+        """Never raises, as it may follow a commit."""
+        if not (self._stopped or self._thread):
+            self._start()
+        if self._thread:
+            with contextlib.suppress(OSError):  # full, or stopped
+                self._pair[0].send(b".", socket.MSG_DONTWAIT)
+
+    def _start(self) -> None:
+        """Fails at the system's limits, and on Python 3.12 at exit. The next call tries again."""
+        try:
             self._pair = socket.socketpair()
             self._thread = threading.Thread(target=self._run, name="wsr_mq presence", daemon=True)
             self._thread.start()
-        with contextlib.suppress(BlockingIOError):
-            self._pair[0].send(b".", socket.MSG_DONTWAIT)
+        except Exception:
+            self._thread = None
+            self._close_pair()
+
+    def _close_pair(self) -> None:
+        pair, self._pair = self._pair, ()
+        for end in pair:
+            end.close()
 
     def _run(self) -> None:
         reported, rest = False, select.poll()
@@ -136,15 +152,14 @@ class Presence:
                 self._pair[1].recv(4096, socket.MSG_DONTWAIT)
 
     def forget(self) -> None:
-        for end in self._pair:
-            end.close()
+        self._close_pair()
         self._reset()
 
     def stop(self) -> None:
         """Takes no lock, as the garbage collector may call it on any thread."""
         self._stopped = True
-        if self._pair:
-            self._pair[0].close()  # ends the thread's wait
+        for end in self._pair[:1]:
+            end.close()  # ends the thread's wait
 
     def close(self) -> None:
         with self._lock:

@@ -202,7 +202,7 @@ class PostgresStore:
         )
 
     def attend(self, owner: str) -> None:
-        if owner not in self._presence.owners:
+        if not self._presence.renews(owner):
             self.read(lambda tx: tx.query(*self._presence.renewal(owner)))  # before its first claim
             self._presence.attend(owner)
 

@@ -18,7 +18,7 @@ MUTATIONS = {
         "scenarios/test_crashes.py::test_a_poison_message_runs_to_its_limit_and_takes_no_other_with_it",
     ),
     "no-duplicate-check": Mutation(
-        "_transfer/accept.py",
+        "_ledger/accept.py",
         "contains(known[stream], number)",
         "False",
         "scenarios/test_links.py::test_a_process_killed_mid_transfer_loses_and_repeats_nothing",
@@ -78,13 +78,13 @@ MUTATIONS = {
         "scenarios/test_cost.py::test_a_receive_costs_the_same_however_many_messages_wait",
     ),
     "a-selector-rescans": Mutation(
-        "_ledger/search.py",
+        "_delivery/search.py",
         "self._marks[row.rank] = row.seq",
         "pass",
         "scenarios/test_cost.py::test_a_selector_that_waits_does_not_rescan_at_each_send",
     ),
     "history-never-pruned": Mutation(
-        "_ledger/housekeeper.py",
+        "_delivery/housekeeper.py",
         "now - self._history",
         "0",
         "scenarios/test_files.py::test_steady_traffic_levels_off_beside_an_abandoned_browse",

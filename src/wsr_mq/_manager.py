@@ -10,10 +10,12 @@ from typing import TYPE_CHECKING, Any, Literal, TypeVar
 from wsr_mq._delivery import runner
 from wsr_mq._delivery.fork import follow_forks
 from wsr_mq._delivery.listener import Handler, Listener, OnApplicationError, Worker
+from wsr_mq._delivery.receive import Receive
 from wsr_mq._delivery.receiver import Receiver
 from wsr_mq._delivery.runner import Job, Runner
 from wsr_mq._delivery.session import Session
 from wsr_mq._ledger import admin, claim, reports, send
+from wsr_mq._ledger.accept import accept
 from wsr_mq._ledger.ledger import Ledger
 from wsr_mq._ledger.located import located
 from wsr_mq._ledger.reports import Filters
@@ -23,6 +25,7 @@ from wsr_mq._model.clock import SECOND, Clock, Duration, micros
 from wsr_mq._model.errors import ConfigurationError, JMSException
 from wsr_mq._model.events import Event, QueueStats
 from wsr_mq._model.message import Message
+from wsr_mq._model.parcel import Parcel, Peer, Receipt
 from wsr_mq._model.queue import (
     DMQ,
     QueueOptions,
@@ -35,9 +38,7 @@ from wsr_mq._model.queue import (
 from wsr_mq._model.selector import Selector, parse_selector
 from wsr_mq._model.text import quoted
 from wsr_mq._store import Location, open_store
-from wsr_mq._transfer.accept import accept
 from wsr_mq._transfer.agent import Agent, Link
-from wsr_mq._transfer.protocol import Parcel, Peer, Receipt
 
 if TYPE_CHECKING:
     from ssl import SSLContext
@@ -46,8 +47,6 @@ if TYPE_CHECKING:
 
 Durability = Literal["full", "process"]
 H = TypeVar("H", bound=Handler)
-
-_take_and_acknowledge = partial(claim.take, holder=None)
 
 
 class QueueManager:
@@ -157,7 +156,7 @@ class QueueManager:
             write = partial(self._ledger.observer.send, draft, write)
         return write(
             lambda change: send.send_now(change, draft),
-            sync="persistent" not in draft.header,
+            sync=draft.persistent,
             connection=connection,
         )
 
@@ -166,8 +165,8 @@ class QueueManager:
         self, queue: str, *, timeout: Duration | None = None, selector: str | Selector | None = None
     ) -> Message | None:
         """The next message, acknowledged at once; or None at the timeout. None waits, 0 does not."""
-        taken = self._receiver.receive(queue, 1, timeout, selector, _take_and_acknowledge)
-        return taken[0].message if taken else None
+        messages = Receive(self._receiver, queue, 1, timeout, selector).wait(None)
+        return messages[0] if messages else None
 
     @located
     def session(self) -> Session:
@@ -204,11 +203,11 @@ class QueueManager:
 
     @located
     def depth(self, queue: str) -> int:
-        return self._ledger.look(partial(reports.depth, queue=check_queue_name(queue)))
+        return self._ledger.read(partial(reports.depth, queue=check_queue_name(queue)))
 
     @located
     def stats(self, queue: str) -> QueueStats:
-        return self._ledger.look(partial(reports.stats, queue=check_queue_name(queue)))
+        return self._ledger.read(partial(reports.stats, queue=check_queue_name(queue)))
 
     @located
     def events(self, id: str) -> list[Event]:
@@ -228,7 +227,7 @@ class QueueManager:
         on_application_error: OnApplicationError = "reject",
     ) -> None:
         """Has `handler(message, context)` called for each message, under `start` or `run_until_idle`."""
-        claim.check_receivable(reports.definition(self._ledger, queue))
+        claim.check_destination(reports.definition(self._ledger, queue), None)
         self._listeners.append(
             Listener(queue, handler, parse_selector(selector), concurrency, on_application_error)
         )

@@ -7,6 +7,7 @@ import threading
 
 import pytest
 
+from wsr_mq._ledger.claim import Miss
 from wsr_mq.aio import AsyncQueueManager
 
 
@@ -42,7 +43,7 @@ def aqm(qm):
 @pytest.fixture
 def no_poll(monkeypatch):
     """Takes away the slow poll, which would hide a lost wake-up."""
-    for name in ("_ledger.housekeeper", "_delivery.receiver"):
+    for name in ("_delivery.housekeeper", "_delivery.receiver"):
         monkeypatch.setattr(sys.modules[f"wsr_mq.{name}"], "POLL", 3600)
 
 
@@ -70,7 +71,7 @@ class Tap:
         if self.errors:
             raise self.errors.pop()
         result = self._write(work, **options)
-        if self._armed:
+        if self._armed and Miss.GROUPED not in (result or ()):  # that write changed nothing
             self._armed = False
             self.committed.set()
             assert self.go_on.wait(20)

@@ -40,7 +40,7 @@ def test_a_slow_handler_renews_its_lease_and_holds_no_transaction(open_shop, sto
 
 
 def test_a_notification_wakes_another_manager_without_the_poll(open_shop, monkeypatch):
-    for module in ("_delivery.receiver", "_delivery.runner", "_ledger.housekeeper"):
+    for module in ("_delivery.receiver", "_delivery.runner", "_delivery.housekeeper"):
         monkeypatch.setattr(f"wsr_mq.{module}.POLL", 600)
     sender, receiver = open_shop(lease=3600), open_shop(lease=3600)
     receiver.listen("in", lambda message, context: context.send("out", message.body))

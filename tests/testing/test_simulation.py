@@ -5,7 +5,7 @@ import pytest
 from support import bodies
 
 from wsr_mq import ApplicationError, ConfigurationError, IllegalStateError
-from wsr_mq._transfer import accept
+from wsr_mq._ledger import accept
 from wsr_mq.testing import Fault, Simulation
 
 pytestmark = pytest.mark.usefixtures("logs")

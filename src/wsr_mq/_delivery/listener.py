@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, Protocol
 
@@ -12,9 +12,7 @@ import attrs
 
 from wsr_mq._delivery.context import Context
 from wsr_mq._delivery.transaction import Transaction
-from wsr_mq._ledger import claim
-from wsr_mq._ledger.change import Change
-from wsr_mq._ledger.claim import Taken
+from wsr_mq._ledger.claim import Claimed, Miss, Outcome, Request
 from wsr_mq._ledger.send import handling
 from wsr_mq._model.errors import ApplicationError, ConfigurationError, JMSException
 from wsr_mq._model.functions import check_ran
@@ -22,7 +20,6 @@ from wsr_mq._model.message import Message, error_info
 from wsr_mq._model.queue import check_choice, check_count
 from wsr_mq._model.selector import Selector
 from wsr_mq._model.text import quoted
-from wsr_mq._store.rows import Row
 
 if TYPE_CHECKING:
     from wsr_mq._delivery.runner import Pace, Runner
@@ -70,10 +67,6 @@ def _takes_two(function: Any) -> bool:
     return True
 
 
-class _RunAlone(Exception):
-    """The next message came back from a crash."""
-
-
 class Worker:
     def __init__(self, runner: Runner, listener: Listener) -> None:
         self.queue = listener.queue
@@ -83,47 +76,42 @@ class Worker:
         self._listener = listener
         self._call: Callable[[Message, Context], object] | None = None
 
-    def pause(self) -> int | None:
+    def next_wake(self) -> int | None:
         return self._receiver.until_wake(self.queue)
 
     def step(self, pace: Pace) -> bool:
         # The gate comes before the claim: a message that is counted while it waits for a poison
         # message to finish would be blamed for the crash.
-        try:
-            with self._runner.gate.enter(alone=False):
-                return self._work(pace, alone=False)
-        except _RunAlone:
-            pass
-        with self._runner.gate.enter(alone=True):
-            return self._work(pace, alone=True)
+        for suspects in (False, True):
+            with self._runner.gate.enter(alone=suspects):
+                outcome = self._work(pace, suspects=suspects)
+            if outcome is not Miss.SUSPECT:
+                break
+        return isinstance(outcome, Claimed)
 
-    def _work(self, pace: Pace, *, alone: bool) -> bool:
+    def _work(self, pace: Pace, *, suspects: bool) -> Outcome:
         if pace.stopping():
-            return False
-        transaction = Transaction(self._ledger)
-        take = transaction.taker()
+            return Miss.EMPTY
+        with Transaction(self._ledger) as transaction:
+            request = Request(self.queue, 1, transaction.holder(), self._listener.selector, suspects=suspects)
+            outcome = self._receiver.claim_for_job(request)
+            if isinstance(outcome, Claimed):
+                transaction.taken += outcome.taken
+                self._deliver_all(transaction, pace, chained=not suspects and not request.selector)
+        return outcome
 
-        def taker(change: Change, rows: list[Row]) -> Sequence[Taken]:
-            if not alone and claim.from_crash(rows[0]):
-                raise _RunAlone
-            return take(change, rows)
-
-        try:
-            transaction.taken += self._receiver.serve(self.queue, 1, self._listener.selector, taker)
-            worked = bool(transaction.taken)
-            while transaction.taken:
-                current, transaction = transaction, Transaction(self._ledger)
-                following = None if alone or self._listener.selector else transaction
+    def _deliver_all(self, transaction: Transaction, pace: Pace, *, chained: bool) -> None:
+        while transaction.taken:
+            following = Transaction(self._ledger)
+            with transaction:
+                deliver = partial(self._deliver, transaction, pace, following if chained else None)
                 if (observer := self._ledger.observer) is None:
-                    error = self._deliver(current, pace, following)
+                    error = deliver()
                 else:
-                    deliver = partial(self._deliver, current, pace, following)
-                    error = observer.process(current.taken[0].message, current.facts, deliver)
-                if error is not None and pace.raises(error):
-                    raise error
-            return worked
-        finally:
-            transaction.release()
+                    error = observer.process(transaction.taken[0].message, transaction.facts, deliver)
+            if error is not None and pace.raises(error):
+                raise error
+            transaction = following
 
     def _deliver(
         self, transaction: Transaction, pace: Pace, following: Transaction | None
@@ -143,10 +131,18 @@ class Worker:
                 transaction.drop_work()
                 transaction.rejected[context._row.seq] = info
             try:
-                then = self._claim_next(following) if following and not info and pace.go_on() else None
-                taken = transaction.commit(wait=None, excused=info if policy == "commit" else None, then=then)
-                if following and taken:
-                    following.taken += taken
+                go_on = following and not info and pace.go_on() and not self._runner.gate.wanted
+                request = (
+                    Request(self.queue, 1, following.holder(), suspects=False)
+                    if following and go_on
+                    else None
+                )
+                excused = info if policy == "commit" else None
+                outcome = transaction.commit(wait=None, excused=excused, next_claim=request)
+                if following and isinstance(outcome, Claimed):
+                    following.taken += outcome.taken
+                elif outcome is Miss.EMPTY:
+                    self._receiver.mark_empty(self.queue)
             except JMSException as failure:  # logged and rolled back by the transaction
                 self._call, error = None, failure
         return error
@@ -166,17 +162,3 @@ class Worker:
             context._over = True
             handling.reset(token)
         return None
-
-    def _claim_next(self, following: Transaction) -> Callable[[Change], Sequence[Taken]] | None:
-        """Claiming the next message in the commit that acknowledges this one saves a sync."""
-        if self._runner.gate.wanted:
-            return None
-        take = following.taker()
-
-        def work(change: Change) -> Sequence[Taken]:
-            rows = claim.clear_front(change, change.queue(self.queue), 1)
-            if not rows:
-                self._receiver.rest(self.queue)
-            return take(change, rows) if rows and not claim.from_crash(rows[0]) else ()
-
-        return work

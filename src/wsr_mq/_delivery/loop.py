@@ -13,7 +13,7 @@ from collections.abc import Awaitable, Callable, Coroutine
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar, cast
 
-from wsr_mq._ledger.housekeeper import POLL
+from wsr_mq._delivery.housekeeper import POLL
 from wsr_mq._model.errors import IllegalStateError
 
 if TYPE_CHECKING:
@@ -31,7 +31,7 @@ class Guest(Protocol):
 G = TypeVar("G", bound=Guest)
 
 
-class Loan:
+class BorrowedLoop:
     """The running loop, from a start to the stop. An idle task notices when `asyncio.run` winds it up."""
 
     def __init__(self) -> None:
@@ -64,7 +64,7 @@ class Loop:
     """The application's loop if it lent one; otherwise one on a thread of its own, made at first use."""
 
     def __init__(self) -> None:
-        self.lent: Loan | None = None
+        self.lent: BorrowedLoop | None = None
         self._borrowers: dict[threading.Thread, threading.Event] = {}  # workers that wait for a lent loop
         self._own: asyncio.AbstractEventLoop | None = None
         self._guest: Guest | None = None

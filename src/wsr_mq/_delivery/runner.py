@@ -13,9 +13,9 @@ from typing import Protocol
 import attrs
 
 from wsr_mq._delivery.gate import Gate
-from wsr_mq._delivery.loop import GRACE, Loan, Loop
+from wsr_mq._delivery.housekeeper import POLL
+from wsr_mq._delivery.loop import GRACE, BorrowedLoop, Loop
 from wsr_mq._delivery.receiver import Receiver
-from wsr_mq._ledger.housekeeper import POLL
 from wsr_mq._model.errors import IllegalStateError
 from wsr_mq._model.log import log
 from wsr_mq._model.message import error_info
@@ -39,7 +39,7 @@ class Job(Protocol):
     def step(self, pace: Pace) -> bool:
         """Does some work if there is any, and returns whether there was."""
 
-    def pause(self) -> int | None:
+    def next_wake(self) -> int | None:
         """After a step that found nothing: how long until there may be work, though nothing rings."""
 
 
@@ -66,7 +66,7 @@ class Runner:
     def started(self) -> bool:
         return self._stop is not None
 
-    def start(self, loan: Loan | None = None) -> None:
+    def start(self, loan: BorrowedLoop | None = None) -> None:
         """With `loan`, async handlers run on that loop from now on."""
         with self._lock:
             self._ledger.check_open()
@@ -118,7 +118,7 @@ class Runner:
                 if stop.is_set():
                     return
                 try:
-                    pause, failures = 0 if job.step(pace) else job.pause(), 0
+                    pause, failures = 0 if job.step(pace) else job.next_wake(), 0
                 except Exception as error:
                     if not stop.is_set():
                         keys = {"manager": self._ledger.name, "queue": job.queue or None}
@@ -188,7 +188,7 @@ class Runner:
     def pauses(self) -> list[int]:
         """After a round that did nothing: how long until each thing that is to come."""
         wake = self.receiver.housekeeper.wake
-        pauses = [job.pause() for job in self._inline.values()]
+        pauses = [job.next_wake() for job in self._inline.values()]
         return [
             pause for pause in [*pauses, wake and wake - self._ledger.clock._time()] if pause and pause > 0
         ]
@@ -209,7 +209,7 @@ class _Supervisor:
         self._runner.spawn_jobs()
         return busy
 
-    def pause(self) -> int | None:
+    def next_wake(self) -> int | None:
         wake = self._housekeeper.wake
         return max(0, wake - self._runner.receiver.ledger.clock._time()) if wake else None
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
+from wsr_mq._delivery.receive import Receive
 from wsr_mq._delivery.receiver import Receiver
 from wsr_mq._delivery.transaction import Transaction
 from wsr_mq._ledger.located import located
@@ -12,7 +13,6 @@ from wsr_mq._ledger.send import SendOptions
 from wsr_mq._model.clock import Duration, micros
 from wsr_mq._model.errors import IllegalStateError
 from wsr_mq._model.message import Message, error_info
-from wsr_mq._model.queue import check_count
 from wsr_mq._model.selector import Selector
 
 if TYPE_CHECKING:
@@ -37,15 +37,17 @@ class Session:
         if self._closed:
             raise IllegalStateError("the session is closed: open another with session()", error_code="closed")
         self._ledger.check_open()
-        if self._transaction is None or (self._transaction.inherited and self._transaction.empty):
-            self._transaction = Transaction(self._ledger)
+        transaction = self._transaction
+        if transaction is None or transaction.over or (transaction.inherited and transaction.empty):
+            transaction = self._transaction = Transaction(self._ledger)
             self._working.add(self)
-        return self._transaction
-
-    def _end(self) -> Transaction:
-        transaction, self._transaction = self._open(), None
-        self._working.discard(self)
         return transaction
+
+    def _forget(self) -> None:
+        """Only once the transaction is over: after an interrupt, `close` must still find it."""
+        if self._transaction and self._transaction.over:
+            self._transaction = None
+            self._working.discard(self)
 
     @located
     def send(self, queue: str, body: Any, **options: Unpack[SendOptions]) -> str:
@@ -69,12 +71,7 @@ class Session:
         selector: str | Selector | None = None,
     ) -> list[Message]:
         """Waits for one message, and returns up to `limit` of those that are ready then."""
-        transaction = self._open()
-        taken = self._receiver.receive(
-            queue, check_count(limit, "limit"), timeout, selector, transaction.taker()
-        )
-        transaction.taken += taken
-        return [message for _, message in taken]
+        return Receive(self._receiver, queue, limit, timeout, selector).wait(self._open())
 
     @located
     def reject(self, message: Message, reason: str) -> None:
@@ -88,23 +85,29 @@ class Session:
 
     @located
     def commit(self) -> None:
-        self._end().commit()
+        try:
+            self._open().commit()
+        finally:
+            self._forget()
 
     @located
     def rollback(self, delay: Duration | None = None) -> None:
         """Drops the sends, and puts the messages back in place, to be delivered again after `delay`."""
         wait = 0 if delay is None else micros(delay, "delay")
-        self._end().roll_back(None, wait)
+        try:
+            self._open().roll_back(None, wait)
+        finally:
+            self._forget()
 
     def close(self) -> None:
         """Rolls back what is not committed."""
         self._close(None)
 
     def _close(self, error: BaseException | None) -> None:
-        transaction, self._transaction, self._closed = self._transaction, None, True
-        self._working.discard(self)
-        if transaction:
+        transaction, self._closed = self._transaction, True
+        if transaction and not transaction.over:
             transaction.roll_back(None if error is None else error_info(error), 0, quietly=True)
+        self._forget()
 
     def __enter__(self) -> Session:
         return self

@@ -5,13 +5,14 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
-from wsr_mq._ledger import claim, send
+from wsr_mq._ledger import send, settle
 from wsr_mq._ledger.change import Change, log_keys
-from wsr_mq._ledger.claim import Taken
+from wsr_mq._ledger.claim import Outcome, Request, Taken, claim_without_sweep
+from wsr_mq._ledger.draft import Draft
 from wsr_mq._ledger.ledger import Ledger
-from wsr_mq._ledger.send import Draft, SendOptions
+from wsr_mq._ledger.send import SendOptions
 from wsr_mq._model.errors import (
     IllegalStateError,
     JMSException,
@@ -24,18 +25,20 @@ from wsr_mq._model.functions import check_plain_function
 from wsr_mq._model.log import log
 from wsr_mq._model.message import ErrorInfo, Message, error_info
 from wsr_mq._model.text import quoted, text_of
-from wsr_mq._store.rows import Row
-
-T = TypeVar("T")
 
 
 class Transaction:
-    """It is used once. However it ends, its holder is given up, so that no claim outlives it."""
+    """It is used once, and owns the holder that its messages are claimed under.
+
+    As a context manager it gives the holder up on exit. The housekeeper then returns whatever has not
+    been settled, so no claim outlives it.
+    """
 
     def __init__(self, ledger: Ledger) -> None:
         self._ledger = ledger
         self._identity = ledger.identity
         self._holder = ""
+        self.over = False
         self.taken: list[Taken] = []
         self.rejected: dict[int, ErrorInfo] = {}
         self.facts: dict[str, Any] = {}
@@ -45,9 +48,19 @@ class Transaction:
         self._pending: dict[str, int] = {}
         self._unbounded: dict[str, int] = {}  # queues found open, and at which of the ledger's revisions
 
-    def taker(self) -> Callable[[Change, list[Row]], list[Taken]]:
-        holder = self._holder = self._holder or self._ledger.new_holder()
-        return lambda change, rows: claim.take(change, rows, holder)
+    def __enter__(self) -> Transaction:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.release()
+
+    def holder(self) -> str:
+        if not self._holder:
+            self._ledger.store.attend(self._identity.owner)
+            holder = self._identity.token()
+            self._identity.holders[holder] = self
+            self._holder = holder
+        return self._holder
 
     @property
     def inherited(self) -> bool:
@@ -66,12 +79,12 @@ class Transaction:
             if ledger.observer is not None:
                 return ledger.observer.stage(draft, partial(self.send, queue, body, options, draft))
         if draft.dedup:
-            first = self._deduplicated.get(draft.dedup) or ledger.look(lambda c: send.earlier_id(c, draft))
+            first = self._deduplicated.get(draft.dedup) or ledger.read(lambda c: send.earlier_id(c, draft))
             if first:
                 return first
         pending, revision = self._pending.get(queue, 0), ledger.revision
         if self._unbounded.get(queue) != revision:
-            found = ledger.look(lambda change: send.open_for_sending(change, queue, pending))
+            found = ledger.read(lambda change: send.open_for_sending(change, queue, pending))
             if not found.capacity:
                 self._unbounded[queue] = revision
         if draft.dedup:
@@ -114,25 +127,25 @@ class Transaction:
         *,
         wait: int | None = 0,
         excused: ErrorInfo | None = None,
-        then: Callable[[Change], T] | None = None,
-    ) -> T | None:
-        """If it fails, rolls back with `wait` and raises. `then` shares the commit."""
+        next_claim: Request | None = None,
+    ) -> Outcome | None:
+        """If it fails, rolls back with `wait` and raises. `next_claim` shares the commit, to save a sync."""
         held = [row for row, _ in self.taken]
-        work = claim.Settlement(
+        work = settle.Settlement(
             self._holder, held, self.rejected, excused, self._drafts, self._enlisted, self.facts
         )
 
-        def settle(change: Change) -> T | None:
-            claim.commit(change, work)
-            return then(change) if then else None
+        def commit(change: Change) -> Outcome | None:
+            settle.commit(change, work)
+            return claim_without_sweep(change, next_claim) if next_claim else None
 
         try:
             if self.empty:
                 return None
             if self.inherited:
-                raise claim.claim_lost()
-            sync = bool(held or self._enlisted) or any("persistent" not in d.header for d in self._drafts)
-            result = self._ledger.write(settle, sync=sync, alone=bool(self._enlisted))
+                raise settle.claim_lost()
+            sync = bool(held or self._enlisted) or any(draft.persistent for draft in self._drafts)
+            result = self._ledger.write(commit, sync=sync, alone=bool(self._enlisted))
             if self._ledger.observer is not None:
                 self._ledger.observer.sent(self._drafts)
             return result
@@ -152,7 +165,7 @@ class Transaction:
         try:
             if held and not self.inherited:
                 self._ledger.write(
-                    lambda change: claim.roll_back(change, held, mishap, error, wait, self.facts)
+                    lambda change: settle.roll_back(change, held, mishap, error, wait, self.facts)
                 )
         except JMSException as failure:
             for row in held:
@@ -164,4 +177,5 @@ class Transaction:
             self.release()
 
     def release(self) -> None:
-        self._ledger.identity.holders.discard(self._holder)
+        self._identity.holders.pop(self._holder, None)
+        self.over = True

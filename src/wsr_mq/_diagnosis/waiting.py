@@ -14,7 +14,7 @@ def make_room(queue: str, dead_queue: str | None) -> str:
 
 def why_waiting(manager: QueueManager, event: Event, failures: int) -> tuple[str, list[str]]:
     """The reason, and what would move the message on."""
-    found = manager._ledger.look(lambda change: reports.standing(change, event.queue, event.message_id))
+    found = manager._ledger.read(lambda change: reports.status(change, event.queue, event.message_id))
     if found is None:
         return f"it has just left {event.queue!r}", ["ask again"]
     why, checks = _reason(manager, found, failures > 0)
@@ -25,7 +25,7 @@ def why_waiting(manager: QueueManager, event: Event, failures: int) -> tuple[str
     return why, checks
 
 
-def _reason(manager: QueueManager, found: reports.Standing, failed: bool) -> tuple[str, list[str]]:
+def _reason(manager: QueueManager, found: reports.MessageStatus, failed: bool) -> tuple[str, list[str]]:
     queue, name = found.queue, found.queue.name
     run = f"is a process running {manager.name!r} with start() or run()?"
     if found.holder:

@@ -10,12 +10,12 @@ from functools import partial
 import attrs
 
 from wsr_mq._ledger.change import NO_FACTS, Change, place_of
-from wsr_mq._ledger.claim import finish
 from wsr_mq._ledger.failure import reread
 from wsr_mq._ledger.ledger import Ledger
 from wsr_mq._ledger.reports import Filters, definition, depth, matching
 from wsr_mq._ledger.send import queue_keys
-from wsr_mq._ledger.views import Trouble, header_of, trouble_of
+from wsr_mq._ledger.settle import finish
+from wsr_mq._ledger.views import FailureState, failure_state, header_of
 from wsr_mq._model.errors import ConfigurationError, IllegalStateError, InvalidDestinationError
 from wsr_mq._model.events import PURGED, REDRIVEN
 from wsr_mq._model.fate import discards_expired_anyway
@@ -57,7 +57,7 @@ def declare(ledger: Ledger, wanted: Queue) -> None:
             work(change)
         return change.queue(wanted.name)
 
-    old = ledger.look(lambda change: change.find_queue(wanted.name)) or ledger.write(create)
+    old = ledger.read(lambda change: change.find_queue(wanted.name)) or ledger.write(create)
     if old != merged(old):
         _redefine(ledger, work)
     if discards_expired_anyway(wanted):
@@ -170,7 +170,7 @@ def redrive(ledger: Ledger, name: str, filters: Filters, limit: int | None, dry_
     rooms: dict[str, int] = {}
     for rows in _in_steps(ledger, name, filters):
         if dry_run:
-            moved = len(ledger.look(partial(_returnable, rows=rows, limit=left, rooms=rooms)))
+            moved = len(ledger.read(partial(_returnable, rows=rows, limit=left, rooms=rooms)))
         else:
             moved = ledger.write(partial(_return, rows=rows, limit=left))
         yield moved
@@ -204,6 +204,6 @@ def _return(change: Change, rows: list[Row], limit: int) -> int:
     for row, queue in found:
         ttl, dead_queue = row.ttl or queue.ttl, row.queue
         row.due, row.expires, row.cause = 0, change.now + ttl if ttl else 0, ""
-        row.trouble = Trouble(in_doubt=True).dumps() if trouble_of(row).in_doubt else ""
+        row.trouble = FailureState(in_doubt=True).dumps() if failure_state(row).in_doubt else ""
         change.add(queue, row, header_of(row), None, REDRIVEN, {"dead_queue": dead_queue})
     return len(found)

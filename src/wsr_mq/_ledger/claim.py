@@ -1,63 +1,95 @@
-"""Taking messages off the front of a queue, and settling them."""
+"""Takes messages off the front of a queue, for receives, sessions, listeners and transfers alike."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from enum import Enum, auto
+from itertools import takewhile
+from typing import NamedTuple
 
-from wsr_mq._ledger.change import NO_FACTS, Change, Facts
-from wsr_mq._ledger.failure import fail, places_of, report, reread
-from wsr_mq._ledger.send import Draft, lock_for, send_all
+from wsr_mq._ledger.change import NO_FACTS, Change
+from wsr_mq._ledger.failure import fail, places_of
+from wsr_mq._ledger.settle import finish
 from wsr_mq._ledger.sweep import sweep
-from wsr_mq._ledger.views import body_or_bytes, message_of, trouble_of
+from wsr_mq._ledger.views import body_or_bytes, failure_state, message_of
 from wsr_mq._model.codec import decode_body
-from wsr_mq._model.errors import (
-    InvalidDestinationError,
-    MessageFormatError,
-    StoreError,
-    TransactionRolledBackError,
-)
+from wsr_mq._model.errors import InvalidDestinationError, MessageFormatError
 from wsr_mq._model.events import CONSUMED
-from wsr_mq._model.fate import Mishap
-from wsr_mq._model.functions import check_ran
-from wsr_mq._model.message import ErrorInfo, Message, error_info
+from wsr_mq._model.message import Message, error_info
 from wsr_mq._model.queue import Queue
-from wsr_mq._store.contract import enlist_failed
-from wsr_mq._store.rows import HELD, READY, Row
+from wsr_mq._model.selector import Selector
+from wsr_mq._store.rows import BLOCKED, HELD, READY, Row
+
+_BATCH_BYTES = 4 * 2**20  # of a transfer; a larger message travels alone
+
+
+class Request(NamedTuple):
+    queue: str
+    limit: int = 1
+    holder: str | None = None  # None acknowledges at once
+    selector: Selector | None = None
+    destination: str | None = None  # for a transfer, where the queue must lead
+    groups: bool = True  # whether it may take a message that has a group
+    suspects: bool = True
 
 
 class Taken(NamedTuple):
     row: Row
-    message: Message
+    message: Message  # for a transfer, only a body: the stored bytes
 
 
-def check_receivable(queue: Queue) -> None:
-    if queue.kind == "transfer":
-        raise InvalidDestinationError(
-            f"{queue.name!r} is a transfer queue: "
-            f"receive from {queue.remote_queue!r} on the manager {queue.remote_manager!r} instead",
-            error_code="wrong_queue_kind",
-            queue=queue.name,
-        )
+class Claimed(NamedTuple):
+    taken: Sequence[Taken]  # never empty
 
 
-def front(change: Change, queue: Queue, limit: int, seqs: Sequence[int] | None = None) -> list[Row] | None:
-    """The rows that may go out now, or those of `seqs` that still may. None means: commit and ask again."""
+class Miss(Enum):
+    EMPTY = auto()
+    AGAIN = auto()  # it only cleared the way: commit, and ask again
+    GROUPED = auto()  # the next message has a group, which the request does not allow
+    SUSPECT = auto()
+
+
+Outcome = Claimed | Miss
+
+
+def check_destination(queue: Queue, destination: str | None) -> None:
+    if queue.destination == destination:
+        return
+    if destination:
+        raise InvalidDestinationError(f"{queue.name!r} no longer leads to {destination!r}")
+    raise InvalidDestinationError(
+        f"{queue.name!r} is a transfer queue: "
+        f"receive from {queue.remote_queue!r} on the manager {queue.remote_manager!r} instead",
+        error_code="wrong_queue_kind",
+        queue=queue.name,
+    )
+
+
+def claim(change: Change, request: Request, seqs: Sequence[int] | None = None) -> Outcome:
+    """Takes from the front of the queue or, for a search, those of `seqs` that are still ready."""
+    queue = change.queue(request.queue)
+    check_destination(queue, request.destination)
     if queue.receive_paused:
-        return []
-    if seqs is None and (rows := clear_front(change, queue, limit)):
-        return rows
+        return Miss.EMPTY
+    if seqs is None and (rows := _front_without_sweep(change, queue, request.limit)):
+        return _take(change, request, rows)
     swept = sweep(change, queue.name)
     if swept and change.tx.waking(queue.name, change.now, 1):
-        return None
+        return Miss.AGAIN
     if seqs is None:
-        return clear_front(change, queue, limit) if swept else []
+        return claim_without_sweep(change, request) if swept else Miss.EMPTY
     rows = [r for r in change.tx.get(seqs, wait=False) if r.state == READY and r.queue == queue.name]
-    return None if _overdue(change, rows) else sorted(rows, key=lambda row: (row.rank, row.seq))
+    if _overdue(change, rows):
+        return Miss.AGAIN
+    return _take(change, request, sorted(rows, key=lambda row: (row.rank, row.seq)))
 
 
-def clear_front(change: Change, queue: Queue, limit: int) -> list[Row]:
-    """Like `front`, but it finds nothing where a sweep would have to come first."""
+def claim_without_sweep(change: Change, request: Request) -> Outcome:
+    """Like `claim`, but it finds nothing where a sweep would have to come first."""
+    return _take(change, request, _front_without_sweep(change, change.queue(request.queue), request.limit))
+
+
+def _front_without_sweep(change: Change, queue: Queue, limit: int) -> list[Row]:
     rows = [] if queue.receive_paused else change.tx.front(queue.name, limit, change.now)
     return [] if _overdue(change, rows) else rows
 
@@ -70,98 +102,50 @@ def _overdue(change: Change, rows: Sequence[Row]) -> bool:
     return min(wakes) <= change.now
 
 
-def hold(change: Change, rows: Sequence[Row], holder: str) -> None:
-    change.tx.hold([row.seq for row in rows], holder)
-    for row in rows:
-        row.state, row.holder, row.wake = HELD, holder, 0
-
-
-def from_crash(row: Row) -> bool:
-    return bool(row.trouble) and trouble_of(row).crashed
-
-
-def take(change: Change, rows: Sequence[Row], holder: str | None) -> list[Taken]:
-    """Counts a delivery of each row, and holds it or, with no holder, acknowledges it at once."""
-    taken = []
-    for row in rows:
+def _take(change: Change, request: Request, rows: list[Row]) -> Outcome:
+    """Counts a delivery of each row, and holds it or acknowledges it."""
+    if not rows:
+        return Miss.EMPTY
+    if not request.groups and any(row.lane for row in rows):
+        return Miss.GROUPED
+    if not request.suspects and rows[0].trouble and failure_state(rows[0]).crashed:
+        return Miss.SUSPECT
+    taken: list[Taken] = []
+    size = 0
+    for row in _with_riders(change, rows, request.limit) if request.destination else rows:
         data = change.tx.body(row) or b""
+        if request.destination and (size := size + len(data) + len(row.header)) > _BATCH_BYTES and taken:
+            break
         row.deliveries += 1
         try:
-            body = body_or_bytes(row, data) if row.cause else decode_body(row.format, data)
-            taken.append(Taken(row, message_of(row, body, strict=not row.cause)))
+            taken.append(Taken(row, Message(data) if request.destination else _decoded(row, data)))
         except MessageFormatError as error:
             change.lock(places_of(change, [row]))
             fail(change, row, "rejected", error_info(error))
-    if holder:
-        hold(change, [row for row, _ in taken], holder)
+    rows = [row for row, _ in taken]
+    if request.holder:
+        change.tx.hold([row.seq for row in rows], request.holder)
+        for row in rows:
+            row.state, row.holder, row.wake = HELD, request.holder, 0
     else:
-        finish(change, [row for row, _ in taken], CONSUMED, NO_FACTS)
-    return taken
+        finish(change, rows, CONSUMED, NO_FACTS)
+    return Claimed(taken) if taken else Miss.AGAIN
 
 
-def finish(change: Change, rows: Sequence[Row], kind: str, facts: Facts) -> None:
-    change.remove(rows)
-    for row in rows:
-        change.record(kind, row, facts)
+def _decoded(row: Row, data: bytes) -> Message:
+    """A dead message is handed out as it is, however damaged."""
+    body = body_or_bytes(row, data) if row.cause else decode_body(row.format, data)
+    return message_of(row, body, strict=not row.cause)
 
 
-class Settlement(NamedTuple):
-    """All that a transaction did."""
-
-    holder: str
-    held: Sequence[Row]
-    rejected: Mapping[int, ErrorInfo]  # by seq
-    excused: ErrorInfo | None  # raised by the handler, whose work commits all the same
-    drafts: Sequence[Draft]
-    enlisted: Sequence[Callable[[Any], object]]
-    facts: Facts
-
-
-def commit(change: Change, work: Settlement) -> None:
-    rejected = [row for row in work.held if row.seq in work.rejected] if work.rejected else []
-    places = [(row.queue, row.lane) for row in work.held]
-    lock_for(change, work.drafts, places + places_of(change, rejected) if rejected else places)
-    if work.held:
-        lanes = change.tx.held_lanes(work.holder, work.held)
-        if len(lanes) != len(work.held):
-            raise claim_lost()
-        for row in work.held:
-            row.lane = lanes[row.seq]  # the queue may have been redeclared meanwhile
-            if work.excused:
-                report(change, row, work.excused, {**work.facts, "committed": True})
-        finish(change, [row for row in work.held if row.seq not in work.rejected], CONSUMED, work.facts)
-    if rejected:
-        for row in reread(change, rejected):
-            wait = None if row.cause else 0  # a dead message cannot die again, and must not spin
-            fail(change, row, "rejected", work.rejected[row.seq], wait=wait, facts=work.facts)
-        change.flush()
-    send_all(change, work.drafts, work.facts)
-    change.flush()
-    for function in work.enlisted:
-        change.tx.before_enlisting()
-        try:
-            change.tx.enlist(lambda connection: check_ran(function(connection)))  # noqa: B023
-        except StoreError:  # not the function's fault, nor the message's
-            raise
-        except (Exception, SystemExit) as error:
-            raise enlist_failed(error) from error
-
-
-def roll_back(
-    change: Change,
-    held: Sequence[Row],
-    mishap: Mishap,
-    error: ErrorInfo | None,
-    wait: int | None,
-    facts: Facts,
-) -> None:
-    for row in reread(change, held):
-        fail(change, row, mishap, error, wait=wait, facts=facts)
-
-
-def claim_lost() -> TransactionRolledBackError:
-    return TransactionRolledBackError(
-        "this transaction no longer owns its work (its lease ended, its queue was deleted, or it began "
-        "before a fork), so nothing was committed: receive again",
-        error_code="claim_lost",
-    )
+def _with_riders(change: Change, heads: list[Row], limit: int) -> list[Row]:
+    """In a transfer, a group's later messages ride behind its first."""
+    rows = list(heads)
+    change.lock((row.queue, row.lane) for row in heads)
+    for head in heads:
+        if head.lane and len(rows) < limit:
+            behind = change.tx.lane(head.queue, head.lane, limit - len(rows) + 1)[1:]
+            rows += takewhile(
+                lambda r: r.state == BLOCKED and r.due <= change.now < (r.expires or 2**63), behind
+            )
+    return rows

@@ -8,7 +8,7 @@ import attrs
 
 from wsr_mq._ledger.change import NO_FACTS, Change, Facts, place_of
 from wsr_mq._ledger.send import queue_keys
-from wsr_mq._ledger.views import header_of, trouble_of
+from wsr_mq._ledger.views import failure_state, header_of
 from wsr_mq._model import events
 from wsr_mq._model.clock import SECOND
 from wsr_mq._model.codec import dumps
@@ -69,7 +69,7 @@ def fail(
     crashed: bool = False,
 ) -> None:
     """A retry comes after `wait`, or if that is None after the queue's back-off."""
-    queue, trouble = change.queue(row.queue), trouble_of(row)
+    queue, trouble = change.queue(row.queue), failure_state(row)
     if mishap != "expired" and row.state != PARKED:
         report(change, row, error, facts)
         trouble.crashed = crashed

@@ -6,6 +6,7 @@ Nothing here is stored, so a store that is recreated or restored can never repea
 from __future__ import annotations
 
 import itertools
+import weakref
 from collections.abc import Iterator
 
 from wsr_mq._model.clock import Clock
@@ -15,7 +16,9 @@ class Identity:
     def __init__(self, clock: Clock) -> None:
         # The time comes first so that new ids land together in an index.
         self.owner = f"{clock._time() // 1_000_000:09x}{clock._entropy(8).hex()}"
-        self.holders: set[str] = set()  # this owner's open transactions; any other claim of its is lost
+        # This owner's open transactions; any other claim of its is lost. Weak, so that a transaction
+        # which an interrupt took from its user gives its messages up.
+        self.holders: weakref.WeakValueDictionary[str, object] = weakref.WeakValueDictionary()
         self._messages = itertools.count(1)
         self._serials = itertools.count(1)
         self._streams: dict[str, tuple[str, Iterator[int]]] = {}
@@ -25,11 +28,6 @@ class Identity:
 
     def token(self) -> str:
         return f"{self.owner}.{next(self._serials)}"
-
-    def new_holder(self) -> str:
-        holder = self.token()
-        self.holders.add(holder)
-        return holder
 
     def number(self, transfer_queue: str) -> tuple[str, int]:
         """The next (stream, number) by which a peer will recognise a message."""

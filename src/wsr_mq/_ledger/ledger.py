@@ -30,7 +30,7 @@ class Ledger:
         self.revision = 0  # moves whenever this process changes a queue's definition
         clock._on_jump(self.bell.ring_all)
 
-    def look(self, work: Callable[[Change], T]) -> T:
+    def read(self, work: Callable[[Change], T]) -> T:
         """Runs rules that only read."""
         return self.store.read(lambda tx: work(Change(tx, self.clock, self.identity, 0)))
 
@@ -57,11 +57,6 @@ class Ledger:
             if self.observer is not None:
                 self.observer.note(event, keys, error)
         return result
-
-    def new_holder(self) -> str:
-        """A name to claim messages under. Discarding it from the identity gives up what it still holds."""
-        self.store.attend(self.identity.owner)
-        return self.identity.new_holder()
 
     def lost(self, holders: set[str]) -> set[str]:
         """Those that have given up, or whose process has died."""

@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import Any, Protocol
 
 from wsr_mq._ledger.change import Facts
+from wsr_mq._ledger.draft import Draft
 from wsr_mq._model.message import ErrorInfo, Message
-
-if TYPE_CHECKING:
-    from wsr_mq._ledger.send import Draft
 
 
 class Observer(Protocol):

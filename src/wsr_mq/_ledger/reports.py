@@ -13,8 +13,7 @@ from typing import Literal, NamedTuple, TypedDict
 from wsr_mq._ledger.change import Change
 from wsr_mq._ledger.failure import last_error_key
 from wsr_mq._ledger.ledger import Ledger
-from wsr_mq._ledger.search import pin_of
-from wsr_mq._ledger.views import body_or_bytes, error_of, event_of, message_of
+from wsr_mq._ledger.views import body_or_bytes, error_of, event_of, message_of, pin_of
 from wsr_mq._model.clock import SECOND
 from wsr_mq._model.errors import ConfigurationError
 from wsr_mq._model.events import Event, QueueStats
@@ -40,7 +39,7 @@ class Filters(TypedDict, total=False):
 
 def definition(ledger: Ledger, queue: str) -> Queue:
     check_queue_name(queue)
-    return ledger.look(lambda change: change.queue(queue))
+    return ledger.read(lambda change: change.queue(queue))
 
 
 def matching(ledger: Ledger, queue: str, filters: Filters) -> Iterator[Row]:
@@ -139,7 +138,7 @@ def _last_error(change: Change, queue: str) -> ErrorInfo | None:
     return error_of(json.loads(change.tx.value(last_error_key(queue), 0) or "null"))
 
 
-class Standing(NamedTuple):
+class MessageStatus(NamedTuple):
     """How a message stands on its queue just now."""
 
     queue: Queue
@@ -151,11 +150,11 @@ class Standing(NamedTuple):
     last_error: ErrorInfo | None  # the queue's
 
 
-def standing(change: Change, queue: str, id: str) -> Standing | None:
+def status(change: Change, queue: str, id: str) -> MessageStatus | None:
     for row in change.tx.with_ids([id]):
         if row.queue == queue:
             ahead = change.tx.lane(queue, row.lane, 1) if row.state == BLOCKED else []
-            return Standing(
+            return MessageStatus(
                 change.queue(queue),
                 row.holder,
                 0 < row.expires <= change.now,

@@ -7,12 +7,11 @@ from collections.abc import Mapping, Sequence
 from contextvars import ContextVar
 from typing import Any, TypedDict
 
-import attrs
-
 from wsr_mq._ledger.change import NO_FACTS, Change, Facts, place_of
+from wsr_mq._ledger.draft import Draft
 from wsr_mq._ledger.ledger import Ledger
 from wsr_mq._model.clock import Duration, micros
-from wsr_mq._model.codec import HEADERS, TRACE_CONTEXT, Header, check_text, dumps, encode_body, make_header
+from wsr_mq._model.codec import HEADERS, TRACE_CONTEXT, Header, check_text, encode_body, make_header
 from wsr_mq._model.errors import (
     InvalidDestinationError,
     QueueFullError,
@@ -23,7 +22,7 @@ from wsr_mq._model.events import SENT
 from wsr_mq._model.message import Message, Property
 from wsr_mq._model.queue import Queue, check_queue_name, lifetime
 from wsr_mq._model.text import index_key
-from wsr_mq._store.rows import Row, new_row
+from wsr_mq._store.rows import new_row
 
 # The message whose handler is running, so that even a send beside its context joins its trace.
 handling: ContextVar[Message | None] = ContextVar("wsr_mq.handling", default=None)
@@ -40,19 +39,6 @@ class SendOptions(TypedDict, total=False):
     group: str | None
     dedup_key: str | None
     persistent: bool
-
-
-@attrs.define
-class Draft:
-    row: Row
-    header: Header
-    body: bytes
-    dedup: str  # the key in the store
-    parent: str  # the id of the message that was being handled
-
-    def carry(self, context: dict[str, str]) -> None:
-        self.header[TRACE_CONTEXT] = context
-        self.row.header = dumps(self.header)
 
 
 def prepare(ledger: Ledger, queue: str, body: Any, options: SendOptions, parent: Message | None) -> Draft:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from wsr_mq._ledger.change import Change
 from wsr_mq._ledger.failure import dead_queue_with_room, fail, reread
 from wsr_mq._ledger.identity import owner_of
-from wsr_mq._ledger.views import trouble_of
+from wsr_mq._ledger.views import failure_state
 from wsr_mq._model.fate import Fate, fate
 from wsr_mq._model.message import ErrorInfo
 from wsr_mq._model.queue import Queue
@@ -51,10 +51,10 @@ def can_unpark(change: Change, queue: Queue) -> bool:
     room = dead_queue_with_room(change, queue) is not None
     first = change.tx.page(queue.name, PARKED, START, 1)
     return any(
-        fate(queue, trouble_of(row).parked_for, row.deliveries, room) is not Fate.PARK for row in first
+        fate(queue, failure_state(row).parked_for, row.deliveries, room) is not Fate.PARK for row in first
     )
 
 
 def unpark(change: Change, queue: str) -> None:
     for row in reread(change, change.tx.page(queue, PARKED, START, PAGE)):
-        fail(change, row, trouble_of(row).parked_for)
+        fail(change, row, failure_state(row).parked_for)

@@ -12,12 +12,15 @@ from wsr_mq._model.codec import TRACE_CONTEXT, Header, decode_body, dumps, trace
 from wsr_mq._model.errors import MessageFormatError
 from wsr_mq._model.events import Event
 from wsr_mq._model.fate import Mishap
-from wsr_mq._model.message import DeadInfo, ErrorInfo, Message
+from wsr_mq._model.message import CALL_ID, DeadInfo, ErrorInfo, Message
+from wsr_mq._model.selector import Selector
+from wsr_mq._model.text import index_key
 from wsr_mq._store.rows import EventRow, Row
+from wsr_mq._store.sql import Pin
 
 
 @attrs.define
-class Trouble:
+class FailureState:
     error: ErrorInfo | None = None  # the last failure
     crashed: bool = False  # that failure was the loss of its consumer
     in_doubt: bool = False
@@ -29,9 +32,9 @@ class Trouble:
         return dumps(attrs.asdict(self))
 
 
-def trouble_of(row: Row) -> Trouble:
+def failure_state(row: Row) -> FailureState:
     fields = json.loads(row.trouble or "{}")
-    return Trouble(**{**fields, "error": error_of(fields.get("error"))})
+    return FailureState(**{**fields, "error": error_of(fields.get("error"))})
 
 
 def error_of(fields: dict[str, str] | None) -> ErrorInfo | None:
@@ -70,6 +73,21 @@ def message_of(row: Row, body: Any, *, strict: bool = False) -> Message:
     return message
 
 
+def as_next_delivery(row: Row) -> Message:
+    """The headers as a receiver would see them, for a selector to judge."""
+    message = message_of(row, None)
+    object.__setattr__(message, "delivery_count", row.deliveries + 1)
+    return message
+
+
+def pin_of(selector: Selector | None) -> Pin:
+    """The indexed column and key that each match must have, if there is one."""
+    if selector is None or selector._pin is None:
+        return None
+    name, value = selector._pin
+    return "call_id" if name == CALL_ID else "correlation", index_key(value)
+
+
 def body_or_bytes(row: Row, data: bytes) -> Any:
     """The body, or its bytes as they are if they cannot be decoded."""
     try:
@@ -79,7 +97,7 @@ def body_or_bytes(row: Row, data: bytes) -> Any:
 
 
 def _dead_info(row: Row) -> DeadInfo:
-    trouble, (source, reason, _) = trouble_of(row), json.loads(row.cause)
+    trouble, (source, reason, _) = failure_state(row), json.loads(row.cause)
     return DeadInfo(
         reason, source, trouble.died_after, trouble.error, to_datetime(trouble.died_at), trouble.in_doubt
     )

@@ -75,7 +75,7 @@ class EventRow(NamedTuple):
     detail: str  # JSON
 
 
-class Glance(NamedTuple):
+class QueueProbe(NamedTuple):
     """What a queue needs done."""
 
     queue: Queue

@@ -14,7 +14,7 @@ from typing import Any, ClassVar, Literal
 import attrs
 
 from wsr_mq._model.queue import Queue, load_queue
-from wsr_mq._store.rows import HELD, PARKED, PART, READY, EventRow, Glance, Row
+from wsr_mq._store.rows import HELD, PARKED, PART, READY, EventRow, QueueProbe, Row
 
 Position = tuple[int, int]  # (rank, seq)
 Pin = tuple[Literal["correlation", "call_id"], str] | None  # a column, and the key that it must hold
@@ -119,7 +119,7 @@ class Tx(abc.ABC):
     def move_counter(self, name: str, by: int) -> None:
         self.run(f"UPDATE wsr_mq_queues SET depth = depth + ? WHERE {self._mine} AND name = ?", (by, name))
 
-    def glance(self, name: str | None = None) -> list[Glance]:
+    def probe(self, name: str | None = None) -> list[QueueProbe]:
         """Looks at one queue or all, at a cost that does not depend on their depth."""
         rows = f"FROM wsr_mq_messages WHERE {self._mine} AND queue = q.name"
         states = ", ".join(
@@ -131,7 +131,7 @@ class Tx(abc.ABC):
             f"{states} FROM wsr_mq_queues q WHERE {self._mine} {'AND name = ?' if name else 'ORDER BY name'}",
             (name,) if name else (),
         )
-        return [Glance(load_queue(text), *rest) for text, *rest in found]
+        return [QueueProbe(load_queue(text), *rest) for text, *rest in found]
 
     # Finding messages
 

@@ -1,1 +1,1 @@
-"""Exactly-once transfer between managers."""
+"""The sending side of the exactly-once transfer between managers."""

@@ -16,7 +16,7 @@ from wsr_mq._model.clock import Clock
 from wsr_mq._model.errors import JMSException, StoreError
 from wsr_mq._model.log import log
 from wsr_mq._model.message import error_info
-from wsr_mq._transfer.protocol import Parcel, Receipt
+from wsr_mq._model.parcel import Parcel, Receipt
 from wsr_mq._wire import envelope, mime, response
 from wsr_mq._wire.client import check_token
 from wsr_mq._wire.soap import CONTENT_TYPE, Fault, MessageId

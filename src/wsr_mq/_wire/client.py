@@ -11,8 +11,8 @@ import attrs
 from wsr_mq._model.clock import Duration
 from wsr_mq._model.errors import ConfigurationError, JMSException
 from wsr_mq._model.message import error_info
+from wsr_mq._model.parcel import Parcel, Receipt
 from wsr_mq._model.text import cut
-from wsr_mq._transfer.protocol import Parcel, Receipt
 from wsr_mq._wire import envelope, mime, response
 from wsr_mq._wire.post import Answer, Poster
 from wsr_mq._wire.soap import Fault, open_envelope

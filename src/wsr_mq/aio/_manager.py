@@ -5,7 +5,7 @@ from __future__ import annotations
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from wsr_mq._delivery.loop import Loan
+from wsr_mq._delivery.loop import BorrowedLoop
 from wsr_mq._ledger.located import located
 from wsr_mq._ledger.send import SendOptions
 from wsr_mq._manager import QueueManager
@@ -58,8 +58,7 @@ class AsyncQueueManager:
         self, queue: str, *, timeout: Duration | None = None, selector: str | Selector | None = None
     ) -> Message | None:
         """As `QueueManager.receive`. If it is cancelled, the message keeps its place and its count."""
-        bridge = bridge_of(self._manager)
-        messages = await bridge.receive(queue, 1, timeout, selector, bridge.take)
+        messages = await bridge_of(self._manager).receive(queue, 1, timeout, selector)
         return messages[0] if messages else None
 
     def session(self) -> AsyncSession:
@@ -68,10 +67,10 @@ class AsyncQueueManager:
 
     async def start(self) -> None:
         """As `QueueManager.start`, but async listeners run on this loop. If it ends, the manager stops."""
-        await finish(apart(partial(self._start, Loan())))
+        await finish(apart(partial(self._start, BorrowedLoop())))
 
     @located
-    def _start(self, loan: Loan) -> None:
+    def _start(self, loan: BorrowedLoop) -> None:
         try:
             self._manager._runner.start(loan)
         except BaseException:

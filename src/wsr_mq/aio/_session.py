@@ -3,18 +3,16 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Awaitable, Callable, Generator, Sequence
+from collections.abc import Awaitable, Callable, Generator
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from wsr_mq._ledger.claim import Taken
 from wsr_mq._ledger.send import SendOptions
 from wsr_mq._manager import QueueManager
 from wsr_mq._model.clock import Duration
 from wsr_mq._model.message import Message
 from wsr_mq._model.selector import Selector
 from wsr_mq.aio._bridge import bridge_of
-from wsr_mq.aio._handover import Attempt
 from wsr_mq.aio._threads import finish
 
 if TYPE_CHECKING:
@@ -46,10 +44,6 @@ class AsyncSession:
         async with self._turn:
             return await finish(bridge_of(self._manager).writers.submit(work))
 
-    async def _take(self, queue: str, attempt: Attempt) -> Sequence[Taken]:
-        async with self._turn:
-            return await bridge_of(self._manager).take(queue, attempt, self._session)
-
     async def send(self, queue: str, body: Any, **options: Unpack[SendOptions]) -> str:
         """As `AsyncQueueManager.send`, but nobody sees the message until the commit."""
         return await self._call(partial(self._session.send, queue, body, **options))
@@ -70,7 +64,9 @@ class AsyncSession:
         selector: str | Selector | None = None,
     ) -> list[Message]:
         """Waits for one message, and returns up to `limit` of those that are ready then."""
-        return await bridge_of(self._manager).receive(queue, limit, timeout, selector, self._take)
+        return await bridge_of(self._manager).receive(
+            queue, limit, timeout, selector, self._session, self._turn
+        )
 
     def reject(self, message: Message, reason: str) -> Awaitable[None]:
         """At the commit, the message goes to its dead queue. Awaiting this is optional."""

@@ -66,7 +66,7 @@ class Gauges:
         with contextlib.suppress(JMSException):  # a store that is down leaves a gap in its series
             for queue in self.ledger.store.read(lambda tx: tx.queues()):
                 with contextlib.suppress(InvalidDestinationError):  # deleted meanwhile
-                    value = self.ledger.look(partial(measure, queue=queue.name))  # type: ignore[call-arg]
+                    value = self.ledger.read(partial(measure, queue=queue.name))  # type: ignore[call-arg]
                     labels = {**place_of(self.ledger.name, queue.name), "wsr_mq.queue.kind": queue.kind}
                     found.append(metrics.Observation(value, labels))
 

@@ -15,8 +15,8 @@ from opentelemetry import context, metrics, trace
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
 from wsr_mq._ledger.change import Facts
+from wsr_mq._ledger.draft import Draft
 from wsr_mq._ledger.ledger import Ledger
-from wsr_mq._ledger.send import Draft
 from wsr_mq._model import events
 from wsr_mq._model.codec import TRACE_CONTEXT, trace_context
 from wsr_mq._model.guard import Guard

@@ -9,7 +9,6 @@ from typing import Any, cast
 
 from wsr_mq._delivery.context import Context
 from wsr_mq._delivery.listener import Listener
-from wsr_mq._ledger.claim import Taken
 from wsr_mq._manager import QueueManager
 from wsr_mq._model.clock import Clock
 from wsr_mq._model.errors import StoreError
@@ -113,14 +112,7 @@ class _Watched(QueueManager):
             node.name, cast(str, Opened(cast(Store, node.process))), clock=clock, history=_FOR_EVER
         )
         self._node = node
-        receive = self._receiver.receive
-
-        def noting(*arguments: Any) -> Sequence[Taken]:
-            taken: Sequence[Taken] = receive(*arguments)
-            node.received.update(message.id for _, message in taken)
-            return taken
-
-        self._receiver.receive = noting  # type: ignore[method-assign, assignment]
+        self._receiver.by_hand = node.received
 
     def send(self, queue: str, body: Any, **options: Any) -> str:
         self._node.accepted.append(id := super().send(queue, body, **options))

@@ -34,14 +34,14 @@ class Housekeeper:
         """Returns whether it did something, and so should be called again at once."""
         ledger, busy = self._ledger, False
         self._polled = time.monotonic()
-        glances = ledger.store.read(lambda tx: tx.glance())
-        self.queues = [glance.queue for glance in glances]
-        self.wake = min((glance.wake for glance in glances if glance.wake), default=0)
+        probes = ledger.store.read(lambda tx: tx.probe())
+        self.queues = [probe.queue for probe in probes]
+        self.wake = min((probe.wake for probe in probes if probe.wake), default=0)
         now = ledger.clock._time()
-        for queue, wake, ready, held, parked in glances:
+        for queue, wake, ready, held, parked in probes:
             if held:
                 busy |= self._recover(queue.name)
-            if parked and ledger.look(partial(sweep.can_unpark, queue=queue)):
+            if parked and ledger.read(partial(sweep.can_unpark, queue=queue)):
                 busy |= self._write(partial(sweep.unpark, queue=queue.name))
             if 0 < wake <= now:
                 busy |= self._write(partial(sweep.sweep, queue=queue.name))

@@ -1,4 +1,4 @@
-"""The receiving side. A message and the memory of its number commit together, and that memory never ages."""
+"""Accepting a transfer. A message and the memory of its number, which never ages, commit together."""
 
 from __future__ import annotations
 
@@ -12,10 +12,10 @@ from wsr_mq._ledger.send import open_for_sending
 from wsr_mq._model.codec import TRACE_CONTEXT, check_size, make_header, trace_context
 from wsr_mq._model.errors import InvalidDestinationError, MessageFormatError, QueueFullError, QueuePausedError
 from wsr_mq._model.events import ACCEPTED
+from wsr_mq._model.parcel import HORIZON, Parcel, Receipt
 from wsr_mq._model.queue import MAX_NAME, check_name
+from wsr_mq._model.ranges import contains, merged
 from wsr_mq._store.rows import new_row
-from wsr_mq._transfer.protocol import HORIZON, Parcel, Receipt
-from wsr_mq._transfer.ranges import contains, merged
 
 _MAX_NUMBER = 2**63 - 1  # the number after the last must fit a BIGINT too
 

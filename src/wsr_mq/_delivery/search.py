@@ -7,22 +7,13 @@ import threading
 from collections.abc import Collection, Iterator
 from itertools import islice
 
-from wsr_mq._ledger.views import message_of
-from wsr_mq._model.message import CALL_ID
+from wsr_mq._ledger.views import as_next_delivery, pin_of
 from wsr_mq._model.selector import Selector
-from wsr_mq._model.text import index_key
 from wsr_mq._store.contract import Store
 from wsr_mq._store.rows import READY, Row
-from wsr_mq._store.sql import PAGE, START, Pin, Position
+from wsr_mq._store.sql import PAGE, START, Position
 
 _FIRST_PAGE = 16
-
-
-def pin_of(selector: Selector | None) -> Pin:
-    if selector is None or selector._pin is None:
-        return None
-    name, value = selector._pin
-    return "call_id" if name == CALL_ID else "correlation", index_key(value)
 
 
 class Search:
@@ -56,8 +47,7 @@ class Search:
         return [seq for _, seq in sorted(found) if seq not in tried][:limit]
 
     def _matches(self, row: Row) -> bool:
-        row.deliveries += 1  # as the receiver would see it
-        return self._selector.matches(message_of(row, None))
+        return self._selector.matches(as_next_delivery(row))
 
     def _page(self, after: Position, size: int) -> list[Row]:
         return self._store.read(lambda tx: tx.page(self._queue, READY, after, size, self._pin))

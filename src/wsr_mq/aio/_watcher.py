@@ -1,7 +1,7 @@
 """One thread that watches the queues for all of a manager's waiting tasks, and calls one for a message.
 
-A waiter joins, makes an attempt of its own, and only then sleeps. So the scout answers only for what
-becomes ready after that. Whenever a waiter leaves, the scout looks again for the next.
+A waiter joins, makes an attempt of its own, and only then sleeps. So the watcher answers only for what
+becomes ready after that. Whenever a waiter leaves, the watcher looks again for the next.
 """
 
 from __future__ import annotations
@@ -15,8 +15,9 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 
 from wsr_mq._delivery.receiver import Receiver, is_over
-from wsr_mq._ledger.search import Search, pin_of
-from wsr_mq._ledger.views import message_of
+from wsr_mq._delivery.search import Search
+from wsr_mq._ledger.claim import Request
+from wsr_mq._ledger.views import as_next_delivery, pin_of
 from wsr_mq._model.selector import Selector
 from wsr_mq._store.contract import Store
 from wsr_mq._store.rows import Row
@@ -69,8 +70,7 @@ class _Matchmaker(Search):
             self._by_pin, self._chosen = {}, None
 
     def _matches(self, row: Row) -> bool:
-        row.deliveries += 1  # as the receiver would see it
-        message, matched = message_of(row, None), False
+        message, matched = as_next_delivery(row), False
         pins: list[Pin] = [("correlation", row.correlation), ("call_id", row.call_id), None]
         for waiter in (waiter for pin in pins for waiter in self._by_pin.get(pin, ())):
             if not waiter.selector or waiter.selector.matches(message):
@@ -84,20 +84,20 @@ class _Matchmaker(Search):
 class _Line:
     """Those who wait for one queue, first come first."""
 
-    def __init__(self, queue: str, wake_scout: Callable[[], None]) -> None:
+    def __init__(self, queue: str, wake_watcher: Callable[[], None]) -> None:
         self.queue = queue
         self.waiters: dict[Waiter, None] = {}
         self.subscription = contextlib.ExitStack()
         self.rung = True
         self.due = 0.0  # when to look though nothing rings
-        self._wake_scout = wake_scout
+        self._wake_watcher = wake_watcher
 
     def ring(self) -> None:
         self.rung = True
-        self._wake_scout()
+        self._wake_watcher()
 
 
-class Scout:
+class QueueWatcher:
     """Its thread lives only while somebody waits."""
 
     def __init__(self, receiver: Receiver) -> None:
@@ -113,7 +113,7 @@ class Scout:
     def join(self, queue: str, waiter: Waiter) -> Iterator[None]:
         with self._lock:
             if not self._running:
-                threading.Thread(target=self._run, name="wsr_mq scout", daemon=True).start()
+                threading.Thread(target=self._run, name="wsr_mq watcher", daemon=True).start()
                 self._running = True
             if not (line := self._lines.get(queue)):
                 line = self._lines[queue] = _Line(queue, self._woken.set)
@@ -145,13 +145,13 @@ class Scout:
             try:
                 self._ledger.store.watch(self._ledger.bell.ring)
                 self._receiver.housekeeper.poll()
-                if self._receiver.has_ready(line.queue):
+                if self._receiver.has_ready(Request(line.queue)):
                     self._call_next(line)
             except Exception as error:
                 for waiter in line.waiters.copy():
                     waiter.call(error)
                     line.waiters.pop(waiter, None)
-            line.due = time.monotonic() + self._receiver.nap(line.queue, None)
+            line.due = time.monotonic() + self._receiver.max_sleep(line.queue, None)
         lefts = []
         for waiter in line.waiters.copy():
             if waiter.loop.is_closed():
@@ -160,7 +160,9 @@ class Scout:
                 waiter.call()
             elif left:
                 lefts.append(left)
-        return min(line.due, time.monotonic() + self._receiver.nap(line.queue, min(lefts, default=None)))
+        return min(
+            line.due, time.monotonic() + self._receiver.max_sleep(line.queue, min(lefts, default=None))
+        )
 
     def _call_next(self, line: _Line) -> None:
         first: dict[Selector | None, Waiter] = {}

@@ -1,0 +1,25 @@
+"""A message between the call that sends it and the commit that stores it."""
+
+from __future__ import annotations
+
+import attrs
+
+from wsr_mq._model.codec import TRACE_CONTEXT, Header, dumps
+from wsr_mq._store.rows import Row
+
+
+@attrs.define
+class Draft:
+    row: Row
+    header: Header
+    body: bytes
+    dedup: str  # the key in the store
+    parent: str  # the id of the message that was being handled
+
+    @property
+    def persistent(self) -> bool:
+        return "persistent" not in self.header  # a header holds no defaults
+
+    def carry(self, context: dict[str, str]) -> None:
+        self.header[TRACE_CONTEXT] = context
+        self.row.header = dumps(self.header)

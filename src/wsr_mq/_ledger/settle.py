@@ -1,0 +1,113 @@
+"""Settling: each way in which claimed messages are let go. Only their holder can do it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from wsr_mq._ledger.change import Change, Facts
+from wsr_mq._ledger.draft import Draft
+from wsr_mq._ledger.failure import fail, places_of, report, reread
+from wsr_mq._ledger.send import lock_for, send_all
+from wsr_mq._model.errors import StoreError, TransactionRolledBackError
+from wsr_mq._model.events import CONSUMED, TRANSFERRED
+from wsr_mq._model.fate import Mishap
+from wsr_mq._model.functions import check_ran
+from wsr_mq._model.message import ErrorInfo
+from wsr_mq._model.parcel import Receipt
+from wsr_mq._model.queue import Queue
+from wsr_mq._store.contract import enlist_failed
+from wsr_mq._store.rows import Row
+
+
+def finish(change: Change, rows: Sequence[Row], kind: str, facts: Facts) -> None:
+    change.remove(rows)
+    for row in rows:
+        change.record(kind, row, facts)
+
+
+class Settlement(NamedTuple):
+    """All that a transaction did."""
+
+    holder: str
+    held: Sequence[Row]
+    rejected: Mapping[int, ErrorInfo]  # by seq
+    excused: ErrorInfo | None  # raised by the handler, whose work commits all the same
+    drafts: Sequence[Draft]
+    enlisted: Sequence[Callable[[Any], object]]
+    facts: Facts
+
+
+def commit(change: Change, work: Settlement) -> None:
+    rejected = [row for row in work.held if row.seq in work.rejected] if work.rejected else []
+    places = [(row.queue, row.lane) for row in work.held]
+    lock_for(change, work.drafts, places + places_of(change, rejected) if rejected else places)
+    if work.held:
+        lanes = change.tx.held_lanes(work.holder, work.held)
+        if len(lanes) != len(work.held):
+            raise claim_lost()
+        for row in work.held:
+            row.lane = lanes[row.seq]  # the queue may have been redeclared meanwhile
+            if work.excused:
+                report(change, row, work.excused, {**work.facts, "committed": True})
+        finish(change, [row for row in work.held if row.seq not in work.rejected], CONSUMED, work.facts)
+    if rejected:
+        for row in reread(change, rejected):
+            wait = None if row.cause else 0  # a dead message cannot die again, and must not spin
+            fail(change, row, "rejected", work.rejected[row.seq], wait=wait, facts=work.facts)
+        change.flush()
+    send_all(change, work.drafts, work.facts)
+    change.flush()
+    for function in work.enlisted:
+        change.tx.before_enlisting()
+        try:
+            change.tx.enlist(lambda connection: check_ran(function(connection)))  # noqa: B023
+        except StoreError:  # not the function's fault, nor the message's
+            raise
+        except (Exception, SystemExit) as error:
+            raise enlist_failed(error) from error
+
+
+def roll_back(
+    change: Change,
+    held: Sequence[Row],
+    mishap: Mishap,
+    error: ErrorInfo | None,
+    wait: int | None,
+    facts: Facts,
+) -> None:
+    for row in reread(change, held):
+        fail(change, row, mishap, error, wait=wait, facts=facts)
+
+
+def transfer(
+    change: Change,
+    route: Queue,
+    rows: Sequence[Row],
+    receipts: Mapping[tuple[str, int], Receipt],
+    silence: ErrorInfo,
+) -> Queue | None:
+    """Only a receipt deletes a row; one without fails with `silence`. Returns the queue if any failed."""
+    facts = {"peer": route.remote_manager, "peer_queue": route.remote_queue}
+    arrived, failed = [], None
+    for row in reread(change, rows):
+        receipt = receipts.get((row.stream, row.number))
+        if receipt and receipt.outcome == "accepted":
+            arrived.append(row)
+            continue
+        error = ErrorInfo(receipt.error_type, receipt.error) if receipt else silence
+        if receipt and receipt.outcome == "rejected":
+            fail(change, row, "rejected", error, facts=facts)
+        else:
+            fail(change, row, "failed", error, facts=facts)
+            failed = change.queue(route.name)
+    finish(change, arrived, TRANSFERRED, facts)
+    return failed
+
+
+def claim_lost() -> TransactionRolledBackError:
+    return TransactionRolledBackError(
+        "this transaction no longer owns its work (its lease ended, its queue was deleted, or it began "
+        "before a fork), so nothing was committed: receive again",
+        error_code="claim_lost",
+    )

@@ -50,8 +50,8 @@ class Sdk:
         ]
 
     def values(self, name, *labels):
-        """A metric's values by "manager/queue", followed by any other labels."""
-        points = self.points(name)
+        """A metric's values by "manager/queue", followed by any other labels. Counters at 0 are left out."""
+        points = [p for p in self.points(name) if p.value or name.startswith("wsr_mq.queue.")]
         labels = ["wsr_mq.manager", "messaging.destination.name", *labels]
         values = {"/".join(p.attributes[x] for x in labels if x in p.attributes): p.value for p in points}
         assert len(values) == len(points)

@@ -75,7 +75,7 @@ def test_a_store_that_hangs_holds_up_neither_the_collection_nor_more_threads(mai
             for _ in range(3):
                 assert sdk.values(DEPTH) == {}
                 assert sdk.values(SENT) == {"main/in": 1}
-            assert sum(thread.name == "wsr_mq gauge" for thread in threading.enumerate()) == 2
+            assert sum(thread.name == "wsr_mq gauge" for thread in threading.enumerate()) == 1
         finally:
             release.set()
             committer.join()
@@ -181,3 +181,50 @@ def test_each_delivery_is_counted_and_timed_in_seconds(main, sdk):
     points = sdk.points(messaging_metrics.MESSAGING_PROCESS_DURATION)
     assert {p.attributes.get("error.type"): p.count for p in points} == {"ZeroDivisionError": 1, None: 1}
     assert all(p.sum > 0 and p.explicit_bounds[0] == 0.005 for p in points)
+
+
+def test_gauges_tell_ready_messages_from_held_and_delayed_ones(main, sdk, clock):
+    main.send("in", "delayed", delay=3600)
+    main.send("in", "held")
+    clock.advance(30)
+    for body in range(2):
+        main.send("in", body)
+    clock.advance(12)
+    with main.session() as session:
+        session.receive("in")
+        for name, value in {"depth": 4, "ready": 2, "in_flight": 1}.items():
+            assert sdk.values(f"wsr_mq.queue.{name}") == {"main/in": value, "main/out": 0, "main/DMQ": 0}
+
+
+def test_a_collection_reads_each_queue_once(main, sdk, monkeypatch):
+    asked, stats = [], QueueManager.stats
+    monkeypatch.setattr(QueueManager, "stats", lambda qm, queue: asked.append(queue) or stats(qm, queue))
+    sdk.reader.get_metrics_data()
+    assert sorted(asked) == ["DMQ", "in", "out"]
+
+
+@pytest.mark.parametrize(
+    ("name", "grown"),
+    [
+        (SENT, 3),
+        (messaging_metrics.MESSAGING_CLIENT_CONSUMED_MESSAGES, 3),
+        ("wsr_mq.deaths", 2),
+        ("wsr_mq.failures", 2),
+        ("wsr_mq.delivery.failures", 1),  # the type of the handler's own error cannot be known ahead
+    ],
+)
+def test_a_series_is_collected_at_zero_before_it_grows(main, sdk, name, grown):
+    def sample():
+        return {frozenset(point.attributes.items()): point.value for point in sdk.points(name)}
+
+    sample()
+    main.create_queue("late", max_deliveries=1)
+    before = sample()
+    main.listen("late", lambda message, context: context.reject("no") if message.body else 1 / 0)
+    for body in (2, 1, 0):
+        main.send("late", body)
+    main.receive("late")
+    run_until_idle(main)
+    after = sample()
+    assert set(before.values()) == {0}
+    assert sum(after[series] for series in before) == grown

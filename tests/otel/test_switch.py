@@ -105,10 +105,11 @@ def test_wrong_arguments_are_named(main, sdk):
         instrument(main)
 
 
-def test_failing_metrics_fail_no_send_or_delivery(main, sdk, logs):
+@pytest.mark.parametrize("kind", [RuntimeError, SystemExit])
+def test_failing_metrics_fail_no_send_or_delivery(main, sdk, logs, kind):
     class Broken(ExemplarFilter):
         def should_sample(self, *args):
-            raise RuntimeError("broken")
+            raise kind("broken")
 
     meters = MeterProvider(exemplar_filter=Broken(), shutdown_on_exit=False)
     instrument(main, tracer_provider=sdk.tracers, meter_provider=meters)

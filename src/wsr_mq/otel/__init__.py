@@ -34,4 +34,4 @@ def instrument(
         if provider is not None and not isinstance(provider, kind):
             raise ConfigurationError(f"{name} is {quoted(provider)}: give a {kind.__name__}, or None")
     manager._ledger.check_open()
-    manager._ledger.observer = Telemetry(manager._ledger, tracer_provider, meter_provider)
+    manager._ledger.observer = Telemetry(manager, tracer_provider, meter_provider)

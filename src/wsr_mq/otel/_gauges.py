@@ -1,4 +1,4 @@
-"""Depth and oldest age, read from the stores at each collection."""
+"""The queues' statistics, read from the stores once at each collection."""
 
 from __future__ import annotations
 
@@ -11,74 +11,94 @@ from functools import partial
 
 from opentelemetry import metrics
 
-from wsr_mq._ledger import reports
-from wsr_mq._ledger.change import Change
-from wsr_mq._ledger.ledger import Ledger
+from wsr_mq._manager import QueueManager
 from wsr_mq._model.errors import InvalidDestinationError, JMSException
+from wsr_mq._model.events import QueueStats
+from wsr_mq._model.guard import Guard
 
-_PATIENCE = 2.0  # seconds that a gauge waits for the stores; after 10 the SDK drops the whole collection
+_PATIENCE = 2.0  # seconds that a collection waits for the stores; after 10 the SDK drops all of it
 
-_gauged: weakref.WeakValueDictionary[int, Gauges] = weakref.WeakValueDictionary()  # by the ledger's id
+# By the field of QueueStats. The SDK calls them in this order, so the first one reads for all.
+_GAUGES = {
+    "depth": ("{message}", "Messages on the queue, in any state"),
+    "ready": ("{message}", "Messages that are due and not held, those behind their group too"),
+    "in_flight": ("{message}", "Messages that a handler, a session or a transfer holds"),
+    "oldest_age": ("s", "The time since its oldest message was sent"),
+}
 
-
-_Measure = Callable[[Change, str], float]
+_gauged: weakref.WeakValueDictionary[int, Gauges] = weakref.WeakValueDictionary()  # by the manager's id
 
 
 def place_of(manager: str, queue: str) -> dict[str, str]:
     return {"wsr_mq.manager": manager, "messaging.destination.name": queue}
 
 
-def _oldest_age(change: Change, queue: str) -> float:
-    return reports.stats(change, queue).oldest_age or 0.0
-
-
 class Gauges:
-    """One manager's part in the gauges of a provider."""
+    """One manager's part in the gauges of a provider. `seen` is given each queue's statistics too."""
 
-    def __init__(self, ledger: Ledger, meter: metrics.Meter, provider: metrics.MeterProvider | None) -> None:
-        self.ledger = ledger
+    def __init__(
+        self,
+        manager: QueueManager,
+        meter: metrics.Meter,
+        provider: metrics.MeterProvider | None,
+        guard: Guard,
+        seen: Callable[[QueueStats], None],
+    ) -> None:
+        self._manager = manager
         # The global provider may be set later, so it is looked up at each collection.
         self._provider = None if provider is metrics.get_meter_provider() else provider
-        self._threads: dict[_Measure, threading.Thread] = {}
-        for name, measure, unit, description in [
-            ("wsr_mq.queue.depth", reports.depth, "{message}", "Messages on the queue, in any state"),
-            ("wsr_mq.queue.oldest_age", _oldest_age, "s", "The time since its oldest message was sent"),
-        ]:
-            meter.create_observable_gauge(
-                name, [partial(_observe, self._provider, measure)], unit, description
-            )
-        _gauged[id(ledger)] = self
+        self._guard = guard
+        self._seen = seen
+        self._thread: threading.Thread | None = None
+        self._stats: list[QueueStats] = []  # of the present collection
+        for field, (unit, description) in _GAUGES.items():
+            callback = partial(_observe, self._provider, field)
+            meter.create_observable_gauge(f"wsr_mq.queue.{field}", [callback], unit, description)
+        _gauged[id(manager)] = self
 
     def reports_to(self, provider: metrics.MeterProvider | None) -> bool:
         default = metrics.get_meter_provider()
-        return not self.ledger.closed and (self._provider or default) is (provider or default)
+        return not self._manager._ledger.closed and (self._provider or default) is (provider or default)
 
-    def start(self, measure: _Measure, found: list[metrics.Observation]) -> threading.Thread | None:
+    def start(self) -> threading.Thread | None:
         """A store that hangs holds up one thread, and is not asked again until it answers."""
-        if measure in self._threads and self._threads[measure].is_alive():
+        self._stats = []
+        if self._thread and self._thread.is_alive():
             return None
-        thread = threading.Thread(target=self._read, args=(measure, found), name="wsr_mq gauge", daemon=True)
-        self._threads[measure] = thread
-        thread.start()
+        thread = threading.Thread(target=self._read, args=(self._stats,), name="wsr_mq gauge", daemon=True)
+        try:
+            thread.start()
+        except RuntimeError:  # as in the SDK's last collection on Python 3.12, at exit
+            return None
+        self._thread = thread
         return thread
 
-    def _read(self, measure: _Measure, found: list[metrics.Observation]) -> None:
+    def _read(self, found: list[QueueStats]) -> None:
         with contextlib.suppress(JMSException):  # a store that is down leaves a gap in its series
-            for queue in self.ledger.store.read(lambda tx: tx.queues()):
+            for queue in self._manager.queues():
                 with contextlib.suppress(InvalidDestinationError):  # deleted meanwhile
-                    value = self.ledger.read(partial(measure, queue=queue.name))  # type: ignore[call-arg]
-                    labels = {**place_of(self.ledger.name, queue.name), "wsr_mq.queue.kind": queue.kind}
-                    found.append(metrics.Observation(value, labels))
+                    found.append(stats := self._manager.stats(queue))
+                    with self._guard:
+                        self._seen(stats)
+
+    def observations(self, field: str) -> list[metrics.Observation]:
+        return [
+            metrics.Observation(
+                getattr(stats, field) or (0.0 if _GAUGES[field][0] == "s" else 0),
+                {**place_of(self._manager.name, stats.queue), "wsr_mq.queue.kind": stats.kind},
+            )
+            for stats in self._stats[:]
+        ]
 
 
 def _observe(
-    provider: metrics.MeterProvider | None, measure: _Measure, options: metrics.CallbackOptions
+    provider: metrics.MeterProvider | None, field: str, options: metrics.CallbackOptions
 ) -> list[metrics.Observation]:
     """The SDK keeps only the first callback of a gauge, for good, so that one speaks for every manager."""
-    found: list[metrics.Observation] = []
-    deadline = time.monotonic() + min(_PATIENCE, options.timeout_millis / 4000)
     managers = [gauges for ref in _gauged.valuerefs() if (gauges := ref()) and gauges.reports_to(provider)]
-    for thread in [gauges.start(measure, found) for gauges in managers]:
-        if thread:
-            thread.join(max(0, deadline - time.monotonic()))
-    return found[:]
+    if field == next(iter(_GAUGES)):
+        deadline = time.monotonic() + min(_PATIENCE, options.timeout_millis / 4000)
+        for thread in [gauges.start() for gauges in managers]:
+            if thread:
+                thread.join(max(0, deadline - time.monotonic()))
+    return [observation for gauges in managers for observation in gauges.observations(field)]

@@ -9,19 +9,19 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import islice
-from typing import Any
+from typing import Any, get_args
 
 from opentelemetry import context, metrics, trace
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
 from wsr_mq._ledger.change import Facts
 from wsr_mq._ledger.draft import Draft
-from wsr_mq._ledger.ledger import Ledger
+from wsr_mq._manager import QueueManager
 from wsr_mq._model import events
 from wsr_mq._model.codec import TRACE_CONTEXT, trace_context
 from wsr_mq._model.guard import Guard
 from wsr_mq._model.log import log
-from wsr_mq._model.message import CALL_ID, ErrorInfo, Message, error_info
+from wsr_mq._model.message import CALL_ID, ErrorInfo, Message, Reason, error_info
 from wsr_mq._model.text import cut
 from wsr_mq.otel._gauges import Gauges, place_of
 
@@ -35,6 +35,7 @@ _KINDS = {
 }
 _SECONDS = (0.005, 0.01, 0.025, 0.05, 0.075, 0.1, 0.25, 0.5, 0.75, 1, 2.5, 5, 7.5, 10)  # as conventional
 _ROLLED_BACK = ErrorInfo("RolledBack", "the delivery was rolled back without an exception")
+_OWN_ERRORS = (_ROLLED_BACK.type, "Rejected", "HandlerTimeout", "ConsumerLost")
 _TEXT = 256  # characters of an attribute
 _ANNOTATIONS = 64  # on a span; by default the SDK keeps 128 attributes, and drops the first ones
 
@@ -56,10 +57,13 @@ class Telemetry:
     """The ledger's observer."""
 
     def __init__(
-        self, ledger: Ledger, tracers: trace.TracerProvider | None, meters: metrics.MeterProvider | None
+        self,
+        manager: QueueManager,
+        tracers: trace.TracerProvider | None,
+        meters: metrics.MeterProvider | None,
     ) -> None:
-        self._manager = ledger.name
-        self._guard = _Guard(ledger.name)
+        self._manager = manager.name
+        self._guard = _Guard(manager.name)
         self._tracer = trace.get_tracer("wsr_mq", tracer_provider=tracers)
         meter = metrics.get_meter("wsr_mq", meter_provider=meters)
         counter = meter.create_counter
@@ -70,15 +74,37 @@ class Telemetry:
             events.DELIVERY_FAILED: counter("wsr_mq.delivery.failures", "{failure}", "Failed deliveries"),
             events.TRANSFER_FAILED: counter("wsr_mq.transfer.failures", "{failure}", "Failed transfers"),
         }
+        self._all_failures = counter("wsr_mq.failures", "{failure}", "Failed deliveries and transfers")
         self._duration = meter.create_histogram(
             "messaging.process.duration",
             "s",
             "The time of a handler and its commit",
             explicit_bucket_boundaries_advisory=_SECONDS,
         )
-        self._gauges = Gauges(ledger, meter, meters)  # they report for as long as this holds them
+        self._zeroed: set[tuple[str, str]] = set()  # (queue, kind)
+        # They report for as long as this holds them.
+        self._gauges = Gauges(manager, meter, meters, self._guard, self._start_at_zero)
         # The deliveries under way, by (thread, message id): each one's span, and the failures noted of it.
         self._deliveries: dict[tuple[int, str], tuple[trace.Span, list[ErrorInfo]]] = {}
+
+    def _start_at_zero(self, stats: events.QueueStats) -> None:
+        """Prometheus sees a series grow only from an earlier sample of it. Each collection calls this."""
+        if (key := (stats.queue, stats.kind)) in self._zeroed:
+            return
+        self._zeroed.add(key)
+        place = place_of(self._manager, stats.queue)
+        self._all_failures.add(0, place)
+        self._sent.add(0, self._labels("send", stats.queue))
+        for reason in get_args(Reason):
+            for outcome in ("dead", "discarded"):
+                self._deaths.add(0, {**place, "wsr_mq.reason": reason, "wsr_mq.outcome": outcome})
+        if stats.kind == "transfer":
+            self._failures[events.TRANSFER_FAILED].add(0, place)
+            return
+        for operation in ("receive", "process"):
+            self._consumed.add(0, self._labels(operation, stats.queue))
+        for name in _OWN_ERRORS:
+            self._failures[events.DELIVERY_FAILED].add(0, {**place, "error.type": name})
 
     def send(self, draft: Draft, store: Callable[..., str], /, *args: Any, **kwargs: Any) -> str:
         id = self.stage(draft, partial(store, *args, **kwargs))
@@ -162,6 +188,7 @@ class Telemetry:
             if event in self._failures:
                 noted.append(error := error or _ROLLED_BACK)
                 self._failures[event].add(1, {**place, "error.type": _plain(error.type)})
+                self._all_failures.add(1, place)
             elif event in (events.DEAD, events.DISCARDED):
                 why = {"wsr_mq.reason": keys["reason"]}
                 self._deaths.add(1, {**place, **why, "wsr_mq.outcome": event.removeprefix("message.")})

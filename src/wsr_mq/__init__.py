@@ -20,7 +20,7 @@ from wsr_mq._model.errors import (
     StoreError,
     TransactionRolledBackError,
 )
-from wsr_mq._model.events import Event, QueueStats
+from wsr_mq._model.events import Event, QueueStats, WorkerInfo
 from wsr_mq._model.message import DeadInfo, ErrorInfo, Message
 from wsr_mq._model.queue import Backoff
 from wsr_mq._model.selector import Selector
@@ -49,6 +49,7 @@ __all__ = [
     "StoreError",
     "Trace",
     "TransactionRolledBackError",
+    "WorkerInfo",
     "diagnose",
     "run_until_idle",
     "trace",

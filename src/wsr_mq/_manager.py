@@ -7,14 +7,15 @@ from datetime import timedelta
 from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
-from wsr_mq._delivery import runner
+from wsr_mq._delivery import inline, runner
 from wsr_mq._delivery.fork import follow_forks
-from wsr_mq._delivery.listener import Handler, Listener, OnApplicationError, Worker
+from wsr_mq._delivery.jobs import Job
+from wsr_mq._delivery.listener import Handler, Listener, OnApplicationError
 from wsr_mq._delivery.receive import Receive
 from wsr_mq._delivery.receiver import Receiver
-from wsr_mq._delivery.runner import Job, Runner
+from wsr_mq._delivery.runner import Runner
 from wsr_mq._delivery.session import Session
-from wsr_mq._ledger import admin, claim, reports, send
+from wsr_mq._ledger import admin, claim, reports, send, workers
 from wsr_mq._ledger.accept import accept
 from wsr_mq._ledger.ledger import Ledger
 from wsr_mq._ledger.located import located
@@ -23,7 +24,7 @@ from wsr_mq._ledger.send import SendOptions
 from wsr_mq._model import queue as queues
 from wsr_mq._model.clock import SECOND, Clock, Duration, micros
 from wsr_mq._model.errors import ConfigurationError, JMSException
-from wsr_mq._model.events import Event, QueueStats
+from wsr_mq._model.events import Event, QueueStats, WorkerInfo
 from wsr_mq._model.message import Message
 from wsr_mq._model.parcel import Parcel, Peer, Receipt
 from wsr_mq._model.queue import (
@@ -81,9 +82,8 @@ class QueueManager:
             raise
         self._receiver = Receiver(self._ledger, kept)
         self._sessions: set[Session] = set()
-        self._listeners: list[Listener] = []
         self._links: dict[str, Link] = {}
-        self._runner = Runner(self._receiver, self._jobs)
+        self._runner = Runner(self._receiver, self._agents)
         follow_forks(self._runner)
 
     @property
@@ -101,7 +101,7 @@ class QueueManager:
 
     def close(self) -> None:
         """Stops, rolls back the open sessions, and closes the store. Closing again does nothing."""
-        self.stop()
+        self._runner.stop(None, closing=True)
         for session in list(self._sessions):
             session.close()
         for link in list(self._links.values()):
@@ -214,6 +214,11 @@ class QueueManager:
         """What happened here, oldest first, to the messages with this message, correlation or call id."""
         return reports.events(self._ledger, id)
 
+    @located
+    def workers(self) -> list[WorkerInfo]:
+        """The started listeners of every live process on the store."""
+        return [info for info, _ in workers.workers(self._ledger)]
+
     # Listeners
 
     @located
@@ -225,13 +230,16 @@ class QueueManager:
         selector: str | Selector | None = None,
         concurrency: int = 1,
         on_application_error: OnApplicationError = "reject",
+        time_limit: Duration | None = None,
     ) -> None:
-        """Has `handler(message, context)` called for each message, under `start` or `run_until_idle`."""
+        """Has `handler(message, context)` called for each message, under `start` or `run_until_idle`.
+
+        A delivery that runs longer than `time_limit` fails, and nothing of its work commits.
+        """
         claim.check_destination(reports.definition(self._ledger, queue), None)
-        self._listeners.append(
-            Listener(queue, handler, parse_selector(selector), concurrency, on_application_error)
+        self._runner.listen(
+            Listener(queue, handler, parse_selector(selector), concurrency, on_application_error, time_limit)
         )
-        self._runner.refresh()
 
     def listener(
         self,
@@ -240,6 +248,7 @@ class QueueManager:
         selector: str | Selector | None = None,
         concurrency: int = 1,
         on_application_error: OnApplicationError = "reject",
+        time_limit: Duration | None = None,
     ) -> Callable[[H], H]:
         """`listen` as a decorator."""
         if callable(queue):
@@ -254,6 +263,7 @@ class QueueManager:
                 selector=selector,
                 concurrency=concurrency,
                 on_application_error=on_application_error,
+                time_limit=time_limit,
             )
             return handler
 
@@ -270,15 +280,15 @@ class QueueManager:
         self._runner.stop(None if timeout is None else micros(timeout, "timeout") / SECOND)
 
     @located
-    def run(self) -> None:
-        """Starts, blocks until SIGINT, SIGTERM or `stop()`, and lets running handlers finish."""
-        self._runner.run()
+    def run(self, grace: Duration | None = None) -> None:
+        """Starts, blocks until SIGINT, SIGTERM or `stop()`, and lets running handlers finish.
 
-    def _jobs(self) -> Iterator[tuple[Hashable, Callable[[], Job]]]:
-        for number, listener in enumerate(self._listeners):
-            for worker in range(listener.concurrency):
-                yield (number, worker), partial(Worker, self._runner, listener)
-        for queue in self._receiver.housekeeper.queues:
+        Those that still run after `grace` are treated as timed out.
+        """
+        run_together([self], grace)
+
+    def _agents(self) -> Iterator[tuple[Hashable, Callable[[], Job]]]:
+        for queue in self._receiver.housekeeper.transfer_queues:
             if queue.remote_manager in self._links:
                 yield (queue.name, queue.destination), partial(Agent, self._receiver, queue, self._links)
 
@@ -346,7 +356,13 @@ def run_until_idle(
     runners = [manager._runner for manager in check_managers(managers)]
     for manager in managers:
         manager._ledger.check_open()
-    runner.run_until_idle(runners, advance, raise_errors, check_count(max_steps, "max_steps"))
+    inline.run_until_idle(runners, advance, raise_errors, check_count(max_steps, "max_steps"))
+
+
+def run_together(managers: Sequence[QueueManager], grace: Duration | None) -> None:
+    """`run` for several managers, which share the one grace."""
+    seconds = None if grace is None else micros(grace, "grace") / SECOND
+    runner.run([manager._runner for manager in managers], seconds)
 
 
 def check_managers(managers: Sequence[QueueManager]) -> list[QueueManager]:

@@ -207,7 +207,7 @@ def test_run_ends_on_a_signal_after_the_running_handler(live, store, number):
     assert (bodies(live, "in"), bodies(live, "out")) == ([2], [1])
 
 
-def test_a_message_back_from_a_crash_has_no_back_off_and_runs_alone(live, store):
+def test_a_message_back_from_a_crash_has_no_back_off_and_runs_beside_no_other_suspect(live, store):
     running, company, overlap = set(), {}, threading.Condition()
 
     def handle(message, context):
@@ -230,4 +230,4 @@ def test_a_message_back_from_a_crash_has_no_back_off_and_runs_alone(live, store)
     live.listen("in", handle, concurrency=2)
     live.start()
     eventually(lambda: live.depth("in") == live.depth("out") == 0)
-    assert company["suspect 1"] == company["suspect 2"] == set()
+    assert "suspect 2" not in company["suspect 1"]

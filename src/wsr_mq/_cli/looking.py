@@ -168,6 +168,6 @@ def _causes(qm: QueueManager, queue: str, filters: Filters) -> Counter[str]:
     if filters:
         return Counter(row.cause for row in reports.matching(qm._ledger, queue, filters))
     causes: Counter[str] = Counter()
-    for _, _, cause, number, _ in qm._ledger.read(lambda change: change.tx.census(queue, change.now)):
+    for _, _, cause, number, *_ in qm._ledger.read(lambda change: change.tx.census(queue, change.now)):
         causes[cause] += number
     return causes

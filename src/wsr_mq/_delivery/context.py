@@ -33,14 +33,15 @@ class Context:
         self._transaction = transaction
         self._row, self._message = transaction.taken[0]
         self._thread = threading.get_ident()
-        self._rollback_only = False
+        self._rollback_only = self._deferred = False
         self._wait: int | None = None
         self._over = False
 
     def _open(self) -> Transaction:
         if self._over:
             raise IllegalStateError(
-                "this delivery is over: use a context only until its handler returns", error_code="closed"
+                "this delivery is over: use a context only until its handler returns or its time is up",
+                error_code="closed",
             )
         return self._transaction
 
@@ -72,7 +73,16 @@ class Context:
         """However the handler ends, the message is retried: after `delay`, or else after the back-off."""
         self._open()
         self._wait = None if delay is None else micros(delay, "delay")
-        self._rollback_only = True
+        self._rollback_only, self._deferred = True, False
+
+    @located
+    def defer(self, delay: Duration) -> None:
+        """However the handler ends, its work is dropped and the message comes again after `delay`.
+
+        That is no failure: the message keeps its place and its `delivery_count`.
+        """
+        self._open()
+        self._wait, self._deferred = micros(delay, "delay"), True
 
     @located
     def reject(self, reason: str) -> None:

@@ -25,7 +25,7 @@ class Housekeeper:
     def __init__(self, ledger: Ledger, history: int) -> None:
         self._ledger = ledger
         self._history = history
-        self.queues: list[Queue] = []  # as of the last step
+        self.transfer_queues: list[Queue] = []  # as of the last step
         self.wake = 0  # the next instant at which a message comes due or expires, or 0
         self._due = 0
         self._polled = 0.0
@@ -35,7 +35,7 @@ class Housekeeper:
         ledger, busy = self._ledger, False
         self._polled = time.monotonic()
         probes = ledger.store.read(lambda tx: tx.probe())
-        self.queues = [probe.queue for probe in probes]
+        self.transfer_queues = [probe.queue for probe in probes if probe.queue.kind == "transfer"]
         self.wake = min((probe.wake for probe in probes if probe.wake), default=0)
         now = ledger.clock._time()
         for queue, wake, ready, held, parked in probes:
@@ -50,6 +50,9 @@ class Housekeeper:
         busy |= self._prune(now)
         self._due = 0 if busy else ledger.clock._monotonic() + int(POLL * SECOND)
         return busy
+
+    def next_wake(self) -> int | None:
+        return max(0, self.wake - self._ledger.clock._time()) if self.wake else None
 
     def step_if_due(self) -> None:
         """Lets an application that only receives keep its store tidy."""

@@ -8,13 +8,16 @@ from __future__ import annotations
 
 import contextlib
 import inspect
+import os
 import threading
+import traceback
 from collections.abc import Awaitable, Callable, Coroutine
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar, cast
 
 from wsr_mq._delivery.housekeeper import POLL
 from wsr_mq._model.errors import IllegalStateError
+from wsr_mq._model.functions import end_if_forked
 
 if TYPE_CHECKING:
     import asyncio
@@ -60,6 +63,28 @@ class BorrowedLoop:
             self.loop.call_soon_threadsafe(self._over.cancel)
 
 
+class Task:
+    """An async handler's task, which another thread may look into and cancel."""
+
+    awaitable: Any = None
+    running: asyncio.Task[Any] | None = None
+    cancelled = False
+
+    def cancel(self) -> None:
+        self.cancelled = True
+        if task := self.running:
+            with contextlib.suppress(RuntimeError):  # the loop is closed
+                task.get_loop().call_soon_threadsafe(task.cancel)
+
+    def stack(self) -> traceback.StackSummary:
+        """Down to the innermost await."""
+        frames, inner = [], self.awaitable
+        while inspect.iscoroutine(inner) and (frame := inner.cr_frame):
+            frames.append((frame, frame.f_lineno))
+            inner = inner.cr_await
+        return traceback.StackSummary.extract(frames)
+
+
 class Loop:
     """The application's loop if it lent one; otherwise one on a thread of its own, made at first use."""
 
@@ -84,26 +109,30 @@ class Loop:
                     self._guest.close()
             return cast(G, self._guest)
 
-    def run(self, awaitable: Awaitable[object]) -> None:
+    def run(self, awaitable: Awaitable[object], handle: Task) -> None:
         import asyncio
 
+        handle.awaitable, pid = awaitable, os.getpid()
         unbegun = threading.Lock()  # taken by the task to begin, or by this thread to rule that out
 
         async def outcome() -> BaseException | None:
             _inside.set(self)
             try:
-                if unbegun.acquire(blocking=False):
+                handle.running = asyncio.current_task()
+                if not handle.cancelled and unbegun.acquire(blocking=False):
                     await awaitable
             except BaseException as error:  # SystemExit would otherwise stop the loop
+                end_if_forked(pid, error)
                 return error
+            end_if_forked(pid, None)
             return None
 
-        task, lent = outcome(), self.lent
+        lent = self.lent
         try:
-            if lent:
-                error = self._borrow(lent.loop, task)
-            else:
-                error = asyncio.run_coroutine_threadsafe(task, self._own_loop()).result()
+            loop, task = lent.loop if lent else self._own_loop(), outcome()
+            error = (
+                self._borrow(loop, task) if lent else asyncio.run_coroutine_threadsafe(task, loop).result()
+            )
         finally:
             if unbegun.acquire(blocking=False):  # closed, so that Python does not warn of them
                 if inspect.iscoroutine(awaitable):
@@ -118,9 +147,19 @@ class Loop:
 
         with self._lock:
             if not self._own:
-                self._own = asyncio.new_event_loop()
-                threading.Thread(target=_serve, args=(self._own,), name="wsr_mq loop", daemon=True).start()
+                loop = asyncio.new_event_loop()
+                threading.Thread(target=self._serve, args=(loop,), name="wsr_mq loop", daemon=True).start()
+                self._own = loop
             return self._own
+
+    def _serve(self, loop: asyncio.AbstractEventLoop) -> None:
+        """A handler may stop the loop, or start a task whose SystemExit does. The others still need it."""
+        while True:
+            with contextlib.suppress(BaseException):  # the task keeps the exception, for whoever awaits it
+                loop.run_forever()
+            with self._lock:
+                if self._own is not loop:
+                    return loop.close()
 
     def _borrow(
         self, loop: asyncio.AbstractEventLoop, task: Coroutine[Any, Any, BaseException | None]
@@ -167,8 +206,3 @@ class Loop:
             self._guest.close()
         if own:
             own.call_soon_threadsafe(own.stop)
-
-
-def _serve(loop: asyncio.AbstractEventLoop) -> None:
-    loop.run_forever()
-    loop.close()

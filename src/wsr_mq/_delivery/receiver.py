@@ -6,11 +6,12 @@ import functools
 import threading
 
 from wsr_mq._delivery.housekeeper import POLL, Housekeeper
-from wsr_mq._delivery.search import Search
+from wsr_mq._delivery.search import Search, Wanted
 from wsr_mq._ledger import sweep
 from wsr_mq._ledger.change import Change, unknown_queue
-from wsr_mq._ledger.claim import Claimed, Miss, Outcome, Request, check_destination, claim
+from wsr_mq._ledger.claim import Claimed, Miss, Outcome, OutOfTurn, Request, check_destination, claim
 from wsr_mq._ledger.ledger import Ledger
+from wsr_mq._ledger.turns import note_wait
 from wsr_mq._model.errors import InvalidDestinationError
 from wsr_mq._store.contract import closed
 
@@ -49,9 +50,10 @@ class Receiver:
         self._search.cache_clear()  # another thread may have held one's lock at the fork
 
     def try_claim(self, request: Request, withdrawal: Withdrawal | None = None) -> Outcome:
-        """Claims what is there now. The outcome is never `AGAIN`."""
+        """Claims what is there now. It asks again, or passes over a message, where the outcome says so."""
         queue = request.queue
-        search = self._search(queue, request.selector) if request.selector else None
+        wanted = Wanted(request.selector)
+        search = self._search(queue, wanted) if request.selector else None
         tried: set[int] = set()
         seqs: list[int] | None = None
 
@@ -59,6 +61,8 @@ class Receiver:
             outcome = claim(change, request, seqs)
             if withdrawal and isinstance(outcome, Claimed):
                 withdrawal.check(committing=True)
+            elif isinstance(outcome, OutOfTurn):
+                note_wait(change, outcome.row, outcome.risk, outcome.obstacle)
             return outcome
 
         while (not search and queue in self._busy) or self.has_ready(request):
@@ -69,6 +73,12 @@ class Receiver:
                 case Claimed():
                     self._busy.add(queue)
                     return outcome
+                case OutOfTurn(_, risk, _, max_deliveries):
+                    self.ledger.turns.wake_later(self.ledger.bell, queue)
+                    if max_deliveries == 1 and not risk.suspect:  # so is each one behind it
+                        break
+                    wanted = Wanted(request.selector, wanted.waiting | {risk}, max_deliveries)
+                    search = self._search(queue, wanted)
                 case Miss.AGAIN:
                     pass
                 case Miss.EMPTY if seqs:  # others were quicker

@@ -1,241 +1,307 @@
-"""Steps a manager's jobs: each on a thread of its own, or all on the caller's."""
+"""Runs a manager's jobs, each on a thread of its own.
+
+One more thread supervises them from a start until the last has ended: it starts those that are missing,
+enforces time limits, and keeps the list of started listeners in the store. It runs no user's function.
+"""
 
 from __future__ import annotations
 
 import contextlib
 import math
-import signal
 import threading
 import time
-from collections.abc import Callable, Hashable, Iterable, Sequence
-from typing import Protocol
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from functools import partial
 
 import attrs
 
-from wsr_mq._delivery.gate import Gate
-from wsr_mq._delivery.housekeeper import POLL
+from wsr_mq._delivery import signals
+from wsr_mq._delivery.housekeeper import POLL, Housekeeper
+from wsr_mq._delivery.jobs import FindJobs, Job, Pace
+from wsr_mq._delivery.listener import Listener
 from wsr_mq._delivery.loop import GRACE, BorrowedLoop, Loop
 from wsr_mq._delivery.receiver import Receiver
-from wsr_mq._model.errors import IllegalStateError
+from wsr_mq._delivery.worker import Worker
+from wsr_mq._ledger import workers
+from wsr_mq._model.clock import SECOND
+from wsr_mq._model.errors import JMSException
 from wsr_mq._model.log import log
 from wsr_mq._model.message import error_info
 
-_SUPERVISOR = ""  # the bell's topic for it; no queue has this name
+_SUPERVISOR, _HOUSEKEEPER = "\0", ""  # the bell's topics for them; no queue has such a name
 _LONGEST_REST = 5  # seconds between tries while the store is down
+_QUIET_STOP = 0.1  # seconds that a stop waits before it logs what for
+_LAST_COMMIT = 0.5  # seconds past a grace for a thread that is in the store, and not in a handler
 
 
-@attrs.frozen
-class Pace:
-    """How whoever steps a job wants it to behave."""
-
-    stopping: Callable[[], bool]
-    go_on: Callable[[], bool]  # whether one step may go straight on to another message
-    raises: Callable[[BaseException], bool]  # whether a handler's exception is passed on
+@attrs.define(eq=False)
+class _Thread:
+    job: Job
+    thread: threading.Thread = attrs.field(init=False)
+    over: bool = False  # it has ended, or nobody is to wait for it any more
 
 
-class Job(Protocol):
-    queue: str  # whose bell wakes it
+@attrs.define(eq=False)
+class _Run:
+    """From one start to its stop."""
 
-    def step(self, pace: Pace) -> bool:
-        """Does some work if there is any, and returns whether there was."""
-
-    def next_wake(self) -> int | None:
-        """After a step that found nothing: how long until there may be work, though nothing rings."""
+    supervisor: threading.Thread = attrs.field(init=False)
+    threads: dict[Hashable, _Thread] = attrs.Factory(dict)
+    stopping: bool = False  # a plain flag, which a signal handler can set
+    stopped: threading.Event = attrs.Factory(threading.Event)  # follows it
 
 
 class Runner:
-    def __init__(
-        self, receiver: Receiver, find_jobs: Callable[[], Iterable[tuple[Hashable, Callable[[], Job]]]]
-    ) -> None:
+    def __init__(self, receiver: Receiver, find_jobs: FindJobs) -> None:
         self.receiver = receiver
+        self.listeners: list[Listener] = []
         self._ledger = receiver.ledger
         self._find_jobs = find_jobs
         self.reset()
 
     def reset(self) -> None:
-        self.gate = Gate()
         self.loop = Loop()
+        self.inline: dict[Hashable, Job] = {}  # the jobs of run_until_idle
+        self.stepping = False
         self._lock = threading.RLock()
-        self._stop: threading.Event | None = None  # exists while started
-        self._threads: list[threading.Thread] = []
-        self._threaded: set[Hashable] = set()
-        self._inline: dict[Hashable, Job] = {}
-        self._stepping = False
+        self._publishing = threading.RLock()
+        self._published: list[workers.Started] = []
+        self._closing = False
+        self._runs: list[_Run] = []  # all but the last are stopping
+        for listener in self.listeners:
+            listener.abandoned.clear()
 
     @property
     def started(self) -> bool:
-        return self._stop is not None
+        return any(not run.stopping for run in self._runs)
 
-    def start(self, loan: BorrowedLoop | None = None) -> None:
-        """With `loan`, async handlers run on that loop from now on."""
-        with self._lock:
-            self._ledger.check_open()
-            self._ledger.store.watch(self._ledger.bell.ring)
-            if loan or not self._stop or self.loop.ended:
-                old, self.loop.lent = self.loop.lent, loan
-                if old:
-                    old.end()
-                    self._ledger.bell.ring_all()
-            if not self._stop:
-                self._stop, self._threaded = threading.Event(), set()
-                self._spawn(_Supervisor(self), self._stop)
-                self.spawn_jobs()
+    def listen(self, listener: Listener) -> None:
+        self.listeners.append(listener)
+        self.refresh()
+        with contextlib.suppress(JMSException):  # the supervisor tries again
+            self._publish()
 
-    def follow_loop(self) -> None:
-        """Stops once the lent loop has ended, as async handlers would fail every message."""
-        with self._lock:
-            if self._stop and self.loop.ended:
-                log("warning", "loop.ended", {"manager": self._ledger.name})
-                self.stop(0)
+    def jobs(self) -> Iterator[tuple[Hashable, Callable[[], Job]]]:
+        for number, listener in enumerate(self.listeners):
+            for worker in range(listener.concurrency):
+                yield (number, worker), partial(Worker, self.receiver, self.loop, listener, number)
+        yield from self._find_jobs()
 
     def refresh(self) -> None:
         """There may be new jobs."""
+        self._ledger.bell.ring(_HOUSEKEEPER)
         self._ledger.bell.ring(_SUPERVISOR)
 
-    def spawn_jobs(self) -> None:
+    def start(self, borrowed: BorrowedLoop | None = None) -> None:
+        """With `borrowed`, async handlers run on that loop from now on."""
+        self._ledger.check_open()
+        self._ledger.store.watch(self._ledger.bell.ring)
         with self._lock:
-            for key, make in self._find_jobs() if self._stop else ():
-                if self._stop and key not in self._threaded:
-                    self._threaded.add(key)
-                    self._spawn(make(), self._stop)
+            if borrowed or not self.started or self.loop.ended:
+                old, self.loop.lent = self.loop.lent, borrowed
+                if old:
+                    old.end()
+                    self._ledger.bell.ring_all()
+            if not self.started:
+                run = _Run()
+                run.supervisor = _start_thread("supervisor", self._supervise, run)
+                self._runs = [*(old for old in self._runs if old.supervisor.is_alive()), run]
+                self._spawn(run)
+        with contextlib.suppress(JMSException):  # the supervisor tries again
+            self._publish()
 
-    def _spawn(self, job: Job, stop: threading.Event) -> None:
-        thread = threading.Thread(
-            target=self._drive, args=(job, stop), name=f"wsr_mq {job.queue}", daemon=True
+    def _spawn(self, run: _Run) -> None:
+        housekeeping: Callable[[], Job] = partial(
+            _Housekeeping, self.receiver.housekeeper, self._ledger.bell.ring
         )
-        self._threads = [*filter(threading.Thread.is_alive, self._threads), thread]
-        thread.start()
-
-    def _drive(self, job: Job, stop: threading.Event) -> None:
-        def stopping() -> bool:
-            return stop.is_set() or self.loop.ended
-
-        pace = Pace(stopping, lambda: not stopping(), lambda error: False)
-        rung, failures = threading.Event(), 0
-        with self._ledger.bell.subscribe(job.queue, rung.set):
-            while True:
-                rung.clear()
-                if stop.is_set():
-                    return
-                try:
-                    pause, failures = 0 if job.step(pace) else job.next_wake(), 0
-                except Exception as error:
-                    if not stop.is_set():
-                        keys = {"manager": self._ledger.name, "queue": job.queue or None}
-                        log("error", "store.failed", keys, error_info(error))
-                    stop.wait(min(POLL * 2**failures, _LONGEST_REST))
-                    failures = min(failures + 1, 10)
-                    continue
-                if pause != 0:
-                    seconds = math.inf if pause is None else self._ledger.clock._real_seconds(pause)
-                    rung.wait(min(seconds, POLL if job.queue == _SUPERVISOR else threading.TIMEOUT_MAX))
-
-    def stop(self, timeout: float | None) -> None:
         with self._lock:
-            if self._stop:
-                self._stop.set()
-                self._stop = None
-                self._ledger.bell.ring_all()
-            threads, lent = self._threads, self.loop.lent
-        if lent:
-            lent.end()
-        if threading.current_thread() in threads or self.loop.is_current():
+            for key, make in [(_HOUSEKEEPER, housekeeping), *self.jobs()]:
+                if not run.stopping and (key not in run.threads or run.threads[key].over):
+                    new = _Thread(make())
+                    try:
+                        new.thread = _start_thread(new.job.queue, self._drive, run, new)
+                    except RuntimeError as error:  # out of threads: the supervisor tries again
+                        return self._log(error, new.job.queue)
+                    run.threads = {**run.threads, key: new}
+        return None
+
+    def _drive(self, run: _Run, own: _Thread) -> None:
+        def stopping() -> bool:
+            return run.stopping or own.over or self.loop.ended
+
+        job, pace = own.job, Pace(stopping, lambda: not stopping(), lambda error: False)
+        rung, failures = threading.Event(), 0
+        longest = POLL if job.queue == _HOUSEKEEPER else threading.TIMEOUT_MAX
+        try:
+            with self._ledger.bell.subscribe(job.queue, rung.set):
+                while True:
+                    rung.clear()
+                    if run.stopping or own.over:
+                        return
+                    try:
+                        wake, failures = 0 if job.step(pace) else job.next_wake(), 0
+                    except BaseException as error:
+                        if not run.stopping:
+                            self._log(error, job.queue)
+                        run.stopped.wait(min(POLL * 2**failures, _LONGEST_REST))
+                        failures = min(failures + 1, 10)
+                        continue
+                    if wake != 0:
+                        rung.wait(
+                            longest if wake is None else min(longest, self._ledger.clock._real_seconds(wake))
+                        )
+        finally:
+            own.over = True
+            self._ledger.bell.ring(_SUPERVISOR)
+
+    def _log(self, error: BaseException, queue: str = "") -> None:
+        event = "store.failed" if issubclass(type(error), JMSException) else "worker.failed"
+        log("error", event, {"manager": self._ledger.name, "queue": queue or None}, error_info(error))
+
+    def _supervise(self, run: _Run) -> None:
+        rung = threading.Event()
+        with self._ledger.bell.subscribe(_SUPERVISOR, rung.set):
+            while not self._ledger.closed:
+                rung.clear()
+                last, sleep = run.stopping and all(own.over for own in run.threads.values()), POLL
+                try:
+                    if self.loop.ended and not run.stopping:  # async handlers would fail every message
+                        log("warning", "loop.ended", {"manager": self._ledger.name})
+                        run.stopping = True
+                    if run.stopping and not run.stopped.is_set():
+                        self._announce_stop(run)
+                    sleep = min([POLL, *map(self._enforce_limit, run.threads.values())])
+                    self._spawn(run)
+                    with contextlib.suppress(JMSException):  # the housekeeper logs a store that is down
+                        self._publish()
+                except BaseException as error:
+                    self._log(error)
+                if last:
+                    return
+                rung.wait(sleep)
+
+    def _enforce_limit(self, own: _Thread) -> float:
+        """Returns how many real seconds may pass before the next look."""
+        if own.over or not isinstance(own.job, Worker) or (left := own.job.time_left()) is None:
+            return math.inf
+        if left < 0 and own.job.abandon():
+            own.over = True
+            self._ledger.bell.ring(_SUPERVISOR)
+        return max(self._ledger.clock._real_seconds(left + 1), 0.005)
+
+    def _publish(self) -> None:
+        # The wait is bounded, as the caller may be an enlisted function that holds up another's write.
+        if self._closing or not self._runs or not self._publishing.acquire(timeout=1):
+            return
+        try:
+            jobs = [own.job for run in self._runs for own in run.threads.values() if not own.over]
+            busy = {job.number for job in jobs if isinstance(job, Worker)}
+            listeners = [
+                workers.Started(number, listener.queue, listener.concurrency, listener.stalled)
+                for number, listener in enumerate(self.listeners)
+                if self.started or number in busy
+            ]
+            if listeners != self._published:
+                workers.publish(self._ledger, listeners)
+                self._published = listeners
+        finally:
+            self._publishing.release()
+
+    def _announce_stop(self, run: _Run) -> None:
+        with self._lock:  # no thread is being started
+            run.stopped.set()
+            if self.loop.lent and not self.started:
+                self.loop.lent.end()
+        self._ledger.bell.ring_all()
+
+    def stop(self, timeout: float | None, *, closing: bool = False) -> None:
+        self._closing |= closing
+        runs = self._runs
+        for run in runs:
+            run.stopping = True
+        # A close must wait if it can at all, or the handlers' commits would find the store gone.
+        if signals.interrupts("wsr_mq._store" if closing else "wsr_mq."):
+            return
+        for run in runs:
+            self._announce_stop(run)
+        threads = [own for run in runs for own in run.threads.values()]
+        current = threading.current_thread()
+        if self.loop.is_current() or any(own.thread is current for own in threads):
             return  # a handler cannot wait for handlers
         deadline = math.inf if timeout is None else time.monotonic() + timeout
-        for thread in threads:
-            while thread.is_alive() and (left := deadline - time.monotonic()) > 0:
+        if self._wait_for(threads, deadline):
+            for run in runs:
+                if run.supervisor is not current:
+                    run.supervisor.join(None if timeout is None else max(0, deadline - time.monotonic()))
+
+    def _wait_for(self, threads: Sequence[_Thread], deadline: float) -> bool:
+        """Returns whether they are all over."""
+        lent, quiet_until = self.loop.lent, time.monotonic() + _QUIET_STOP
+        for own in threads:
+            while not own.over and (left := deadline - time.monotonic()) > 0:
                 if lent and lent.stalled:
-                    if self.loop.holds_up(thread):
+                    if self.loop.holds_up(own.thread):
                         break
                     deadline = min(deadline, time.monotonic() + GRACE)
-                thread.join(min(left, POLL))
+                if time.monotonic() > quiet_until:
+                    quiet_until = math.inf
+                    self._log_handlers(threads)
+                own.thread.join(min(left, _QUIET_STOP / 2))
+        return all(own.over for own in threads)
 
-    def run(self) -> None:
-        """A second signal, while handlers finish, has its usual effect."""
-        signalled: list[int] = []
-        with contextlib.ExitStack() as handlers:
-            if threading.current_thread() is threading.main_thread():
-                for number in (signal.SIGINT, signal.SIGTERM):
-                    usual = signal.signal(number, lambda number, _: signalled.append(number))
-                    handlers.callback(signal.signal, number, signal.SIG_DFL if usual is None else usual)
-            self.start()
-            while self.started and not signalled:
-                time.sleep(0.05)  # a signal handler must take no lock, so it cannot set an Event
-        self.stop(None)
+    def _log_handlers(self, threads: Sequence[_Thread]) -> None:
+        for own in threads:
+            if not own.over and isinstance(own.job, Worker) and (delivery := own.job.delivery):
+                keys = {**delivery.context._log_keys(), "seconds": round(delivery.elapsed() / SECOND, 1)}
+                log("warning", "listener.stopping", keys)
 
-    def inline_jobs(self) -> list[Job]:
-        if self.started:
-            raise IllegalStateError(
-                f"the manager {self._ledger.name!r} is running on threads: stop() it first",
-                manager=self._ledger.name,
-            )
-        self.loop.lent = None  # the caller may be on it
-        found = list(self._find_jobs())
-        self._inline = {key: self._inline.get(key) or make() for key, make in found}
-        return list(self._inline.values())
-
-    def step_inline(self, pace: Pace) -> bool:
-        """One round of all jobs."""
-        if self._stepping:  # called from one of this manager's own handlers
-            return False
-        self._stepping = True
-        try:
-            busy = self.receiver.housekeeper.step()
-            return any([job.step(pace) for job in self.inline_jobs()]) or busy  # noqa: C419
-        finally:
-            self._stepping = False
-
-    def pauses(self) -> list[int]:
-        """After a round that did nothing: how long until each thing that is to come."""
-        wake = self.receiver.housekeeper.wake
-        pauses = [job.next_wake() for job in self._inline.values()]
-        return [
-            pause for pause in [*pauses, wake and wake - self._ledger.clock._time()] if pause and pause > 0
-        ]
+    def give_up(self, grace: float) -> None:
+        """After a stop that timed out: fails the handlers that still run, and waits for no thread again."""
+        deadline = time.monotonic() + _LAST_COMMIT
+        for own in [own for run in self._runs for own in run.threads.values()]:
+            while not own.over and not (isinstance(own.job, Worker) and own.job.abandon(grace)):
+                if time.monotonic() > deadline:
+                    break
+                own.thread.join(0.01)
+            own.over = True
+        self.stop(_LAST_COMMIT)
 
 
-class _Supervisor:
-    """The housekeeper as a job. It also starts the jobs of new listeners, peers and transfer queues."""
+def _start_thread(name: str, target: Callable[..., None], *arguments: object) -> threading.Thread:
+    thread = threading.Thread(target=target, args=arguments, name=f"wsr_mq {name}", daemon=True)
+    thread.start()
+    return thread
 
-    queue = _SUPERVISOR
 
-    def __init__(self, runner: Runner) -> None:
-        self._runner = runner
-        self._housekeeper = runner.receiver.housekeeper
+class _Housekeeping:
+    """The housekeeper as a job. The transfer queues that it finds may need threads."""
+
+    queue = _HOUSEKEEPER
+
+    def __init__(self, housekeeper: Housekeeper, ring: Callable[[str], None]) -> None:
+        self._housekeeper = housekeeper
+        self._ring = ring
+        self.next_wake = housekeeper.next_wake
 
     def step(self, pace: Pace) -> bool:
-        self._runner.follow_loop()
+        known = self._housekeeper.transfer_queues
         busy = self._housekeeper.step()
-        self._runner.spawn_jobs()
+        if self._housekeeper.transfer_queues != known:
+            self._ring(_SUPERVISOR)
         return busy
 
-    def next_wake(self) -> int | None:
-        wake = self._housekeeper.wake
-        return max(0, wake - self._runner.receiver.ledger.clock._time()) if wake else None
 
-
-def run_until_idle(runners: Sequence[Runner], advance: bool, raise_errors: bool, max_steps: int) -> None:
-    steps = 0
-
-    def go_on() -> bool:
-        nonlocal steps
-        steps += 1
-        return steps % 100 != 0 and steps < max_steps  # now and then the other jobs get a turn
-
-    pace = Pace(lambda: False, go_on, lambda error: raise_errors or isinstance(error, KeyboardInterrupt))
-    clocks = dict.fromkeys(runner.receiver.ledger.clock for runner in runners)
-    for clock in clocks if advance else ():
-        clock._skip(0)
-    while True:
-        if not any([runner.step_inline(pace) for runner in runners]):  # noqa: C419
-            pauses = [pause for runner in runners for pause in runner.pauses()]
-            if not (advance and pauses):
-                return
-            for clock in clocks:
-                clock._skip(min(pauses))
-        elif (steps := steps + 1) > max_steps:
-            raise IllegalStateError(
-                f"still busy after max_steps={max_steps}: raise it, or look for a message that is retried "
-                "without end (no dead queue, a peer that stays down) or a handler that feeds its own queue",
-                error_code="not_idle",
-            )
+def run(runners: Sequence[Runner], grace: float | None) -> None:
+    """A second signal, while handlers finish, has its usual effect."""
+    with signals.caught() as signalled:
+        for runner in runners:
+            runner.start()
+        while not signalled and runners[0].started:
+            time.sleep(0.05)
+    deadline = time.monotonic() + (grace or 0)
+    for runner in runners:
+        runner.stop(0)
+    for runner in runners:
+        runner.stop(None if grace is None else max(0, deadline - time.monotonic()))
+    for runner in runners if grace is not None else ():
+        runner.give_up(grace or 0)

@@ -1,4 +1,4 @@
-"""Finds the ready rows that a selector matches, a page at a time and outside the write lock."""
+"""Finds the ready rows that a receiver wants, a page at a time and outside the write lock."""
 
 from __future__ import annotations
 
@@ -6,7 +6,9 @@ import heapq
 import threading
 from collections.abc import Collection, Iterator
 from itertools import islice
+from typing import NamedTuple
 
+from wsr_mq._ledger.turns import Risk, risk_of
 from wsr_mq._ledger.views import as_next_delivery, pin_of
 from wsr_mq._model.selector import Selector
 from wsr_mq._store.contract import Store
@@ -16,6 +18,12 @@ from wsr_mq._store.sql import PAGE, START, Position
 _FIRST_PAGE = 16
 
 
+class Wanted(NamedTuple):
+    selector: Selector | None
+    waiting: frozenset[Risk] = frozenset()  # deliveries with one of these at stake are out of turn
+    max_deliveries: int | None = None  # the queue's, by which to tell
+
+
 class Search:
     """Remembers how far each rank holds no match, so that no later look goes over those rows again.
 
@@ -23,11 +31,11 @@ class Search:
     search follows the stamps as it does the queue.
     """
 
-    def __init__(self, store: Store, queue: str, selector: Selector) -> None:
+    def __init__(self, store: Store, queue: str, wanted: Wanted) -> None:
         self._store = store
         self._queue = queue
-        self._selector = selector
-        self._pin = pin_of(selector)
+        self._wanted = wanted
+        self._pin = pin_of(wanted.selector)
         self._lock = threading.Lock()
         self._forget()
 
@@ -47,7 +55,10 @@ class Search:
         return [seq for _, seq in sorted(found) if seq not in tried][:limit]
 
     def _matches(self, row: Row) -> bool:
-        return self._selector.matches(as_next_delivery(row))
+        selector, waiting, max_deliveries = self._wanted
+        if waiting and risk_of(row, max_deliveries) in waiting:
+            return False
+        return selector is None or selector.matches(as_next_delivery(row))
 
     def _page(self, after: Position, size: int) -> list[Row]:
         return self._store.read(lambda tx: tx.page(self._queue, READY, after, size, self._pin))

@@ -25,6 +25,7 @@ from wsr_mq._model.functions import check_plain_function
 from wsr_mq._model.log import log
 from wsr_mq._model.message import ErrorInfo, Message, error_info
 from wsr_mq._model.text import quoted, text_of
+from wsr_mq._store.rows import Row
 
 
 class Transaction:
@@ -34,11 +35,12 @@ class Transaction:
     been settled, so no claim outlives it.
     """
 
-    def __init__(self, ledger: Ledger) -> None:
+    def __init__(self, ledger: Ledger, listener: int | None = None) -> None:
         self._ledger = ledger
         self._identity = ledger.identity
         self._holder = ""
-        self.over = False
+        self._listener = listener  # its number
+        self.over = self.failed = False
         self.taken: list[Taken] = []
         self.rejected: dict[int, ErrorInfo] = {}
         self.facts: dict[str, Any] = {}
@@ -57,7 +59,7 @@ class Transaction:
     def holder(self) -> str:
         if not self._holder:
             self._ledger.store.attend(self._identity.owner)
-            holder = self._identity.token()
+            holder = self._identity.token() + ("" if self._listener is None else f".{self._listener}")
             self._identity.holders[holder] = self
             self._holder = holder
         return self._holder
@@ -153,6 +155,9 @@ class Transaction:
             cause = error.linked_exception if isinstance(error, TransactionRolledBackError) else None
             mishap: Mishap = "interrupted" if isinstance(error, StoreError) else "failed"
             self.roll_back(error_info(error if cause is None else cause), wait, mishap, quietly=True)
+            self.failed = True
+            if cause is not None and not issubclass(type(cause), (Exception, SystemExit)):
+                raise cause from None  # an interrupt or a cancel stays what it is
             raise
         finally:
             self.release()
@@ -160,13 +165,20 @@ class Transaction:
     def roll_back(
         self, error: ErrorInfo | None, wait: int | None, mishap: Mishap = "failed", *, quietly: bool = False
     ) -> None:
+        work = partial(settle.roll_back, mishap=mishap, error=error, wait=wait, facts=self.facts)
+        self._let_go(work, error, quietly)
+
+    def defer(self, wait: int, error: ErrorInfo | None) -> None:
+        self._let_go(partial(settle.defer, wait=wait, facts=self.facts, error=error), error, quietly=True)
+
+    def _let_go(
+        self, work: Callable[[Change, list[Row]], None], error: ErrorInfo | None, quietly: bool
+    ) -> None:
         """If the store fails even this, the housekeeper returns the messages once it works again."""
         held = [row for row, _ in self.taken]
         try:
             if held and not self.inherited:
-                self._ledger.write(
-                    lambda change: settle.roll_back(change, held, mishap, error, wait, self.facts)
-                )
+                self._ledger.write(lambda change: work(change, held))
         except JMSException as failure:
             for row in held:
                 keys = {**self.facts, **log_keys(row, threading.get_ident()), "manager": self._ledger.name}
@@ -178,4 +190,5 @@ class Transaction:
 
     def release(self) -> None:
         self._identity.holders.pop(self._holder, None)
+        self._ledger.turns.end(self._holder)
         self.over = True

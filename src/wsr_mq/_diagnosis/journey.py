@@ -89,7 +89,7 @@ class Journey:
             return self._says("completed", f"its reply is ready on {last.queue!r}")
         count = self._failure.facts["deliveries"] if self._failure else 0
         why, checks = why_waiting(self._manager, last, count)
-        if not self._failure:
+        if not self._failure or last.kind == kinds.DEFERRED:
             return self._says("waiting", why, [*checks, *general_checks(self._role())], self._role())
         route = (
             f"transfer {count} to {self._peer!r}" if self._peer else f"delivery {count} from {last.queue!r}"

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from wsr_mq._ledger import reports
+from wsr_mq._ledger import reports, workers
 from wsr_mq._manager import QueueManager
 from wsr_mq._model.clock import SECOND, to_datetime
-from wsr_mq._model.events import Event
+from wsr_mq._model.events import DEFERRED, Event, WorkerInfo
 
 
 def make_room(queue: str, dead_queue: str | None) -> str:
@@ -17,7 +17,7 @@ def why_waiting(manager: QueueManager, event: Event, failures: int) -> tuple[str
     found = manager._ledger.read(lambda change: reports.status(change, event.queue, event.message_id))
     if found is None:
         return f"it has just left {event.queue!r}", ["ask again"]
-    why, checks = _reason(manager, found, failures > 0)
+    why, checks = _reason(manager, found, event, failures > 0)
     queue = found.queue
     if queue.max_deliveries and failures >= queue.max_deliveries:
         room = make_room(queue.name, queue.dead_queue)
@@ -25,13 +25,22 @@ def why_waiting(manager: QueueManager, event: Event, failures: int) -> tuple[str
     return why, checks
 
 
-def _reason(manager: QueueManager, found: reports.MessageStatus, failed: bool) -> tuple[str, list[str]]:
+def _reason(
+    manager: QueueManager, found: reports.MessageStatus, last: Event, failed: bool
+) -> tuple[str, list[str]]:
     queue, name = found.queue, found.queue.name
     run = f"is a process running {manager.name!r} with start() or run()?"
     if found.holder:
         if manager._ledger.lost({found.holder}):
             return "its consumer was lost, and it returns when the manager next runs", [run]
-        return "it is being transferred now" if queue.kind == "transfer" else "it is being handled now", []
+        if queue.kind == "transfer":
+            return "it is being transferred now", []
+        why, handlers = "it is being handled now", workers.workers(manager._ledger, name)
+        for info, _ in handlers:
+            if last.message_id in info.handling:
+                why += f", by pid {info.pid} on {info.host}"
+        hung = "if the handler hangs, restart its process, and give the listener a time_limit"
+        return f"{why}, and has run for {found.held_for / SECOND:.1f} s", [hung] if handlers else []
     if found.expired:
         return "it has expired, and leaves its queue when the manager next runs", [run]
     if queue.receive_paused:
@@ -44,6 +53,12 @@ def _reason(manager: QueueManager, found: reports.MessageStatus, failed: bool) -
         return why, [f"diagnose {found.behind}"]
     if found.due_in:
         until = f"{to_datetime(found.due):%Y-%m-%d %H:%M:%S} UTC (in {found.due_in / SECOND:.1f} s)"
+        if last.kind == DEFERRED:
+            times = last.facts["deferrals"]
+            return (
+                f"its handler has deferred it {'once' if times == 1 else f'{times} times'}, now until {until}",
+                [],
+            )
         return f"it is in back-off until {until}" if failed else f"it is delayed until {until}", []
     if queue.kind == "transfer":
         peer = queue.remote_manager
@@ -58,7 +73,22 @@ def _reason(manager: QueueManager, found: reports.MessageStatus, failed: bool) -
             f"nobody has taken it from {name!r}: no process has tried to transfer it to {peer!r}",
             [f"is the peer connected, with connect({peer!r}, ...)?", run],
         )
+    if found.waits_for:
+        return found.waits_for, ["diagnose that message; a time_limit on its listener bounds the wait"]
+    listeners = workers.workers(manager._ledger, name)
+    if listeners and all(stalled or len(info.handling) >= info.concurrency for info, stalled in listeners):
+        return _all_busy(name, *listeners[0])
     return (
         f"nobody has taken it from {name!r}{' again' if failed else ''}",
         [f"is there a listener or receiver on {name!r}, whose selector matches it?", run],
     )
+
+
+def _all_busy(queue: str, worker: WorkerInfo, stalled: bool) -> tuple[str, list[str]]:
+    where = f"pid {worker.pid} on {worker.host}"
+    if stalled:
+        why = f"the listener on {queue!r}, in {where}, has too many timed-out handlers that never ended"
+        return why, [f"restart {where}, and give the calls that its handler makes a timeout"]
+    longest = min(worker.handling, key=worker.handling.__getitem__)
+    why = f"all workers on {queue!r} are busy; {where} has had {longest} the longest"
+    return why, [f"diagnose {longest}", "raise the listener's concurrency, or start more processes"]

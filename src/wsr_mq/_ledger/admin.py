@@ -9,11 +9,10 @@ from functools import partial
 
 import attrs
 
-from wsr_mq._ledger.change import NO_FACTS, Change, place_of
+from wsr_mq._ledger.change import NO_FACTS, Change, place_of, queue_keys
 from wsr_mq._ledger.failure import reread
 from wsr_mq._ledger.ledger import Ledger
 from wsr_mq._ledger.reports import Filters, definition, depth, matching
-from wsr_mq._ledger.send import queue_keys
 from wsr_mq._ledger.settle import finish
 from wsr_mq._ledger.views import FailureState, failure_state, header_of
 from wsr_mq._model.errors import ConfigurationError, IllegalStateError, InvalidDestinationError

@@ -5,6 +5,7 @@ The invariant: once flushed, the first row of every lane is not BLOCKED.
 
 from __future__ import annotations
 
+import json
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
@@ -26,6 +27,7 @@ from wsr_mq._store.sql import Tx
 Facts = Mapping[str, Any]
 NO_FACTS: Facts = {}
 _WHOLE_QUEUE = "*"
+_REPEATS = 20
 
 
 def place_of(queue: Queue, header: Header) -> tuple[int, str]:
@@ -34,6 +36,11 @@ def place_of(queue: Queue, header: Header) -> tuple[int, str]:
         return 0, _WHOLE_QUEUE
     group = header.get("group")
     return 9 - header.get("priority", DEFAULT_PRIORITY), "" if group is None else index_key(group)
+
+
+def queue_keys(queue: str) -> str:
+    """What all of a queue's keys in the store begin with."""
+    return json.dumps(queue, ensure_ascii=False)  # short enough for any index
 
 
 def unknown_queue(name: str) -> InvalidDestinationError:
@@ -110,7 +117,7 @@ class Change:
         self, queue: Queue, row: Row, header: Header, body: bytes | None, kind: str, facts: Facts
     ) -> None:
         """Puts a row at the back of a queue, and records how it came. `body` is None if the row has one."""
-        row.queue = queue.name
+        row.queue, row.ready_at = queue.name, 0
         row.rank, row.lane = place_of(queue, header)
         if queue.kind == "transfer":
             facts = {**facts, "peer": queue.remote_manager}
@@ -140,9 +147,9 @@ class Change:
             row.state = BLOCKED
             return
         if row.due > self.now:
-            row.state, row.wake = DELAYED, min(row.due, row.wake or row.due)
+            row.state, row.wake, row.ready_at = DELAYED, min(row.due, row.wake or row.due), row.due
         else:
-            row.state = READY
+            row.state, row.ready_at = READY, row.ready_at or self.now
         self.rings.add(row.queue)
 
     def put_back(self, row: Row) -> None:
@@ -172,6 +179,12 @@ class Change:
 
     def record(self, kind: str, row: Row, facts: Facts, error: ErrorInfo | None = None) -> None:
         self._events.append(self._event(kind, row, facts, error, "", ""))
+
+    def record_repeat(self, kind: str, row: Row, count: int, facts: Facts, error: ErrorInfo | None) -> None:
+        """For the `count`-th of an event that may go on for days. Only the first and the latest are kept."""
+        if count > 2 * _REPEATS:
+            self.tx.drop_event(row.id, kind, after=_REPEATS)
+        self.record(kind, row, facts, error)
 
     def _event(
         self, kind: str, row: Row, facts: Facts, error: ErrorInfo | None, correlation: str, call_id: str

@@ -11,7 +11,8 @@ from wsr_mq._ledger.change import NO_FACTS, Change
 from wsr_mq._ledger.failure import fail, places_of
 from wsr_mq._ledger.settle import finish
 from wsr_mq._ledger.sweep import sweep
-from wsr_mq._ledger.views import body_or_bytes, failure_state, message_of
+from wsr_mq._ledger.turns import Risk, Turn, Turns, risk_of
+from wsr_mq._ledger.views import body_or_bytes, message_of
 from wsr_mq._model.codec import decode_body
 from wsr_mq._model.errors import InvalidDestinationError, MessageFormatError
 from wsr_mq._model.events import CONSUMED
@@ -30,7 +31,7 @@ class Request(NamedTuple):
     selector: Selector | None = None
     destination: str | None = None  # for a transfer, where the queue must lead
     groups: bool = True  # whether it may take a message that has a group
-    suspects: bool = True
+    turns: Turns | None = None  # for a listener, which takes one message at a time
 
 
 class Taken(NamedTuple):
@@ -46,10 +47,18 @@ class Miss(Enum):
     EMPTY = auto()
     AGAIN = auto()  # it only cleared the way: commit, and ask again
     GROUPED = auto()  # the next message has a group, which the request does not allow
-    SUSPECT = auto()
 
 
-Outcome = Claimed | Miss
+class OutOfTurn(NamedTuple):
+    """The next message must wait for another, under the rules for suspects."""
+
+    row: Row
+    risk: Risk
+    obstacle: Turn
+    max_deliveries: int | None
+
+
+Outcome = Claimed | Miss | OutOfTurn
 
 
 def check_destination(queue: Queue, destination: str | None) -> None:
@@ -108,8 +117,10 @@ def _take(change: Change, request: Request, rows: list[Row]) -> Outcome:
         return Miss.EMPTY
     if not request.groups and any(row.lane for row in rows):
         return Miss.GROUPED
-    if not request.suspects and rows[0].trouble and failure_state(rows[0]).crashed:
-        return Miss.SUSPECT
+    if request.turns and request.holder:
+        limit = change.queue(request.queue).max_deliveries
+        if obstacle := request.turns.take(change, request.holder, rows[0], risk := risk_of(rows[0], limit)):
+            return OutOfTurn(rows[0], risk, obstacle, limit)
     taken: list[Taken] = []
     size = 0
     for row in _with_riders(change, rows, request.limit) if request.destination else rows:
@@ -124,7 +135,7 @@ def _take(change: Change, request: Request, rows: list[Row]) -> Outcome:
             fail(change, row, "rejected", error_info(error))
     rows = [row for row, _ in taken]
     if request.holder:
-        change.tx.hold([row.seq for row in rows], request.holder)
+        change.tx.hold([row.seq for row in rows], request.holder, change.now)
         for row in rows:
             row.state, row.holder, row.wake = HELD, request.holder, 0
     else:

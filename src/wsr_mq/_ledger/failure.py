@@ -6,8 +6,7 @@ from collections.abc import Sequence
 
 import attrs
 
-from wsr_mq._ledger.change import NO_FACTS, Change, Facts, place_of
-from wsr_mq._ledger.send import queue_keys
+from wsr_mq._ledger.change import NO_FACTS, Change, Facts, place_of, queue_keys
 from wsr_mq._ledger.views import failure_state, header_of
 from wsr_mq._model import events
 from wsr_mq._model.clock import SECOND
@@ -55,7 +54,7 @@ def report(change: Change, row: Row, error: ErrorInfo | None, facts: Facts) -> N
         change.last_values[last_error_key(row.queue)] = dumps(attrs.asdict(error))
         if row.deliveries > _TRACEBACKS:
             error = attrs.evolve(error, traceback="")
-    change.record(kind, row, facts, error)
+    change.record_repeat(kind, row, row.deliveries, facts, error)
 
 
 def fail(
@@ -72,7 +71,7 @@ def fail(
     queue, trouble = change.queue(row.queue), failure_state(row)
     if mishap != "expired" and row.state != PARKED:
         report(change, row, error, facts)
-        trouble.crashed = crashed
+        trouble.crashed |= crashed
         if queue.kind != "dead":  # a dead message keeps the error that it died of
             trouble.error = error or trouble.error
     trouble.in_doubt |= queue.kind == "transfer" and row.deliveries > 0
@@ -104,7 +103,7 @@ def fail(
         change.grow(queue, -1)
         change.grow(dead, 1)
         # It keeps its seq, so a redrive can restore the first order.
-        row.queue, row.lane, row.due, row.deliveries = dead.name, "", 0, 0
+        row.queue, row.lane, row.due, row.deliveries, row.ready_at = dead.name, "", 0, 0, 0
         row.rank = place_of(dead, header_of(row))[0]
         change.put_back(row)
     elif row.state != PARKED:

@@ -39,3 +39,9 @@ class Identity:
 
 def owner_of(holder: str) -> str:
     return holder.partition(".")[0]
+
+
+def listener_of(holder: str) -> int | None:
+    """A listener's holders end in its number."""
+    _, _, *number = holder.split(".")
+    return int(number[0]) if number else None

@@ -6,6 +6,7 @@ import threading
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+from wsr_mq._ledger import turns
 from wsr_mq._ledger.bell import Bell
 from wsr_mq._ledger.change import Change
 from wsr_mq._ledger.identity import Identity, owner_of
@@ -25,6 +26,7 @@ class Ledger:
         self.clock = clock
         self.bell = Bell()
         self.identity = Identity(clock)
+        self.turns = turns.PROCESS
         self.closed = False
         self.observer: Observer | None = None
         self.revision = 0  # moves whenever this process changes a queue's definition
@@ -73,6 +75,7 @@ class Ledger:
     def close(self) -> None:
         self.store.close()
         self.closed = True
+        self.identity.holders.clear()
         self.bell.ring_all()
 
     def start_anew(self) -> None:

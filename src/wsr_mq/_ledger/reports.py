@@ -13,6 +13,7 @@ from typing import Literal, NamedTuple, TypedDict
 from wsr_mq._ledger.change import Change
 from wsr_mq._ledger.failure import last_error_key
 from wsr_mq._ledger.ledger import Ledger
+from wsr_mq._ledger.turns import noted_wait
 from wsr_mq._ledger.views import body_or_bytes, error_of, event_of, message_of, pin_of
 from wsr_mq._model.clock import SECOND
 from wsr_mq._model.errors import ConfigurationError
@@ -105,7 +106,7 @@ def stats(change: Change, queue: str) -> QueueStats:
     census = change.tx.census(queue, change.now)
     counts: Counter[str] = Counter()
     causes: dict[str, Counter[str]] = {name: Counter() for name in _CAUSE}
-    for state, due, cause, count, _ in census:
+    for state, due, cause, count, *_ in census:
         if state in (HELD, PARKED):
             counts["in_flight" if state == HELD else "parked"] += count
         elif state in (DELAYED, BLOCKED) and not due:
@@ -122,9 +123,12 @@ def stats(change: Change, queue: str) -> QueueStats:
         queue=queue,
         kind=found.kind,
         destination=found.destination,
-        depth=sum(entry[3] for entry in census),
+        depth=sum(entry.rows for entry in census),
         **{name: counts[name] for name in ("ready", "blocked", "delayed", "in_flight", "parked")},
-        oldest_age=max(0, change.now - min(entry[4] for entry in census)) / SECOND if census else None,
+        oldest_age=_age(change, [entry.first_sent for entry in census]),
+        oldest_ready_age=_age(
+            change, [e.first_ready for e in census if e.state == READY or (e.state == DELAYED and e.due)]
+        ),
         paused=side is not None,
         paused_side=side,
         last_error=_last_error(change, queue),
@@ -132,6 +136,10 @@ def stats(change: Change, queue: str) -> QueueStats:
         by_reason=dict(causes["reason"]),
         by_error_type=dict(causes["error_type"]),
     )
+
+
+def _age(change: Change, instants: list[int]) -> float | None:
+    return max(0, change.now - min(instants)) / SECOND if instants else None
 
 
 def _last_error(change: Change, queue: str) -> ErrorInfo | None:
@@ -148,6 +156,8 @@ class MessageStatus(NamedTuple):
     due: int
     due_in: int
     last_error: ErrorInfo | None  # the queue's
+    held_for: int
+    waits_for: str | None  # under the rules for suspects
 
 
 def status(change: Change, queue: str, id: str) -> MessageStatus | None:
@@ -162,6 +172,8 @@ def status(change: Change, queue: str, id: str) -> MessageStatus | None:
                 row.due,
                 0 if row.state == READY else max(0, row.due - change.now),
                 _last_error(change, queue),
+                max(0, change.now - row.due),
+                noted_wait(change, row),
             )
     return None
 

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Mapping, Sequence
 from contextvars import ContextVar
 from typing import Any, TypedDict
 
-from wsr_mq._ledger.change import NO_FACTS, Change, Facts, place_of
+from wsr_mq._ledger.change import NO_FACTS, Change, Facts, place_of, queue_keys
 from wsr_mq._ledger.draft import Draft
 from wsr_mq._ledger.ledger import Ledger
 from wsr_mq._model.clock import Duration, micros
@@ -68,11 +67,6 @@ def prepare(ledger: Ledger, queue: str, body: Any, options: SendOptions, parent:
     row = new_row(queue, ledger.identity.message_id(), trace_id, now, header, format)
     row.due, row.ttl = due, ttl
     return Draft(row, header, data, dedup, parent_id)
-
-
-def queue_keys(queue: str) -> str:
-    """What all of a queue's keys in the store begin with."""
-    return json.dumps(queue, ensure_ascii=False)  # short enough for any index
 
 
 def earlier_id(change: Change, draft: Draft) -> str | None:

@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 from wsr_mq._ledger.change import Change, Facts
 from wsr_mq._ledger.draft import Draft
 from wsr_mq._ledger.failure import fail, places_of, report, reread
 from wsr_mq._ledger.send import lock_for, send_all
+from wsr_mq._ledger.views import failure_state
+from wsr_mq._model.clock import SECOND
 from wsr_mq._model.errors import StoreError, TransactionRolledBackError
-from wsr_mq._model.events import CONSUMED, TRANSFERRED
+from wsr_mq._model.events import CONSUMED, DEFERRED, TRANSFERRED
 from wsr_mq._model.fate import Mishap
-from wsr_mq._model.functions import check_ran
+from wsr_mq._model.functions import check_ran, end_if_forked
 from wsr_mq._model.message import ErrorInfo
 from wsr_mq._model.parcel import Receipt
 from wsr_mq._model.queue import Queue
@@ -61,11 +65,33 @@ def commit(change: Change, work: Settlement) -> None:
     for function in work.enlisted:
         change.tx.before_enlisting()
         try:
-            change.tx.enlist(lambda connection: check_ran(function(connection)))  # noqa: B023
-        except StoreError:  # not the function's fault, nor the message's
-            raise
-        except (Exception, SystemExit) as error:
+            change.tx.enlist(partial(_call_enlisted, function))
+        except BaseException as error:
+            if type(error) is StoreError:  # not the function's fault, nor the message's
+                raise
             raise enlist_failed(error) from error
+
+
+def _call_enlisted(function: Callable[[Any], object], connection: Any) -> None:
+    pid = os.getpid()
+    try:
+        check_ran(function(connection))
+    except BaseException as error:
+        end_if_forked(pid, error)
+        raise
+    end_if_forked(pid, None)
+
+
+def defer(change: Change, held: Sequence[Row], wait: int, facts: Facts, error: ErrorInfo | None) -> None:
+    """Takes the delivery back uncounted. `error` is what the handler went on to raise."""
+    for row in reread(change, held):
+        state = failure_state(row)
+        state.deferrals += 1
+        row.deliveries, row.due, row.trouble = row.deliveries - 1, change.now + wait, state.dumps()
+        facts = {**facts, "delay": wait / SECOND, "deferrals": state.deferrals}
+        change.log("info", DEFERRED, row, facts, error)
+        change.record_repeat(DEFERRED, row, state.deferrals, facts, None)
+        change.put_back(row)
 
 
 def roll_back(

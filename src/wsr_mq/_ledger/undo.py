@@ -17,7 +17,7 @@ from wsr_mq._store.rows import BLOCKED, HELD
 
 def unclaim(change: Change, taken: Sequence[Taken]) -> None:
     for row in reread(change, [row for row, _ in taken]):
-        row.deliveries -= 1
+        row.deliveries, row.due = row.deliveries - 1, 0
         change.put_back(row)
 
 

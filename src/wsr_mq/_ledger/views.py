@@ -22,11 +22,12 @@ from wsr_mq._store.sql import Pin
 @attrs.define
 class FailureState:
     error: ErrorInfo | None = None  # the last failure
-    crashed: bool = False  # that failure was the loss of its consumer
+    crashed: bool = False  # a consumer was lost with it, which makes it a suspect
     in_doubt: bool = False
     parked_for: Mishap = "expired"
     died_at: int = 0
     died_after: int = 0  # deliveries
+    deferrals: int = 0
 
     def dumps(self) -> str:
         return dumps(attrs.asdict(self))

@@ -72,6 +72,12 @@ class TransactionRolledBackError(JMSException):
     error_code = "rolled_back"
 
 
+class HandlerTimeout(JMSException):
+    """A delivery ran past its time limit. It is recorded, and never raised inside the handler."""
+
+    error_code = "time_limit"
+
+
 class StoreError(JMSException):
     """The database failed."""
 

@@ -14,6 +14,7 @@ from wsr_mq._model.queue import Kind, Side
 SENT = "message.sent"
 ACCEPTED = "message.accepted"
 DELIVERY_FAILED = "delivery.failed"
+DEFERRED = "delivery.deferred"
 TRANSFER_FAILED = "transfer.failed"
 KEPT = "message.kept"
 DEAD = "message.dead"
@@ -50,7 +51,8 @@ class QueueStats:
     """`depth` is `ready + delayed + in_flight + parked`.
 
     `blocked` counts those of `ready` that wait for their turn in a group. `parked` counts expired and
-    rejected messages that wait for room in the dead queue. `oldest_age` is in seconds.
+    rejected messages that wait for room in the dead queue. `oldest_age` is the time since the oldest
+    send, and `oldest_ready_age` the longest that a message has been free to go out, both in seconds.
     """
 
     queue: str
@@ -69,3 +71,15 @@ class QueueStats:
     by_source: Mapping[str, int] = attrs.field(hash=False)
     by_reason: Mapping[str, int] = attrs.field(hash=False)
     by_error_type: Mapping[str, int] = attrs.field(hash=False)
+    oldest_ready_age: float | None = None
+
+
+@attrs.frozen
+class WorkerInfo:
+    """A started listener of a live process. `handling` maps message ids to when their deliveries began."""
+
+    queue: str
+    host: str
+    pid: int
+    concurrency: int
+    handling: Mapping[str, datetime] = attrs.field(hash=False)

@@ -1,8 +1,12 @@
-"""Refuses a user's function whose body would never run."""
+"""Users' functions: refuses one whose body would never run, and ends a process that one has forked."""
 
 from __future__ import annotations
 
+import contextlib
 import inspect
+import os
+import sys
+import traceback
 
 from wsr_mq._model.errors import ConfigurationError
 from wsr_mq._model.text import quoted
@@ -23,3 +27,21 @@ def check_ran(result: object) -> None:
         raise ConfigurationError(
             f"the function returned a {type(result).__name__}, so its body never ran: use a plain function"
         )
+
+
+def end_if_forked(pid: int, error: BaseException | None) -> None:
+    """A child that has left its function must not go on with the parent's work. It ends as a script would."""
+    if os.getpid() == pid:
+        return
+    status = 1
+    with contextlib.suppress(BaseException):
+        code = error.code if isinstance(error, SystemExit) else error
+        if code is None or isinstance(code, int):
+            status = (code or 0) & 0xFF
+        elif code is error:
+            traceback.print_exception(error)
+        else:
+            print(code, file=sys.stderr)
+        sys.stdout.flush()
+        sys.stderr.flush()
+    os._exit(status)

@@ -27,7 +27,7 @@ class Row:
     state: int
     rank: int
     lane: str  # its group's key; of a lane's rows, all but the first are BLOCKED or travel with it
-    due: int  # not to be delivered before
+    due: int  # not to be delivered before; while it is HELD, when that delivery began
     expires: int
     wake: int  # when the sweep must look at it
     id: str
@@ -43,6 +43,7 @@ class Row:
     stream: str  # with `number`, what lets a peer recognise it
     number: int
     trouble: str  # JSON: what has gone wrong so far
+    ready_at: int = 0  # since when, or from when, it is free to go out; 0 until it is first in its lane
     # Left to their defaults by an insert.
     seq: int = 0
     holder: str = ""
@@ -83,3 +84,14 @@ class QueueProbe(NamedTuple):
     ready: bool
     held: bool
     parked: bool
+
+
+class Census(NamedTuple):
+    """The rows of a queue that are alike in the first three."""
+
+    state: int
+    due: bool
+    cause: str
+    rows: int
+    first_sent: int
+    first_ready: int

@@ -63,6 +63,10 @@ MIGRATIONS = (
         PRIMARY KEY (manager, stream, high)){clustered};
     {own}
     """,
+    """
+    ALTER TABLE wsr_mq_messages ADD COLUMN ready_at BIGINT NOT NULL DEFAULT 0;
+    UPDATE wsr_mq_messages SET ready_at = CASE WHEN due > sent_at THEN due ELSE sent_at END WHERE state <> 3
+    """,
 )
 FORMAT = len(MIGRATIONS)
 

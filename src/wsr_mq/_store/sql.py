@@ -14,7 +14,7 @@ from typing import Any, ClassVar, Literal
 import attrs
 
 from wsr_mq._model.queue import Queue, load_queue
-from wsr_mq._store.rows import HELD, PARKED, PART, READY, EventRow, QueueProbe, Row
+from wsr_mq._store.rows import HELD, PARKED, PART, READY, Census, EventRow, QueueProbe, Row
 
 Position = tuple[int, int]  # (rank, seq)
 Pin = tuple[Literal["correlation", "call_id"], str] | None  # a column, and the key that it must hold
@@ -23,7 +23,8 @@ PAGE = 500  # rows that one statement names, and that one bounded step of a long
 
 _FIELDS = [field.name for field in attrs.fields(Row)]
 INSERTED = _FIELDS[: _FIELDS.index("seq")]
-_CHANGING = ("queue", "state", "rank", "lane", "due", "wake", "trouble", "holder", "deliveries", "cause")
+_PLACE = ("queue", "state", "rank", "lane", "due", "wake", "ready_at")
+_CHANGING = (*_PLACE, "trouble", "holder", "deliveries", "cause")
 inserted = operator.attrgetter(*INSERTED)
 _changing = operator.attrgetter(*_CHANGING, "seq")
 _EVENT = ", ".join(EventRow._fields)
@@ -210,6 +211,12 @@ class Tx(abc.ABC):
             (queue,),
         )
 
+    def handling(self, queue: str) -> list[tuple[str, str, int]]:
+        """(holder, message id, since when) of each held row."""
+        return self.query(
+            f"SELECT holder, id, due FROM wsr_mq_messages {self._on_queue} AND state = {HELD}", (queue,)
+        )
+
     def held_lanes(self, holder: str, rows: Sequence[Row]) -> dict[int, str]:
         """The lanes of those rows that `holder` still has. It keeps them until this transaction ends."""
         sql = "SELECT seq, lane FROM wsr_mq_messages WHERE holder = ? AND seq"
@@ -221,13 +228,13 @@ class Tx(abc.ABC):
     def count(self, queue: str) -> int:
         return int(self.query(f"SELECT COUNT(*) FROM wsr_mq_messages {self._on_queue}", (queue,))[0][0])
 
-    def census(self, queue: str, now: int) -> list[tuple[int, bool, str, int, int]]:
-        """(state, whether due, cause, how many, the earliest send) for each kind of row."""
-        return self.query(
-            f"SELECT state, due <= ?, cause, COUNT(*), MIN(sent_at) FROM wsr_mq_messages {self._on_queue} "
-            "GROUP BY 1, 2, 3",
+    def census(self, queue: str, now: int) -> list[Census]:
+        found = self.query(
+            "SELECT state, due <= ?, cause, COUNT(*), MIN(sent_at), MIN(ready_at) "
+            f"FROM wsr_mq_messages {self._on_queue} GROUP BY 1, 2, 3",
             (now, queue),
         )
+        return [Census(*values) for values in found]
 
     def body(self, row: Row) -> bytes | None:
         """None if another transaction has removed the row."""
@@ -242,10 +249,10 @@ class Tx(abc.ABC):
         sql = f"UPDATE wsr_mq_messages SET {_ASSIGN}, returned = {self.next_stamp()} WHERE seq = ?"
         self.run_many(sql, list(map(_changing, rows)))
 
-    def hold(self, seqs: Sequence[int], holder: str) -> None:
+    def hold(self, seqs: Sequence[int], holder: str, now: int) -> None:
         sql = f"UPDATE wsr_mq_messages SET state = {HELD}, holder = ?, deliveries = deliveries + 1, wake = 0"
         for marks, some in self._pages(seqs):
-            self.run(f"{sql} WHERE seq {marks}", [holder, *some])
+            self.run(f"{sql}, due = ? WHERE seq {marks}", [holder, now, *some])
 
     def delete(self, seqs: Sequence[int]) -> None:
         for marks, some in self._pages(seqs):
@@ -283,6 +290,14 @@ class Tx(abc.ABC):
             [key] * len(columns),
         )
         return [EventRow(*values) for values in found]
+
+    def drop_event(self, message_id: str, kind: str, after: int) -> None:
+        """Deletes the message's event of that kind which has `after` such events before it."""
+        one = (
+            f"SELECT number FROM wsr_mq_events WHERE {self._mine_unindexed} AND message_id = ? AND kind = ? "
+            f"ORDER BY number + 0 LIMIT 1 OFFSET {after}"
+        )
+        self.run(f"DELETE FROM wsr_mq_events WHERE number {self.among.format(one)}", (message_id, kind))
 
     def stale(self, finished_before: int, now: int, limit: int) -> tuple[list[tuple[int, str]], list[str]]:
         """(number, message id) of the last events of messages that finished long ago, and expired keys."""
@@ -322,9 +337,12 @@ class Tx(abc.ABC):
             (key, value, expires),
         )
 
+    def values(self, prefix: str, now: int) -> dict[str, str]:
+        sql = f"SELECT key, value FROM wsr_mq_keys WHERE {self._mine} AND key >= ? AND key < ?"
+        return dict(self.query(f"{sql} AND (expires = 0 OR expires > ?)", (*_span(prefix), now)))
+
     def drop_values(self, prefix: str) -> None:
-        beyond = prefix[:-1] + chr(ord(prefix[-1]) + 1)
-        self.run(f"DELETE FROM wsr_mq_keys WHERE {self._mine} AND key >= ? AND key < ?", (prefix, beyond))
+        self.run(f"DELETE FROM wsr_mq_keys WHERE {self._mine} AND key >= ? AND key < ?", _span(prefix))
 
     def ranges(self, stream: str, low: int, high: int) -> list[tuple[int, int]]:
         """The stream's ranges that reach into low..high."""
@@ -338,3 +356,7 @@ class Tx(abc.ABC):
         self.run_many(sql, [(stream, high) for _, high in old - new])
         sql = f"INSERT INTO wsr_mq_ranges (manager, stream, low, high) VALUES ({self._manager}, ?, ?, ?)"
         self.run_many(sql, [(stream, *found) for found in new - old])
+
+
+def _span(prefix: str) -> tuple[str, str]:
+    return prefix, prefix[:-1] + chr(ord(prefix[-1]) + 1)

@@ -11,12 +11,13 @@ from collections.abc import Callable, Mapping, Sequence
 
 import attrs
 
+from wsr_mq._delivery.jobs import Pace
 from wsr_mq._delivery.receiver import Receiver
-from wsr_mq._delivery.runner import Pace
 from wsr_mq._delivery.transaction import Transaction
 from wsr_mq._ledger import settle
 from wsr_mq._ledger.claim import Claimed, Request, Taken
 from wsr_mq._ledger.views import header_of
+from wsr_mq._model.guard import is_interrupt
 from wsr_mq._model.message import ErrorInfo, error_info
 from wsr_mq._model.parcel import Parcel, Peer, Receipt
 from wsr_mq._model.queue import Queue
@@ -112,7 +113,9 @@ class Agent:
         batch = [self._parcel(row, message.body) for row, message in taken]
         try:
             receipts = {(receipt.stream, receipt.number): receipt for receipt in peer.accept(batch)}
-        except Exception as error:
+        except BaseException as error:
+            if is_interrupt(error):
+                raise
             silence = attrs.evolve(error_info(error), traceback="")
         rows = [row for row, _ in taken]
         return self._ledger.write(

@@ -70,11 +70,11 @@ class AsyncQueueManager:
         await finish(apart(partial(self._start, BorrowedLoop())))
 
     @located
-    def _start(self, loan: BorrowedLoop) -> None:
+    def _start(self, borrowed: BorrowedLoop) -> None:
         try:
-            self._manager._runner.start(loan)
+            self._manager._runner.start(borrowed)
         except BaseException:
-            loan.end()
+            borrowed.end()
             raise
 
     async def stop(self, timeout: Duration | None = None) -> None:

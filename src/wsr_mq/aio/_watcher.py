@@ -15,7 +15,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 
 from wsr_mq._delivery.receiver import Receiver, is_over
-from wsr_mq._delivery.search import Search
+from wsr_mq._delivery.search import Search, Wanted
 from wsr_mq._ledger.claim import Request
 from wsr_mq._ledger.views import as_next_delivery, pin_of
 from wsr_mq._model.selector import Selector
@@ -55,7 +55,7 @@ class _Matchmaker(Search):
     """Reads each new message's headers once, however many selectors wait."""
 
     def __init__(self, store: Store, queue: str) -> None:
-        super().__init__(store, queue, Selector(""))
+        super().__init__(store, queue, Wanted(None))
         self._by_pin: dict[Pin, list[Waiter]] = {}
         self._chosen: Waiter | None = None
 

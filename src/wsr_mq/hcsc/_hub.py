@@ -9,6 +9,7 @@ import attrs
 
 from wsr_mq._delivery.context import Context
 from wsr_mq._manager import QueueManager
+from wsr_mq._model.clock import Duration
 from wsr_mq._model.errors import ApplicationError, ConfigurationError, JMSException
 from wsr_mq._model.functions import check_plain_function
 from wsr_mq._model.log import log
@@ -44,11 +45,18 @@ class _Service:
 class Hcsc:
     """Serves the requests that reach the local queue `reception`, whenever `manager` runs."""
 
-    def __init__(self, manager: QueueManager, reception: str = "requests", concurrency: int = 1) -> None:
+    def __init__(
+        self,
+        manager: QueueManager,
+        reception: str = "requests",
+        concurrency: int = 1,
+        *,
+        time_limit: Duration | None = None,
+    ) -> None:
         self._manager = manager
         self._services: dict[str, _Service | ProcessFunction] = {}
         self._stopped: set[str] = set()
-        manager.listen(reception, self._on_request, concurrency=concurrency)
+        manager.listen(reception, self._on_request, concurrency=concurrency, time_limit=time_limit)
 
     def add_service(
         self,

@@ -84,6 +84,9 @@ class Audit:
         fresh_starts.update(
             (e.manager, e.facts["dead_queue"], e.message_id) for e in self._events if e.kind == kinds.DEAD
         )
+        fresh_starts.update(
+            (e.manager, e.queue, e.message_id) for e in self._events if e.kind == kinds.DEFERRED
+        )
         last: dict[tuple[str, str, str], int] = {}
         for name, node in self._nodes.items():
             for message in node.deliveries:

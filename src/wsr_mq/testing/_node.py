@@ -146,6 +146,8 @@ async def _then_witness(result: Awaitable[object], message: Message, context: Co
 
 
 def _enlist_witness(message: Message, context: Context) -> None:
+    if context._over:
+        return
     transaction = context._transaction
     row = (
         message.id,

@@ -1,0 +1,31 @@
+"""Background work is a set of jobs. A runner gives each a thread, and `run_until_idle` steps them in turn."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterable
+from typing import Protocol
+
+import attrs
+
+
+@attrs.frozen
+class Pace:
+    """How whoever steps a job wants it to behave."""
+
+    stopping: Callable[[], bool]
+    go_on: Callable[[], bool]  # whether one step may go straight on to another message
+    raises: Callable[[BaseException], bool]  # whether a handler's exception is passed on
+
+
+class Job(Protocol):
+    queue: str  # whose bell wakes it
+
+    def step(self, pace: Pace) -> bool:
+        """Does some work if there is any, and returns whether there was."""
+
+    def next_wake(self) -> int | None:
+        """After a step that found nothing: how long until there may be work, though nothing rings."""
+
+
+# Lists the jobs that there should be now: a key for each, and how to make it.
+FindJobs = Callable[[], Iterable[tuple[Hashable, Callable[[], Job]]]]

@@ -192,7 +192,7 @@ def test_gauges_tell_ready_messages_from_held_and_delayed_ones(main, sdk, clock)
     clock.advance(12)
     with main.session() as session:
         session.receive("in")
-        for name, value in {"depth": 4, "ready": 2, "in_flight": 1}.items():
+        for name, value in {"depth": 4, "ready": 2, "in_flight": 1, "oldest_ready_age": 12}.items():
             assert sdk.values(f"wsr_mq.queue.{name}") == {"main/in": value, "main/out": 0, "main/DMQ": 0}
 
 

@@ -24,6 +24,7 @@ _GAUGES = {
     "ready": ("{message}", "Messages that are due and not held, those behind their group too"),
     "in_flight": ("{message}", "Messages that a handler, a session or a transfer holds"),
     "oldest_age": ("s", "The time since its oldest message was sent"),
+    "oldest_ready_age": ("s", "The longest that a message has been free to go out"),
 }
 
 _gauged: weakref.WeakValueDictionary[int, Gauges] = weakref.WeakValueDictionary()  # by the manager's id

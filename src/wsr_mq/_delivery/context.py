@@ -16,6 +16,7 @@ from wsr_mq._ledger.located import located
 from wsr_mq._ledger.send import SendOptions
 from wsr_mq._model.clock import Duration, micros
 from wsr_mq._model.errors import IllegalStateError, InvalidDestinationError
+from wsr_mq._model.guard import Guard
 from wsr_mq._model.log import logger
 from wsr_mq._model.text import cut, text_of
 
@@ -104,8 +105,7 @@ class Context:
 
 
 def _storable(value: object) -> object:
-    try:
+    text = ""
+    with Guard():
         text = json.dumps(value, allow_nan=False)
-    except (TypeError, ValueError, RecursionError):
-        text = ""
     return json.loads(text) if 0 < len(text) <= _FACT else cut(text_of(value), _FACT)

@@ -54,9 +54,8 @@ def _reason(
     if found.due_in:
         until = f"{to_datetime(found.due):%Y-%m-%d %H:%M:%S} UTC (in {found.due_in / SECOND:.1f} s)"
         if last.kind == DEFERRED:
-            times = last.facts["deferrals"]
             return (
-                f"its handler has deferred it {'once' if times == 1 else f'{times} times'}, now until {until}",
+                f"its handler has deferred it until {until}; that was deferral {last.facts['deferrals']}",
                 [],
             )
         return f"it is in back-off until {until}" if failed else f"it is delayed until {until}", []

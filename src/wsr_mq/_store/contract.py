@@ -57,7 +57,8 @@ class Store(Protocol):
     def watch(self, callback: Callable[[str], None]) -> None:
         """Passes other processes' hints to `callback`. Cheap to repeat."""
 
-    def before_fork(self) -> None: ...
+    def before_fork(self) -> None:
+        """Raises TimeoutError if another thread stays in the store. `after_fork` follows either way."""
 
     def after_fork(self, *, child: bool) -> None: ...
 

@@ -15,7 +15,7 @@ from wsr_mq._model.functions import check_plain_function
 from wsr_mq._model.log import log
 from wsr_mq._model.message import ErrorInfo, Message, error_info
 from wsr_mq._model.queue import check_choice, check_name
-from wsr_mq._model.text import quoted, text_of
+from wsr_mq._model.text import quoted, text_of, type_name
 from wsr_mq.hcsc._adapters import Adapter
 from wsr_mq.hcsc._errors import SendError, ServiceFault, ServiceUnavailableError, TransformError
 from wsr_mq.hcsc._messages import (
@@ -146,7 +146,7 @@ class Hcsc:
                     error_code="reply_failed",
                     linked_exception=error,
                 ) from error
-            fault = ErrorInfo(type(error).__name__, text_of(error))
+            fault = ErrorInfo(type_name(error), text_of(error))
         try:
             reply = context.send(
                 str(queue),

@@ -115,7 +115,7 @@ class Neighbours:
     def watch(self, callback: Callable[[str], None]) -> None:
         """Call it during a turn."""
         if self._watcher:
-            return
+            return None
         name = os.urandom(8).hex()
         self.attend(name)
         os.mkfifo(self._folder / f"{name}.wake")
@@ -124,8 +124,13 @@ class Neighbours:
             target=self._listen, args=(fifo, callback), name="wsr_mq watch", daemon=True
         )
         self._watcher = name, fifo, thread
-        thread.start()
+        try:
+            thread.start()
+        except RuntimeError:  # out of threads: the poll serves until the next call
+            self._watcher = None
+            return os.close(fifo)
         os.pwrite(self._turn, name.encode(), 0)
+        return None
 
     def _listen(self, fifo: int, callback: Callable[[str], None]) -> None:
         poll = select.poll()

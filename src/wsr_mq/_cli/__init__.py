@@ -8,7 +8,7 @@ import sys
 
 import click
 
-from wsr_mq._cli import changing, demo, looking, run, send, tracing
+from wsr_mq._cli import changing, demo, health, looking, run, send, tracing
 from wsr_mq._cli.output import log_to_stderr
 from wsr_mq._model.errors import JMSException
 from wsr_mq._model.text import printable
@@ -21,6 +21,8 @@ _PASSWORD = re.compile(r"(:/+[^:/@]*:).*(?=@)|(password=)[^&\s]*", re.IGNORECASE
         demo.demo,
         run.run,
         looking.queues,
+        health.workers,
+        health.health,
         looking.browse,
         looking.dead,
         send.send,

@@ -33,11 +33,11 @@ _REFRESH = 1  # seconds
 @click.option("--watch", is_flag=True, help="Refresh every second, until Ctrl-C.")
 @options.as_json
 def queues(qm: QueueManager, watch: bool, as_json: bool) -> None:
-    """Show each queue's depth, oldest age and last error."""
+    """Show each queue's depth, oldest ages and last error."""
     if watch and as_json:
         raise click.UsageError("--json prints one document, so it cannot go with --watch")
     if as_json:
-        output.print_json(_stats(qm))
+        output.print_json(all_stats(qm))
     elif watch:
         with contextlib.suppress(KeyboardInterrupt):
             _watch(qm)
@@ -56,12 +56,16 @@ def _watch(qm: QueueManager) -> None:
             time.sleep(_REFRESH)
 
 
-def _stats(qm: QueueManager) -> list[QueueStats]:
+def all_stats(qm: QueueManager) -> list[QueueStats]:
     found = []
     for name in qm.queues():
         with contextlib.suppress(InvalidDestinationError):  # deleted meanwhile
             found.append(qm.stats(name))
     return found
+
+
+def last_error(stats: QueueStats) -> str:
+    return cut(str(stats.last_error), _PREVIEW)
 
 
 def _age(seconds: float | None) -> str:
@@ -73,9 +77,21 @@ def _age(seconds: float | None) -> str:
 
 
 def _overview(qm: QueueManager) -> Group:
-    stats = _stats(qm)
-    numbers = ("depth", "ready", "delayed", "in flight", "oldest")
-    rows = [(s.queue, s.kind, s.depth, s.ready, s.delayed, s.in_flight, _age(s.oldest_age)) for s in stats]
+    stats = all_stats(qm)
+    numbers = ("depth", "ready", "delayed", "in flight", "oldest", "oldest ready")
+    rows = [
+        (
+            s.queue,
+            s.kind,
+            s.depth,
+            s.ready,
+            s.delayed,
+            s.in_flight,
+            _age(s.oldest_age),
+            _age(s.oldest_ready_age),
+        )
+        for s in stats
+    ]
     notes = []
     for s in stats:
         if s.paused:
@@ -83,7 +99,7 @@ def _overview(qm: QueueManager) -> Group:
         if s.parked:
             notes.append(output.text(f"{s.queue}: {count(s.parked)} kept, undeliverable", "yellow"))
         if s.last_error:
-            notes.append(output.text(f"{s.queue}: last error: {cut(str(s.last_error), _PREVIEW)}", "red"))
+            notes.append(output.text(f"{s.queue}: last error: {last_error(s)}", "red"))
     return Group(output.table(("queue", "kind", *numbers), rows, numbers), *([""] if notes else []), *notes)
 
 

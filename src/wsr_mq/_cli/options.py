@@ -10,6 +10,7 @@ from typing import Any, get_args
 import click
 
 from wsr_mq._manager import QueueManager
+from wsr_mq._model.clock import micros
 from wsr_mq._model.errors import ConfigurationError
 from wsr_mq._model.message import Reason
 
@@ -19,6 +20,16 @@ _SIDE_FILES = ("-wsr_mq", "-wal", "-shm")
 
 as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")
 dry_run = click.option("--dry-run", is_flag=True, help="Say how many, and change nothing.")
+
+
+def seconds(context: click.Context, parameter: click.Parameter, value: float | None) -> float | None:
+    """An option's callback, which refuses a wrong duration before the command does anything."""
+    if value is not None:
+        try:
+            micros(value, parameter.opts[0])
+        except ConfigurationError:
+            raise click.BadParameter("give seconds, from 0 to 1,000 years") from None
+    return value
 
 
 def _owner(store: str) -> str | None:

@@ -10,28 +10,32 @@ from collections.abc import Sequence
 
 import click
 
+from wsr_mq._cli import options
 from wsr_mq._cli.output import say
-from wsr_mq._manager import QueueManager
+from wsr_mq._manager import QueueManager, run_together
 from wsr_mq._model.message import error_info
 
 
 @click.command()
 @click.argument("targets", metavar="MODULE:MANAGER...", nargs=-1, required=True)
+@click.option(
+    "--grace",
+    type=float,
+    callback=options.seconds,
+    metavar="SECONDS",
+    help="After the signal, wait at most this long. Handlers that still run then fail as timed out.",
+)
 @click.pass_context
-def run(context: click.Context, targets: Sequence[str]) -> None:
+def run(context: click.Context, targets: Sequence[str], grace: float | None) -> None:
     """Run an application's listeners and transfers.
 
     MANAGER is a QueueManager in MODULE, or a function that returns one. The module is also looked for in
     the current folder. SIGINT or SIGTERM stops it, once running handlers have finished.
     """
     sys.path.insert(0, os.getcwd())
-    first, *others = managers = [context.with_resource(_load(target)) for target in targets]
-    for manager in others:
-        manager.start()
+    managers = [context.with_resource(_load(target)) for target in targets]
     say(f"Running {', '.join(manager.name for manager in managers)}. Stop with Ctrl-C.", err=True)
-    first.run()
-    for manager in others:  # before any is closed, as they may be each other's peers
-        manager.stop()
+    run_together(managers, grace)
 
 
 def _load(target: str) -> QueueManager:

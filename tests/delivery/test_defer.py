@@ -24,7 +24,6 @@ ENDINGS = {
     "raises an application error": lambda context: throw(ApplicationError("no")),
     "exits": lambda context: throw(SystemExit()),
     "rejects": lambda context: context.reject("no"),
-    "sets rollback only": lambda context: context.set_rollback_only(),
 }
 
 
@@ -48,6 +47,17 @@ def test_however_it_ends_the_work_is_dropped_and_the_count_stays(qm, clock, logs
     kinds = [event.kind for event in qm.events(id) if event.message_id == id]
     assert kinds == ["message.sent", "delivery.deferred", "delivery.deferred", "message.consumed"]
     assert (qm.stats("in").last_error, logged(logs, "delivery.failed")) == (None, [])
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "kind"),
+    [("set_rollback_only", "defer", "delivery.deferred"), ("defer", "set_rollback_only", "delivery.failed")],
+)
+def test_of_defer_and_set_rollback_only_the_later_call_counts(qm, first, second, kind):
+    qm.listen("in", lambda message, context: (getattr(context, first)(30), getattr(context, second)(30)))
+    id = qm.send("in", "order")
+    run_until_idle(qm)
+    assert qm.events(id)[1].kind == kind
 
 
 def test_a_deferred_message_is_waiting_and_diagnose_says_why(qm):

@@ -22,8 +22,18 @@ def wait_for_the_gateway(message, context):
     threading.Event().wait()
 
 qm.listen("in", wait_for_the_gateway)
-qm.run(grace=0.1)
+qm.run(grace=0.25)
 qm.close()
+"""
+
+FINISH_WHEN_WAITED_FOR = """
+@qm.listener("in")
+def handle(message, context):
+    with structlog.testing.capture_logs() as lines:
+        print("handling", flush=True)
+        while not any(line["event"] == "listener.stopping" for line in lines):
+            threading.Event().wait(0.005)
+    context.send("out", message.body)
 """
 
 FORK_AND_LEAVE = """
@@ -129,6 +139,7 @@ def live(open_manager, store):
     return qm
 
 
+@pytest.mark.slow
 def test_after_the_grace_a_running_handler_is_timed_out_and_run_returns(live, store, spawn):
     id = live.send("in", "order")
     child = spawn(HEAD + HANG_PAST_THE_GRACE, store)
@@ -140,6 +151,17 @@ def test_after_the_grace_a_running_handler_is_timed_out_and_run_returns(live, st
     assert "wait_for_the_gateway" in stats.last_error.traceback
     assert [line["message_id"] for line in logged(lines, "listener.stopping")] == [id]
     assert bodies(live, "out") == []
+
+
+@pytest.mark.slow
+def test_the_run_command_waits_out_the_grace(live, store, spawn, tmp_path, monkeypatch):
+    (tmp_path / "app.py").write_text(HEAD.replace("sys.argv[1]", repr(store)) + FINISH_WHEN_WAITED_FOR)
+    monkeypatch.chdir(tmp_path)
+    live.send("in", "order")
+    child = spawn("from wsr_mq.__main__ import main; main()", "run", "app:qm", "--grace", "3600")
+    assert child.stdout.readline() == "handling\n"
+    child.terminate()
+    assert (child.wait(20), bodies(live, "out")) == (0, ["order"])
 
 
 def test_a_handler_that_ends_within_the_grace_commits(live, hang, logs):

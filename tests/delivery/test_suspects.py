@@ -102,6 +102,7 @@ def test_a_suspect_does_not_wait_for_an_ordinary_handler(qm, crash, hang):
 
 
 @pytest.mark.parametrize("until", ["it has ended", "it has run for 5 s"])
+@pytest.mark.slow
 def test_a_suspect_waits_uncounted_for_the_one_before(qm, crash, hang, clock, logs, second, until):
     other, _ = second
     first, waiting = crash("hang", "suspect") if other is qm else crash("hang") + crash("suspect", on=second)
@@ -163,20 +164,23 @@ def test_a_suspect_waits_for_a_last_delivery_however_long_it_runs(qm, crash, han
     eventually(lambda: "suspect" in bodies(qm, "out"))
 
 
-def test_a_long_wait_is_logged_once_and_adds_no_history(qm, crash, hang, clock, logs):
+def test_a_long_wait_is_logged_once_and_adds_no_history(qm, crash, hang, logs):
     crash("hang")
     qm.listen("in", hang)
-    qm.listen("last", hang)
+    qm.create_queue("other", max_deliveries=2)
     qm.start()
     hang.reached()
-    last = qm.send("last", "last")
-    waits(logs, last)
-    for n in range(10):
-        clock.advance(1)
-        qm.send("other", n)
-        assert qm.receive("other", timeout=0)
-    assert len(waits(logs, last)) == 1
-    assert len(qm.events(last)) <= 2
+    lasts = [qm.send("other", "last", type=type) for type in "ab"]
+    with qm.session() as session:
+        session.receive_many("other", 2, timeout=0)
+        session.rollback()
+    for type in "ab":
+        qm.listen("other", hang, selector=f"JMSType = '{type}'")
+    for type in "ababab":  # each is found only once its listener has passed over the one that waits
+        qm.send("other", "free", type=type)
+        eventually(lambda: qm.depth("other") == 2)
+    assert [len(waits(logs, last)) for last in lasts] == [1, 1]
+    assert [len(qm.events(last)) for last in lasts] == [2, 2]
 
 
 @pytest.mark.parametrize("ending", ["fails", "defers"])

@@ -218,11 +218,11 @@ def test_under_run_until_idle_a_late_handler_fails_when_it_returns(qm, clock, ta
     assert (bodies(qm, "out"), [message.dead.error.type for message in qm.browse("DMQ")]) == (sent, errors)
 
 
-def test_a_handler_that_deferred_and_then_ran_late_is_deferred(qm, clock):
+def test_a_handler_that_deferred_and_then_ran_late_has_failed(qm, clock):
     qm.listen("in", lambda message, context: (context.defer(3600), clock.advance(61)), time_limit=60)
     id = qm.send("in", "order")
     run_until_idle(qm)
-    assert [event.kind for event in qm.events(id)] == ["message.sent", "delivery.deferred"]
+    assert [event.kind for event in qm.events(id)] == ["message.sent", "delivery.failed", "message.dead"]
 
 
 def test_the_hub_takes_a_time_limit(qm, clock, hang):

@@ -19,6 +19,7 @@ class Delivery:
     def __init__(self, ledger: Ledger, transaction: Transaction, time_limit: int | None) -> None:
         self.context = Context(ledger, transaction)
         self.task = Task()  # stays empty unless the handler is async
+        self.abandoned = False
         self._clock = ledger.clock
         self._transaction = transaction
         self._limit = time_limit
@@ -46,7 +47,7 @@ class Delivery:
         with self._ending:
             if self.context._over or not (grace is not None or self._late()):
                 return False
-            self.context._over = True
+            self.context._over = self.abandoned = True
             frame = sys._current_frames().get(self.context._thread)
             stack = self.task.stack() or (traceback.extract_stack(frame) if frame else [])
             self.task.cancel()

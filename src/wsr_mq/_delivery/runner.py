@@ -186,6 +186,7 @@ class Runner:
             return math.inf
         if left < 0 and own.job.abandon():
             own.over = True
+            self._ledger.bell.ring(own.job.queue)  # its handler may have ended already
             self._ledger.bell.ring(_SUPERVISOR)
         return max(self._ledger.clock._real_seconds(left + 1), 0.005)
 
@@ -216,13 +217,17 @@ class Runner:
 
     def stop(self, timeout: float | None, *, closing: bool = False) -> None:
         self._closing |= closing
+        for run in self._runs:
+            run.stopping = True
+        # A close must wait if it can at all, or the handlers' commits would find the store gone.
+        if not signals.interrupts("wsr_mq._store" if closing else "wsr_mq."):
+            self.wind_down(timeout)
+
+    def wind_down(self, timeout: float | None) -> None:
+        """A stop that takes locks and waits, so not for a signal handler."""
         runs = self._runs
         for run in runs:
             run.stopping = True
-        # A close must wait if it can at all, or the handlers' commits would find the store gone.
-        if signals.interrupts("wsr_mq._store" if closing else "wsr_mq."):
-            return
-        for run in runs:
             self._announce_stop(run)
         threads = [own for run in runs for own in run.threads.values()]
         current = threading.current_thread()
@@ -264,7 +269,7 @@ class Runner:
                     break
                 own.thread.join(0.01)
             own.over = True
-        self.stop(_LAST_COMMIT)
+        self.wind_down(_LAST_COMMIT)
 
 
 def _start_thread(name: str, target: Callable[..., None], *arguments: object) -> threading.Thread:
@@ -300,8 +305,8 @@ def run(runners: Sequence[Runner], grace: float | None) -> None:
             time.sleep(0.05)
     deadline = time.monotonic() + (grace or 0)
     for runner in runners:
-        runner.stop(0)
+        runner.wind_down(0)
     for runner in runners:
-        runner.stop(None if grace is None else max(0, deadline - time.monotonic()))
+        runner.wind_down(None if grace is None else max(0, deadline - time.monotonic()))
     for runner in runners if grace is not None else ():
         runner.give_up(grace or 0)

@@ -33,12 +33,13 @@ class Worker:
         self._loop = loop
         self._listener = listener
         self._call: Callable[[Message, Context], object] | None = None
+        self._replaced = False  # nobody watches its time any more, so it must take no other message
 
     def next_wake(self) -> int | None:
         return None if self._listener.stalled else self._receiver.until_wake(self.queue)
 
     def step(self, pace: Pace) -> bool:
-        if pace.stopping() or self._listener.stalled:
+        if pace.stopping() or self._replaced or self._listener.stalled:
             return False
         following = Transaction(self._ledger, self.number)
         try:
@@ -73,7 +74,7 @@ class Worker:
             info = None if error is None else error_info(error)  # its own methods count as the handler's time
         finally:
             timeout = delivery.end()
-            self.delivery = None
+            self.delivery, self._replaced = None, delivery.abandoned
             if self in self._listener.abandoned:
                 self._listener.abandoned.discard(self)
                 self._ledger.bell.ring(self.queue)

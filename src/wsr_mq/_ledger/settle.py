@@ -91,6 +91,7 @@ def defer(change: Change, held: Sequence[Row], wait: int, facts: Facts, error: E
         facts = {**facts, "delay": wait / SECOND, "deferrals": state.deferrals}
         change.log("info", DEFERRED, row, facts, error)
         change.record_repeat(DEFERRED, row, state.deferrals, facts, None)
+        row.ready_at = 0  # it was not free to go out while it was held
         change.put_back(row)
 
 
@@ -103,6 +104,7 @@ def roll_back(
     facts: Facts,
 ) -> None:
     for row in reread(change, held):
+        row.ready_at = 0  # as in `defer`
         fail(change, row, mishap, error, wait=wait, facts=facts)
 
 

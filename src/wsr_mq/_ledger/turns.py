@@ -10,7 +10,6 @@ A message that must wait is passed over, and stays ready and uncounted.
 
 from __future__ import annotations
 
-import json
 import os
 import threading
 import time
@@ -131,16 +130,16 @@ def note_wait(change: Change, row: Row, risk: Risk, obstacle: Turn) -> None:
         why = f"it is a suspect, back from a crash, and waits for the end of the last delivery of {other}"
     else:
         why = f"it is a suspect, back from a crash, and waits up to {HEAD_START} s for the suspect {other}"
-    key, note = _notes(row.queue, risk) + change.identity.owner, json.dumps([row.id, why])
-    if change.tx.value(key, change.now + _NOTE_KEPT // 2) == note:
+    key = f"{_notes(row.queue, risk)}{change.identity.owner} {row.id}"
+    if change.tx.value(key, change.now + _NOTE_KEPT // 2) == why:
         return
-    if change.tx.value(key, change.now) != note:
+    if change.tx.value(key, change.now) != why:
         change.log("warning", "delivery.waiting", row, {"waits_for": obstacle.message_id, "why": why}, None)
-    change.tx.put_value(key, note, change.now + _NOTE_KEPT)
+    change.tx.put_value(key, why, change.now + _NOTE_KEPT)
 
 
 def noted_wait(change: Change, row: Row) -> str | None:
     """A note holds for all of its queue's ready messages that have the same at stake."""
     risk = risk_of(row, change.queue(row.queue).max_deliveries)
     notes = change.tx.values(_notes(row.queue, risk), change.now)
-    return next((str(json.loads(note)[1]) for note in notes.values()), None)
+    return next(iter(notes.values()), None)

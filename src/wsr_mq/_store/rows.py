@@ -44,6 +44,8 @@ class Row:
     number: int
     trouble: str  # JSON: what has gone wrong so far
     ready_at: int = 0  # since when, or from when, it is free to go out; 0 until it is first in its lane
+    size: int = 0  # of a body that is stored apart
+    checksum: int = 0  # 0 in a row of format 1
     # Left to their defaults by an insert.
     seq: int = 0
     holder: str = ""

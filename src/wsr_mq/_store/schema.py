@@ -63,9 +63,19 @@ MIGRATIONS = (
         PRIMARY KEY (manager, stream, high)){clustered};
     {own}
     """,
+    # Every operation of format 1 reads wsr_mq_queues, so without it a process of that release can do no harm.
     """
+    CREATE TABLE wsr_mq_destinations (
+        manager INTEGER NOT NULL, name {text} NOT NULL, definition {text} NOT NULL,
+        depth BIGINT NOT NULL DEFAULT 0, PRIMARY KEY (manager, name)){clustered};
+    INSERT INTO wsr_mq_destinations SELECT manager, name, definition, depth FROM wsr_mq_queues;
+    DROP TABLE wsr_mq_queues;
     ALTER TABLE wsr_mq_messages ADD COLUMN ready_at BIGINT NOT NULL DEFAULT 0;
-    UPDATE wsr_mq_messages SET ready_at = CASE WHEN due > sent_at THEN due ELSE sent_at END WHERE state <> 3
+    ALTER TABLE wsr_mq_messages ADD COLUMN size BIGINT NOT NULL DEFAULT 0;
+    ALTER TABLE wsr_mq_messages ADD COLUMN checksum BIGINT NOT NULL DEFAULT 0;
+    UPDATE wsr_mq_messages SET size = COALESCE(
+        (SELECT MAX(number * 1048576 + LENGTH(data)) FROM wsr_mq_parts WHERE key = parts), 1)
+        WHERE parts <> ''
     """,
 )
 FORMAT = len(MIGRATIONS)
@@ -101,7 +111,9 @@ def prepare(tx: Tx, name: str | None, where: str, *, create: bool) -> tuple[int,
         return found
     [(number,)] = tx.query("SELECT COALESCE(MAX(id), 0) + 1 FROM wsr_mq_managers")
     tx.run("INSERT INTO wsr_mq_managers VALUES (?, ?)", (number, name))
-    tx.run("INSERT INTO wsr_mq_queues VALUES (?, ?, ?, 0)", (number, DMQ, dead_queue(DMQ, None).dumps()))
+    tx.run(
+        "INSERT INTO wsr_mq_destinations VALUES (?, ?, ?, 0)", (number, DMQ, dead_queue(DMQ, None).dumps())
+    )
     return number, str(name)
 
 

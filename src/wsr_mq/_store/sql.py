@@ -28,6 +28,8 @@ _CHANGING = (*_PLACE, "trouble", "holder", "deliveries", "cause")
 inserted = operator.attrgetter(*INSERTED)
 _changing = operator.attrgetter(*_CHANGING, "seq")
 _EVENT = ", ".join(EventRow._fields)
+# A row of format 1 has no ready_at.
+_READY_AT = "CASE WHEN ready_at <> 0 THEN ready_at WHEN due > sent_at THEN due ELSE sent_at END"
 _ASSIGN = ", ".join(f"{name} = ?" for name in _CHANGING)
 
 
@@ -44,7 +46,9 @@ class Tx(abc.ABC):
         self._manager = manager
         self._mine = f"manager = {manager}"
         self._mine_unindexed = f"manager + 0 = {manager}"  # keeps the planner to a better index
-        self._definition = f"SELECT definition FROM wsr_mq_queues WHERE manager = {manager} AND name = ?"
+        self._definition = (
+            f"SELECT definition FROM wsr_mq_destinations WHERE manager = {manager} AND name = ?"
+        )
         self._on_queue = f"WHERE manager = {manager} AND queue = ?"
 
     @abc.abstractmethod
@@ -70,6 +74,10 @@ class Tx(abc.ABC):
 
     @abc.abstractmethod
     def has_schema(self) -> bool: ...
+
+    def touch(self) -> None:
+        """Changes something, so that the commit syncs, and with it all the commits before."""
+        self.run(f"SELECT {self.next_stamp()}")
 
     def before_enlisting(self) -> None:  # noqa: B027
         """Raises what the statements so far would, so that the function is not blamed for it."""
@@ -99,26 +107,28 @@ class Tx(abc.ABC):
         return load_queue(found[0][0]) if found else None
 
     def queues(self) -> list[Queue]:
-        found = self.query(f"SELECT definition FROM wsr_mq_queues WHERE {self._mine} ORDER BY name")
+        found = self.query(f"SELECT definition FROM wsr_mq_destinations WHERE {self._mine} ORDER BY name")
         return [load_queue(text) for (text,) in found]
 
     def put_queue(self, queue: Queue) -> None:
         self.run(
-            f"INSERT INTO wsr_mq_queues VALUES ({self._manager}, ?, ?, ?) ON CONFLICT (manager, name) "
+            f"INSERT INTO wsr_mq_destinations VALUES ({self._manager}, ?, ?, ?) ON CONFLICT (manager, name) "
             "DO UPDATE SET definition = excluded.definition, depth = excluded.depth",
             (queue.name, queue.dumps(), self.count(queue.name) if queue.capacity else 0),
         )
 
     def drop_queue(self, name: str) -> None:
-        self.run(f"DELETE FROM wsr_mq_queues WHERE {self._mine} AND name = ?", (name,))
+        self.run(f"DELETE FROM wsr_mq_destinations WHERE {self._mine} AND name = ?", (name,))
 
     def counter(self, name: str) -> int:
         """The depth of a queue that has a capacity."""
-        found = self.query(f"SELECT depth FROM wsr_mq_queues WHERE {self._mine} AND name = ?", (name,))
+        found = self.query(f"SELECT depth FROM wsr_mq_destinations WHERE {self._mine} AND name = ?", (name,))
         return int(found[0][0]) if found else 0
 
     def move_counter(self, name: str, by: int) -> None:
-        self.run(f"UPDATE wsr_mq_queues SET depth = depth + ? WHERE {self._mine} AND name = ?", (by, name))
+        self.run(
+            f"UPDATE wsr_mq_destinations SET depth = depth + ? WHERE {self._mine} AND name = ?", (by, name)
+        )
 
     def probe(self, name: str | None = None) -> list[QueueProbe]:
         """Looks at one queue or all, at a cost that does not depend on their depth."""
@@ -129,7 +139,7 @@ class Tx(abc.ABC):
         )
         found = self.query(
             f"SELECT definition, COALESCE((SELECT wake {rows} AND wake <> 0 ORDER BY wake LIMIT 1), 0), "
-            f"{states} FROM wsr_mq_queues q WHERE {self._mine} {'AND name = ?' if name else 'ORDER BY name'}",
+            f"{states} FROM wsr_mq_destinations q WHERE {self._mine} {'AND name = ?' if name else 'ORDER BY name'}",
             (name,) if name else (),
         )
         return [QueueProbe(load_queue(text), *rest) for text, *rest in found]
@@ -230,7 +240,7 @@ class Tx(abc.ABC):
 
     def census(self, queue: str, now: int) -> list[Census]:
         found = self.query(
-            "SELECT state, due <= ?, cause, COUNT(*), MIN(sent_at), MIN(ready_at) "
+            f"SELECT state, due <= ?, cause, COUNT(*), MIN(sent_at), MIN({_READY_AT}) "
             f"FROM wsr_mq_messages {self._on_queue} GROUP BY 1, 2, 3",
             (now, queue),
         )

@@ -18,7 +18,7 @@ from wsr_mq._store.sqlite.group import Grouper, Outcome, Write
 from wsr_mq._store.sqlite.tx import Connection, SqliteTx
 
 if TYPE_CHECKING:
-    from wsr_mq._store.sqlite.neighbours import Neighbours
+    from wsr_mq._store.sqlite.locks import ProcessLocks
 
 MEMORY = ":memory:"
 _FORK_WAIT = 0.2  # seconds that a fork waits for one lock before it lets go of the others
@@ -53,13 +53,13 @@ class SqliteStore:
         self._grouper = Grouper(self._commit)
         self._read_lock = threading.RLock()
         self._fork_locks: list[list[threading.RLock]] = []  # what each before_fork call holds
-        self._neighbours: Neighbours | None = None
+        self._locks: ProcessLocks | None = None
         if not create and not os.path.exists(self._path):
             raise schema.no_store(self._where)
         if path != MEMORY:
-            from wsr_mq._store.sqlite import neighbours  # needs POSIX, which ":memory:" does not
+            from wsr_mq._store.sqlite import locks  # needs POSIX, which ":memory:" does not
 
-            self._neighbours = neighbours.Neighbours(self._path)
+            self._locks = locks.ProcessLocks(self._path)
         self._may_create = create
         try:
             found = self.read(lambda tx: schema.find_manager(tx, name, self._where, create=create))
@@ -125,8 +125,8 @@ class SqliteStore:
             raise closed()
         try:
             self._writing_thread = threading.get_ident()
-            if self._neighbours:
-                self._neighbours.take_turn()
+            if self._locks:
+                self._locks.take_turn()
             tx = self._writer or self._open_writer()
             if not self._transact(tx, group):
                 for write in group:  # one of them raised, and must not undo the others
@@ -137,8 +137,8 @@ class SqliteStore:
                     write.error = self._failure(error)
         finally:
             self._writing_thread = 0
-            if self._neighbours:
-                self._neighbours.end_turn()
+            if self._locks:
+                self._locks.end_turn()
 
     def _transact(self, tx: SqliteTx, group: list[Write]) -> bool:
         """Returns False if the writes must be tried one by one."""
@@ -173,7 +173,7 @@ class SqliteStore:
 
     def read(self, work: Work[T], *, snapshot: bool = False) -> T:
         try:
-            if self._neighbours is None:
+            if self._locks is None:
                 with self._grouper.lock:
                     return work(self._writer or self._open_writer())
             with self._read_lock:
@@ -219,7 +219,7 @@ class SqliteStore:
                 f"the connection cannot be used ({error}): pass one that is open, from its own thread",
                 error_code="wrong_connection",
             ) from error
-        if not (tx and file and self._neighbours and os.path.samefile(file, self._path)):
+        if not (tx and file and self._locks and os.path.samefile(file, self._path)):
             raise ConfigurationError(
                 f"the connection is not to this manager's store: pass a sqlite3 connection to {self._where}",
                 error_code="wrong_connection",
@@ -231,38 +231,38 @@ class SqliteStore:
         return tx
 
     @contextlib.contextmanager
-    def _turn(self, neighbours: Neighbours) -> Iterator[None]:
+    def _turn(self, locks: ProcessLocks) -> Iterator[None]:
         self._not_enlisted()
         with self._grouper.lock:
             if self._closed:
                 raise closed()
             try:
-                neighbours.take_turn()
+                locks.take_turn()
                 yield
             except OSError as error:
                 raise self._failure(error) from error
             finally:
-                neighbours.end_turn()
+                locks.end_turn()
 
     def attend(self, owner: str) -> None:
-        if self._neighbours and not self._neighbours.attends(owner):
-            with self._turn(self._neighbours):
-                self._neighbours.attend(owner)
+        if self._locks and not self._locks.attends(owner):
+            with self._turn(self._locks):
+                self._locks.attend(owner)
 
     def alive(self, owners: Collection[str]) -> set[str]:
         try:
-            return {owner for owner in owners if self._neighbours and self._neighbours.is_alive(owner)}
+            return {owner for owner in owners if self._locks and self._locks.is_alive(owner)}
         except OSError as error:
             raise self._failure(error) from error
 
     def signal(self, queues: Collection[str]) -> None:
-        if self._neighbours and not self._closed:
-            self._neighbours.signal(queues)
+        if self._locks and not self._closed:
+            self._locks.signal(queues)
 
     def watch(self, callback: Callable[[str], None]) -> None:
-        if self._neighbours and not self._neighbours.watching:
-            with self._turn(self._neighbours):
-                self._neighbours.watch(callback)
+        if self._locks and not self._locks.watching:
+            with self._turn(self._locks):
+                self._locks.watch(callback)
 
     def _disconnect(self) -> None:
         for tx in (self._reader, self._writer):
@@ -279,7 +279,7 @@ class SqliteStore:
                 raise TimeoutError
             held.append(lock)
         # A child that inherited a connection would believe that it holds the parent's file locks.
-        if self._neighbours and not self._writing_thread:
+        if self._locks and not self._writing_thread:
             self._disconnect()
 
     def after_fork(self, *, child: bool) -> None:
@@ -294,13 +294,13 @@ class SqliteStore:
             self._closed, self._writing_thread = True, 0
         self._grouper.reset()
         self._read_lock = threading.RLock()
-        if self._neighbours:
-            self._neighbours.forget()
+        if self._locks:
+            self._locks.forget()
 
     def close(self) -> None:
         self._not_enlisted()
         with self._grouper.lock, self._read_lock:
             self._closed = True
             self._disconnect()
-            if self._neighbours:
-                self._neighbours.close()
+            if self._locks:
+                self._locks.close()

@@ -25,7 +25,7 @@ from wsr_mq._store.contract import LOCK_WAIT
 _NOBODY = bytes(16)
 
 
-class Neighbours:
+class ProcessLocks:
     def __init__(self, database: str) -> None:
         self._database = database
         self._folder = Path(f"{database}-wsr_mq")
@@ -102,6 +102,11 @@ class Neighbours:
         except FileNotFoundError:
             pass
         return False
+
+    def anyone_alive(self) -> bool:
+        """Whether anyone else, of any release, owns messages in this store or watches it."""
+        names = (path.stem for path in self._folder.glob("*.alive"))
+        return any(self.is_alive(name) for name in names if not self.attends(name))
 
     def _clear(self, name: str) -> None:
         for ending in ("wake", "alive"):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
-from datetime import timedelta
 from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
@@ -17,6 +16,7 @@ from wsr_mq._delivery.runner import Runner
 from wsr_mq._delivery.session import Session
 from wsr_mq._ledger import admin, claim, reports, send, workers
 from wsr_mq._ledger.accept import accept
+from wsr_mq._ledger.history import keep_for
 from wsr_mq._ledger.ledger import Ledger
 from wsr_mq._ledger.located import located
 from wsr_mq._ledger.reports import Filters
@@ -54,9 +54,10 @@ class QueueManager:
     """A set of queues in one store. It is thread-safe, and many processes may open the same store.
 
     `store` is a path, ":memory:" or a "postgresql://" URL. `durability="full"` survives a power cut,
-    `"process"` a killed process. `history` is how long a finished message's events are kept. With
-    `create=False` the manager must exist, and `name` may be None to open the only one in the store.
-    On PostgreSQL, a process that has been silent for `lease` loses the messages that it holds.
+    `"process"` a killed process. `history` is how long a finished message's events are kept. It is
+    stored, and is 7 days until it is first given. With `create=False` the manager must exist, and `name`
+    may be None to open the only one in the store. On PostgreSQL, a process that has been silent for
+    `lease` loses the messages that it holds.
     """
 
     def __init__(
@@ -66,7 +67,7 @@ class QueueManager:
         *,
         clock: Clock | None = None,
         durability: Durability = "full",
-        history: Duration = timedelta(days=7),
+        history: Duration | None = None,
         create: bool = True,
         lease: Duration = 30,
     ) -> None:
@@ -74,13 +75,16 @@ class QueueManager:
             check_name(name, "the manager's name")  # type: ignore[arg-type]
         if not isinstance(clock, Clock | None):
             raise ConfigurationError(f"clock is {quoted(clock)}: give a wsr_mq.testing.VirtualClock, or None")
-        sync, kept = check_choice(durability, "durability", Durability) == "full", micros(history, "history")
+        sync = check_choice(durability, "durability", Durability) == "full"
+        kept = None if history is None else micros(history, "history")
         try:
             self._ledger = Ledger(open_store(store, name, create, sync, lease), clock or Clock())
+            if kept is not None:
+                keep_for(self._ledger, kept)
         except JMSException as error:
             error.manager = name
             raise
-        self._receiver = Receiver(self._ledger, kept)
+        self._receiver = Receiver(self._ledger)
         self._sessions: set[Session] = set()
         self._links: dict[str, Link] = {}
         self._runner = Runner(self._receiver, self._agents)
@@ -194,7 +198,7 @@ class QueueManager:
 
     @located
     def queues(self) -> list[str]:
-        return [queue.name for queue in self._ledger.store.read(lambda tx: tx.queues())]
+        return self._ledger.store.read(lambda tx: tx.names())
 
     @located
     def browse(self, queue: str, **filters: Unpack[Filters]) -> Iterator[Message]:

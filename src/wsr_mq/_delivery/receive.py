@@ -54,6 +54,7 @@ class Receive:
         self._first = False
         if not isinstance(outcome, Claimed):
             return [] if is_over(self._left) else None
+        self._receiver.housekeeper.received += len(outcome.taken)
         if transaction:
             transaction.taken += outcome.taken
         messages = [message for _, message in outcome.taken]

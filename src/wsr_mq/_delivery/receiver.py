@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
-import functools
+import random
 import threading
 
 from wsr_mq._delivery.housekeeper import POLL, Housekeeper
 from wsr_mq._delivery.search import Search, Wanted
 from wsr_mq._ledger import sweep
-from wsr_mq._ledger.change import Change, unknown_queue
+from wsr_mq._ledger.change import Change
 from wsr_mq._ledger.claim import Claimed, Miss, Outcome, OutOfTurn, Request, check_destination, claim
 from wsr_mq._ledger.ledger import Ledger
 from wsr_mq._ledger.turns import note_wait
 from wsr_mq._model.errors import InvalidDestinationError
 from wsr_mq._store.contract import closed
+
+_SEARCHES = 20_000
 
 
 class Withdrawal:
@@ -37,23 +39,33 @@ class Withdrawal:
 
 
 class Receiver:
-    def __init__(self, ledger: Ledger, history: int) -> None:
+    def __init__(self, ledger: Ledger) -> None:
         self.ledger = ledger
-        self.housekeeper = Housekeeper(ledger, history)
+        self.housekeeper = Housekeeper(ledger)
         self._busy: set[str] = set()  # queues whose last claim succeeded, so the next needs no look first
         self.by_hand: set[str] | None = None  # for the simulator: the ids that receives have returned
         self._wakes: dict[str, int] = {}
-        self._search = functools.lru_cache(256)(functools.partial(Search, ledger.store))
+        self._searches: dict[tuple[str, Wanted], Search] = {}  # those that have something to remember
 
     def start_anew(self) -> None:
         self.ledger.start_anew()
-        self._search.cache_clear()  # another thread may have held one's lock at the fork
+        self._searches = {}  # another thread may have held one's lock at the fork
+
+    def _find(self, queue: str, wanted: Wanted, limit: int, tried: set[int]) -> list[int]:
+        searches, key = self._searches, (queue, wanted)
+        search = searches.get(key) or Search(self.ledger.store, queue, wanted)
+        found = search.find(limit, tried)
+        if search._marks and key not in searches:
+            if len(searches) >= _SEARCHES:  # at random: dropping the oldest would fail all who take turns
+                for old in random.Random().sample(list(searches), _SEARCHES // 100):
+                    searches.pop(old, None)
+            searches[key] = search
+        return found
 
     def try_claim(self, request: Request, withdrawal: Withdrawal | None = None) -> Outcome:
         """Claims what is there now. It asks again, or passes over a message, where the outcome says so."""
         queue = request.queue
-        wanted = Wanted(request.selector)
-        search = self._search(queue, wanted) if request.selector else None
+        wanted = Wanted(request.selector) if request.selector else None
         tried: set[int] = set()
         seqs: list[int] | None = None
 
@@ -65,8 +77,8 @@ class Receiver:
                 note_wait(change, outcome.row, outcome.risk, outcome.obstacle)
             return outcome
 
-        while (not search and queue in self._busy) or self.has_ready(request):
-            if search and not (seqs := search.find(request.limit, tried)):
+        while (not wanted and queue in self._busy) or self.has_ready(request):
+            if wanted and not (seqs := self._find(queue, wanted, request.limit, tried)):
                 break
             self.mark_empty(queue)
             match outcome := self.ledger.write(work):
@@ -77,8 +89,8 @@ class Receiver:
                     self.ledger.turns.wake_later(self.ledger.bell, queue)
                     if max_deliveries == 1 and not risk.suspect:  # so is each one behind it
                         break
-                    wanted = Wanted(request.selector, wanted.waiting | {risk}, max_deliveries)
-                    search = self._search(queue, wanted)
+                    waiting = frozenset([risk, *(wanted.waiting if wanted else ())])
+                    wanted = Wanted(request.selector, waiting, max_deliveries)
                 case Miss.AGAIN:
                     pass
                 case Miss.EMPTY if seqs:  # others were quicker
@@ -100,9 +112,15 @@ class Receiver:
 
     def poll(self, request: Request, withdrawal: Withdrawal | None = None) -> Outcome:
         """Like `try_claim`, for an application that may run no background jobs."""
-        self.housekeeper.step_if_due()
-        while (outcome := self.try_claim(request, withdrawal)) is Miss.EMPTY and self.housekeeper.step():
-            pass
+        housekeeper, queue = self.housekeeper, request.queue
+        housekeeper.step_if_due(queue)
+        outcome = self.try_claim(request, withdrawal)
+        # One step for the other queues, whose messages may die into this one, and then only its own work.
+        if outcome is Miss.EMPTY and housekeeper.step_sparingly(queue):
+            while (outcome := self.try_claim(request, withdrawal)) is Miss.EMPTY and housekeeper.tend(
+                [queue]
+            ):
+                pass
         return outcome
 
     def mark_empty(self, queue: str) -> None:
@@ -111,14 +129,15 @@ class Receiver:
     def has_ready(self, request: Request) -> bool:
         name = request.queue
         while True:
-            probes = self.ledger.store.read(lambda tx: tx.probe(name))
+            probes = self.ledger.store.read(lambda tx: tx.probe([name]))
             if not probes:
-                raise unknown_queue(name)
+                self.ledger.read(lambda change: change.queue(name))  # raises why
+                continue
             [probe] = probes
             check_destination(probe.queue, request.destination)
             if not 0 < probe.wake <= self.ledger.clock._time():
                 self._wakes[name] = probe.wake
-                return probe.ready and not probe.queue.receive_paused
+                return probe.ready and probe.queue.delivers
             self.ledger.write(lambda change: sweep.sweep(change, name))
 
     def until_wake(self, queue: str) -> int | None:

@@ -89,6 +89,7 @@ class Runner:
 
     def refresh(self) -> None:
         """There may be new jobs."""
+        self.receiver.housekeeper.hurry()
         self._ledger.bell.ring(_HOUSEKEEPER)
         self._ledger.bell.ring(_SUPERVISOR)
 
@@ -290,7 +291,7 @@ class _Housekeeping:
 
     def step(self, pace: Pace) -> bool:
         known = self._housekeeper.transfer_queues
-        busy = self._housekeeper.step()
+        busy = self._housekeeper.step_sparingly()
         if self._housekeeper.transfer_queues != known:
             self._ring(_SUPERVISOR)
         return busy

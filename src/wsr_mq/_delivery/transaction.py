@@ -47,6 +47,9 @@ class Transaction:
         self._enlisted: list[Callable[[Any], object]] = []
         self._drafts: list[Draft] = []
         self._deduplicated: dict[str, str] = {}
+        self._repeats = False  # a send has returned an earlier id, whose commit may not have reached the disk
+        self._places: dict[tuple[str, str], int] = {}  # seq by (queue, id), of those taken
+        self._placed = 0
         self._pending: dict[str, int] = {}
         self._unbounded: dict[str, int] = {}  # queues found open, and at which of the ledger's revisions
 
@@ -71,7 +74,7 @@ class Transaction:
 
     @property
     def empty(self) -> bool:
-        return not (self.taken or self._drafts or self._enlisted)
+        return not (self.taken or self._drafts or self._enlisted or self._repeats)
 
     def send(self, queue: str, body: Any, options: SendOptions, draft: Draft | None = None) -> str:
         """An observer calls back with the `draft`. Splitting this in two would slow every send."""
@@ -83,6 +86,7 @@ class Transaction:
         if draft.dedup:
             first = self._deduplicated.get(draft.dedup) or ledger.read(lambda c: send.earlier_id(c, draft))
             if first:
+                self._repeats |= draft.persistent
                 return first
         pending, revision = self._pending.get(queue, 0), ledger.revision
         if self._unbounded.get(queue) != revision:
@@ -100,10 +104,11 @@ class Transaction:
         self._enlisted.append(function)
 
     def reject(self, message: Message, reason: object) -> None:
-        for row, _ in reversed(self.taken):
-            if row.id == getattr(message, "id", None) and row.queue == message.queue:
-                self.rejected[row.seq] = ErrorInfo("Rejected", text_of(reason))
-                return
+        self._places.update(((row.queue, row.id), row.seq) for row, _ in self.taken[self._placed :])
+        self._placed = len(self.taken)
+        if isinstance(message, Message) and (seq := self._places.get((message.queue, message.id))):
+            self.rejected[seq] = ErrorInfo("Rejected", text_of(reason))
+            return
         raise IllegalStateError(
             f"{quoted(getattr(message, 'id', message))} is not held here: "
             "reject a message that this session has received since its last commit"
@@ -138,6 +143,8 @@ class Transaction:
         )
 
         def commit(change: Change) -> Outcome | None:
+            if self._repeats:
+                change.tx.touch()
             settle.commit(change, work)
             return claim_without_sweep(change, next_claim) if next_claim else None
 
@@ -146,7 +153,9 @@ class Transaction:
                 return None
             if self.inherited:
                 raise settle.claim_lost()
-            sync = bool(held or self._enlisted) or any(draft.persistent for draft in self._drafts)
+            sync = bool(held or self._enlisted or self._repeats) or any(
+                draft.persistent for draft in self._drafts
+            )
             result = self._ledger.write(commit, sync=sync, alone=bool(self._enlisted))
             if self._ledger.observer is not None:
                 self._ledger.observer.sent(self._drafts)

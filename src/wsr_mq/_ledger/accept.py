@@ -51,6 +51,8 @@ def accept(
             receipts.append(Receipt(stream, number))
         except (InvalidDestinationError, QueueFullError, QueuePausedError) as error:
             receipts.append(_failure(parcel, "refused", error))
+    if not any(new.values()) and any(receipt.outcome == "accepted" for receipt in receipts):
+        change.tx.touch()  # the commit that stored these duplicates may not have reached the disk
     for stream, ranges in known.items():
         grown = merged([*ranges, *((number, number) for number in new[stream])])
         change.tx.replace_ranges(stream, set(ranges), set(grown))

@@ -2,25 +2,26 @@
 
 from __future__ import annotations
 
-import json
+import time
 from array import array
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 
 import attrs
 
+from wsr_mq._ledger import reorder
 from wsr_mq._ledger.change import NO_FACTS, Change, place_of, queue_keys
 from wsr_mq._ledger.failure import reread
 from wsr_mq._ledger.ledger import Ledger
 from wsr_mq._ledger.reports import Filters, definition, depth, matching
 from wsr_mq._ledger.settle import finish
-from wsr_mq._ledger.views import FailureState, failure_state, header_of
-from wsr_mq._model.errors import ConfigurationError, IllegalStateError, InvalidDestinationError
+from wsr_mq._ledger.views import FailureState, cause_of, failure_state, header_of
+from wsr_mq._model.errors import ConfigurationError, IllegalStateError, InvalidDestinationError, StoreError
 from wsr_mq._model.events import PURGED, REDRIVEN
 from wsr_mq._model.fate import discards_expired_anyway
 from wsr_mq._model.log import log
 from wsr_mq._model.queue import Queue, Side, check_choice, check_count, check_queue_name
-from wsr_mq._store.rows import HELD, PARKED, STATES, Row
+from wsr_mq._store.rows import HELD, STATES, Row
 from wsr_mq._store.sql import PAGE, START
 
 
@@ -35,10 +36,11 @@ def _redefine(ledger: Ledger, work: Callable[[Change], None]) -> None:
 
 def declare(ledger: Ledger, wanted: Queue) -> None:
     def merged(old: Queue) -> Queue:
-        return attrs.evolve(wanted, send_paused=old.send_paused, receive_paused=old.receive_paused)
+        kept = {name: getattr(old, name) for name in ("send_paused", "receive_paused", "reordering")}
+        return attrs.evolve(wanted, **kept)
 
     def work(change: Change) -> None:
-        old = change.find_queue(wanted.name)
+        old = _sound(change, wanted.name)
         new = merged(old) if old else wanted
         _check_fits(change, old, new)
         change.define(new)
@@ -47,18 +49,21 @@ def declare(ledger: Ledger, wanted: Queue) -> None:
             changed = [name for name in after if before[name] != after[name]]
             change.lines.append(("info", "queue.changed", {"queue": new.name, "options": changed}, None))
             if old.ordered != new.ordered:
-                _reorder(change, new)
+                reorder.begin(change, new)
 
     def create(change: Change) -> Queue:
         """Nobody uses a queue that is not there, so this need not wait for other writers."""
         change.lock([], [f"queue {wanted.name}"])
-        if not change.find_queue(wanted.name):
+        if not _sound(change, wanted.name):
             work(change)
         return change.queue(wanted.name)
 
-    old = ledger.read(lambda change: change.find_queue(wanted.name)) or ledger.write(create)
+    old = ledger.read(partial(_sound, name=wanted.name)) or ledger.write(create)
     if old != merged(old):
         _redefine(ledger, work)
+    if old.reordering or old.ordered != wanted.ordered:
+        while ledger.write(partial(reorder.step, name=wanted.name), sync=False):
+            time.sleep(reorder.REST)
     if discards_expired_anyway(wanted):
         advice = (
             "expired messages are deleted even if the dead queue has room: set max_deliveries to keep them"
@@ -68,6 +73,16 @@ def declare(ledger: Ledger, wanted: Queue) -> None:
             "queue.discards_expired",
             {"manager": ledger.name, "queue": wanted.name, "advice": advice},
         )
+
+
+def _sound(change: Change, name: str) -> Queue | None:
+    """A damaged definition counts as none, so that declaring the queue again replaces it."""
+    try:
+        return change.find_queue(name)
+    except StoreError as error:
+        if error.error_code != "store_damaged":
+            raise
+        return None
 
 
 def _check_fits(change: Change, old: Queue | None, new: Queue) -> None:
@@ -91,19 +106,6 @@ def _pages(change: Change, queue: str, state: int) -> Iterator[list[Row]]:
     while rows := change.tx.page(queue, state, position, PAGE):
         position = rows[-1].rank, rows[-1].seq
         yield rows
-
-
-def _reorder(change: Change, queue: Queue) -> None:
-    states = [state for state in STATES if state != PARKED]
-    seqs = sorted(row.seq for state in states for rows in _pages(change, queue.name, state) for row in rows)
-    for start in range(0, len(seqs), PAGE):
-        for row in change.tx.peek(seqs[start : start + PAGE]):
-            row.rank, row.lane = place_of(queue, header_of(row))
-            if row.state == HELD:
-                change.update(row)
-            else:
-                change.put_back(row)
-        change.flush()
 
 
 def set_paused(ledger: Ledger, name: str, side: Side, paused: bool) -> None:
@@ -179,7 +181,7 @@ def redrive(ledger: Ledger, name: str, filters: Filters, limit: int | None, dry_
 
 
 def _source(change: Change, row: Row) -> Queue | None:
-    queue = change.find_queue(json.loads(row.cause)[0])
+    queue = change.find_queue(cause_of(row.cause).source)
     return queue if queue and queue.kind != "dead" else None
 
 

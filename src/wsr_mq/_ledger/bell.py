@@ -26,6 +26,11 @@ class Bell:
         for callback in tuple(self._subscribers.get(queue, ())):
             callback()
 
+    def awaited(self) -> list[str]:
+        return [
+            queue for queue, callbacks in tuple(self._subscribers.items()) if callbacks and "\0" not in queue
+        ]
+
     def ring_all(self) -> None:
         for queue in tuple(self._subscribers):
             self.ring(queue)

@@ -19,9 +19,9 @@ from wsr_mq._model.codec import Header, dumps
 from wsr_mq._model.errors import InvalidDestinationError
 from wsr_mq._model.events import FINAL
 from wsr_mq._model.message import CALL_ID, DEFAULT_PRIORITY, ErrorInfo
-from wsr_mq._model.queue import Queue
+from wsr_mq._model.queue import Queue, damaged_definition
 from wsr_mq._model.text import index_key
-from wsr_mq._store.rows import BLOCKED, DELAYED, INLINE, READY, EventRow, Row
+from wsr_mq._store.rows import BLOCKED, DELAYED, INLINE, READY, EventRow, Row, checksum
 from wsr_mq._store.sql import Tx
 
 Facts = Mapping[str, Any]
@@ -72,7 +72,9 @@ class Change:
 
     def find_queue(self, name: str) -> Queue | None:
         if name not in self._queues:
-            self._queues[name] = self.tx.queue(name)
+            if (queue := self.tx.queue(name)) and queue.name != name:
+                raise damaged_definition()
+            self._queues[name] = queue
         return self._queues[name]
 
     def queue(self, name: str) -> Queue:
@@ -126,11 +128,7 @@ class Change:
         if row.call_id:
             facts = {**facts, "client_correlation_id": header["properties"][CALL_ID]}
         if body is not None:
-            if len(body) > INLINE:
-                row.parts = self.identity.token()
-                self.tx.put_parts(row.parts, body)
-            else:
-                row.body = body
+            self.put_body(row, body)
         blocked = False
         if row.lane:
             lane = queue.name, row.lane
@@ -140,6 +138,15 @@ class Change:
         self._added.append(row)
         self._arrivals.append(self._event(kind, row, facts, None, row.correlation, row.call_id))
         self.grow(queue, 1)
+
+    def put_body(self, row: Row, body: bytes) -> None:
+        """For a row that is about to be inserted."""
+        row.checksum = checksum(row, body)
+        if len(body) > INLINE:
+            row.body, row.parts, row.size = b"", self.identity.token(), len(body)
+            self.tx.put_parts(row.parts, body)
+        else:
+            row.body, row.parts, row.size = body, "", 0
 
     def _schedule(self, row: Row, blocked: bool) -> None:
         row.wake = 0 if row.cause else row.expires

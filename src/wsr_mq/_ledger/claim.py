@@ -12,12 +12,11 @@ from wsr_mq._ledger.failure import fail, places_of
 from wsr_mq._ledger.settle import finish
 from wsr_mq._ledger.sweep import sweep
 from wsr_mq._ledger.turns import Risk, Turn, Turns, risk_of
-from wsr_mq._ledger.views import body_or_bytes, message_of
-from wsr_mq._model.codec import decode_body
+from wsr_mq._ledger.views import body_or_bytes, check_whole, decoded, message_of
 from wsr_mq._model.errors import InvalidDestinationError, MessageFormatError
 from wsr_mq._model.events import CONSUMED
 from wsr_mq._model.message import Message, error_info
-from wsr_mq._model.queue import Queue
+from wsr_mq._model.queue import Kind, Queue
 from wsr_mq._model.selector import Selector
 from wsr_mq._store.rows import BLOCKED, HELD, READY, Row
 
@@ -78,7 +77,7 @@ def claim(change: Change, request: Request, seqs: Sequence[int] | None = None) -
     """Takes from the front of the queue or, for a search, those of `seqs` that are still ready."""
     queue = change.queue(request.queue)
     check_destination(queue, request.destination)
-    if queue.receive_paused:
+    if not queue.delivers:
         return Miss.EMPTY
     if seqs is None and (rows := _front_without_sweep(change, queue, request.limit)):
         return _take(change, request, rows)
@@ -99,7 +98,7 @@ def claim_without_sweep(change: Change, request: Request) -> Outcome:
 
 
 def _front_without_sweep(change: Change, queue: Queue, limit: int) -> list[Row]:
-    rows = [] if queue.receive_paused else change.tx.front(queue.name, limit, change.now)
+    rows = change.tx.front(queue.name, limit, change.now) if queue.delivers else []
     return [] if _overdue(change, rows) else rows
 
 
@@ -122,14 +121,14 @@ def _take(change: Change, request: Request, rows: list[Row]) -> Outcome:
         if obstacle := request.turns.take(change, request.holder, rows[0], risk := risk_of(rows[0], limit)):
             return OutOfTurn(rows[0], risk, obstacle, limit)
     taken: list[Taken] = []
-    size = 0
+    size, kind = 0, change.queue(request.queue).kind
     for row in _with_riders(change, rows, request.limit) if request.destination else rows:
         data = change.tx.body(row) or b""
         if request.destination and (size := size + len(data) + len(row.header)) > _BATCH_BYTES and taken:
             break
         row.deliveries += 1
         try:
-            taken.append(Taken(row, Message(data) if request.destination else _decoded(row, data)))
+            taken.append(Taken(row, _message(kind, row, data)))
         except MessageFormatError as error:
             change.lock(places_of(change, [row]))
             fail(change, row, "rejected", error_info(error))
@@ -143,10 +142,14 @@ def _take(change: Change, request: Request, rows: list[Row]) -> Outcome:
     return Claimed(taken) if taken else Miss.AGAIN
 
 
-def _decoded(row: Row, data: bytes) -> Message:
-    """A dead message is handed out as it is, however damaged."""
-    body = body_or_bytes(row, data) if row.cause else decode_body(row.format, data)
-    return message_of(row, body, strict=not row.cause)
+def _message(kind: Kind, row: Row, data: bytes) -> Message:
+    """A damaged message is refused, except by a dead queue, which hands it out as it is."""
+    if kind == "local":
+        return decoded(row, data)
+    if kind == "dead":
+        return message_of(row, body_or_bytes(row, data))
+    check_whole(row, data)
+    return Message(data)
 
 
 def _with_riders(change: Change, heads: list[Row], limit: int) -> list[Row]:

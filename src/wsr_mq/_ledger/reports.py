@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import heapq
-import json
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
 from functools import partial
@@ -14,7 +13,7 @@ from wsr_mq._ledger.change import Change
 from wsr_mq._ledger.failure import last_error_key
 from wsr_mq._ledger.ledger import Ledger
 from wsr_mq._ledger.turns import noted_wait
-from wsr_mq._ledger.views import body_or_bytes, error_of, event_of, message_of, pin_of
+from wsr_mq._ledger.views import body_or_bytes, cause_of, event_of, message_of, pin_of, stored_error
 from wsr_mq._model.clock import SECOND
 from wsr_mq._model.errors import ConfigurationError
 from wsr_mq._model.events import Event, QueueStats
@@ -57,7 +56,7 @@ def matching(ledger: Ledger, queue: str, filters: Filters) -> Iterator[Row]:
     definition(ledger, queue)
 
     def wanted(row: Row) -> bool:
-        if cause and not (row.cause and cause.items() <= dict(enumerate(json.loads(row.cause))).items()):
+        if cause and not (row.cause and cause.items() <= dict(enumerate(cause_of(row.cause))).items()):
             return False
         return selector is None or selector.matches(message_of(row, None))
 
@@ -114,7 +113,7 @@ def stats(change: Change, queue: str) -> QueueStats:
         else:
             counts["ready"] += count
             counts["blocked"] += count * (state == BLOCKED)
-        for name, value in zip(_CAUSE, json.loads(cause or "[]"), strict=False):
+        for name, value in zip(_CAUSE, cause_of(cause) if cause else (), strict=False):
             if value is not None:
                 causes[name][value] += count
     sides: tuple[Side | None, ...] = (None, "send", "receive", "both")
@@ -143,7 +142,7 @@ def _age(change: Change, instants: list[int]) -> float | None:
 
 
 def _last_error(change: Change, queue: str) -> ErrorInfo | None:
-    return error_of(json.loads(change.tx.value(last_error_key(queue), 0) or "null"))
+    return stored_error(change.tx.value(last_error_key(queue), 0))
 
 
 class MessageStatus(NamedTuple):

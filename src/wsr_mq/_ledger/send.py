@@ -102,6 +102,7 @@ def lock_for(change: Change, drafts: Sequence[Draft], others: Sequence[tuple[str
 def send_now(change: Change, draft: Draft) -> str:
     lock_for(change, [draft])
     if draft.dedup and (first := earlier_id(change, draft)):
+        change.tx.touch()  # the first may not have reached the disk
         return first
     _store(change, draft, NO_FACTS)
     return draft.row.id

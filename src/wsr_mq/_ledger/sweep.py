@@ -41,6 +41,9 @@ def sweep(change: Change, queue: str) -> bool:
 def recover(change: Change, rows: Sequence[Row]) -> None:
     """Returns rows whose holders are gone."""
     for row in reread(change, rows):
+        row.ready_at = (
+            row.ready_at if row.stream else 0
+        )  # only a transfer's wait goes on through its attempts
         if owner_of(row.holder) == change.identity.owner:
             fail(change, row, "interrupted", _UNSETTLED)
         else:

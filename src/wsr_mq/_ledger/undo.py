@@ -39,7 +39,7 @@ def unacknowledge(change: Change, taken: Sequence[Taken]) -> None:
             for waiting in (row, *heirs):
                 change.put_back(waiting)
         if row.parts:
-            tx.put_parts(row.parts, encode_body(message.body)[1])
+            change.put_body(row, encode_body(message.body)[1])
         tx.reinstate(row, CONSUMED)
         change.grow(queue, 1)
         change.flush()

@@ -1,22 +1,38 @@
-"""Reads a stored row's JSON columns, and shows rows as messages and events."""
+"""Reads a stored row's JSON columns, and shows rows as messages and events.
+
+Only `check_whole` and `decoded` raise for damage. Elsewhere a damaged column reads as empty, so that its
+row can still be listed, purged and moved to the dead queue.
+"""
 
 from __future__ import annotations
 
+import functools
 import json
-from typing import Any
+from datetime import datetime
+from typing import Any, NamedTuple
 
 import attrs
 
 from wsr_mq._model.clock import to_datetime
-from wsr_mq._model.codec import TRACE_CONTEXT, Header, decode_body, dumps, trace_context
+from wsr_mq._model.codec import HEADERS, TRACE_CONTEXT, Header, decode_body, dumps, trace_context
 from wsr_mq._model.errors import MessageFormatError
 from wsr_mq._model.events import Event
 from wsr_mq._model.fate import Mishap
-from wsr_mq._model.message import CALL_ID, DeadInfo, ErrorInfo, Message
+from wsr_mq._model.message import CALL_ID, DeadInfo, ErrorInfo, Message, Reason
 from wsr_mq._model.selector import Selector
 from wsr_mq._model.text import index_key
-from wsr_mq._store.rows import EventRow, Row
+from wsr_mq._store.rows import EventRow, Row, checksum
 from wsr_mq._store.sql import Pin
+
+_GARBLED = (ValueError, TypeError, KeyError, AttributeError, RecursionError)  # from JSON of another shape
+_YEAR_9999 = 253_370_764_800 * 10**6
+_HEADER_TYPES: dict[str, type] = {
+    **dict.fromkeys(HEADERS, str),
+    "properties": dict,
+    "priority": int,
+    "persistent": bool,
+    TRACE_CONTEXT: object,
+}
 
 
 @attrs.define
@@ -34,36 +50,95 @@ class FailureState:
 
 
 def failure_state(row: Row) -> FailureState:
-    fields = json.loads(row.trouble or "{}")
-    return FailureState(**{**fields, "error": error_of(fields.get("error"))})
+    try:
+        fields = json.loads(row.trouble or "{}")
+        state = FailureState(**{**fields, "error": error_of(fields.get("error"))})
+    except _GARBLED:
+        return FailureState()
+    return state if state.parked_for in ("expired", "rejected") else FailureState()
 
 
 def error_of(fields: dict[str, str] | None) -> ErrorInfo | None:
     return ErrorInfo(**fields) if fields else None
 
 
-def header_of(row: Row, *, strict: bool = False) -> Header:
-    """A damaged one reads as empty, so that it stops nothing but its own message."""
+def stored_error(text: str | None) -> ErrorInfo | None:
     try:
-        return {**json.loads(row.header)} if row.header else {}
-    except (ValueError, TypeError):
-        if strict:
-            raise MessageFormatError(
-                "the stored headers cannot be decoded: read the body from the dead queue",
-                error_code="undecodable",
-            ) from None
+        return error_of(json.loads(text or "null"))
+    except _GARBLED:
+        return None
+
+
+class Cause(NamedTuple):
+    """What a dead message died of."""
+
+    source: str = ""
+    reason: Reason = "rejected"
+    error_type: str | None = None
+
+
+@functools.lru_cache(256)
+def cause_of(text: str) -> Cause:
+    try:
+        cause = Cause(*json.loads(text))
+    except _GARBLED:
+        return Cause()
+    return cause if isinstance(cause.source, str) and isinstance(cause.error_type, str | None) else Cause()
+
+
+def _header(row: Row) -> Header | None:
+    if not row.header:
         return {}
+    try:
+        header: Header = json.loads(row.header)
+        for name, value in header.items():
+            if not isinstance(value, _HEADER_TYPES[name]):
+                return None
+    except _GARBLED:
+        return None
+    return header
 
 
-def message_of(row: Row, body: Any, *, strict: bool = False) -> Message:
-    header = header_of(row, strict=strict)
+def header_of(row: Row) -> Header:
+    return _header(row) or {}
+
+
+def _damaged(what: str) -> MessageFormatError:
+    return MessageFormatError(
+        f"the stored message is damaged ({what}): read what is left from the dead queue, and check the disk",
+        error_code="undecodable",
+    )
+
+
+def check_whole(row: Row, data: bytes) -> None:
+    if row.parts and len(data) != row.size:
+        raise _damaged(f"its body has {len(data):,} of {row.size:,} bytes")
+    if (
+        row.checksum != checksum(row, data)
+        if row.checksum
+        else _header(row) is None or not row.header.isascii()
+    ):
+        raise _damaged("its headers or body are not as they were sent")
+
+
+def decoded(row: Row, data: bytes) -> Message:
+    check_whole(row, data)
+    return message_of(row, decode_body(row.format, data))
+
+
+def _instant(value: int) -> datetime:
+    return to_datetime(value if 0 <= value < _YEAR_9999 else 0)
+
+
+def message_of(row: Row, body: Any) -> Message:
+    header = header_of(row)
     context = header.pop(TRACE_CONTEXT) if TRACE_CONTEXT in header else None
     message = Message(
         body,
         id=row.id,
         queue=row.queue,
-        timestamp=to_datetime(row.sent_at),
-        expires_at=to_datetime(row.expires) if row.expires else None,
+        timestamp=_instant(row.sent_at),
+        expires_at=_instant(row.expires) if row.expires else None,
         delivery_count=row.deliveries,
         trace_id=row.trace_id or row.id,
         dead=_dead_info(row) if row.cause else None,
@@ -98,24 +173,27 @@ def body_or_bytes(row: Row, data: bytes) -> Any:
 
 
 def _dead_info(row: Row) -> DeadInfo:
-    trouble, (source, reason, _) = failure_state(row), json.loads(row.cause)
+    state, cause = failure_state(row), cause_of(row.cause)
     return DeadInfo(
-        reason, source, trouble.died_after, trouble.error, to_datetime(trouble.died_at), trouble.in_doubt
+        cause.reason, cause.source, state.died_after, state.error, _instant(state.died_at), state.in_doubt
     )
 
 
 def event_of(manager: str, row: EventRow) -> Event:
-    detail = json.loads(row.detail or "{}")
-    facts = detail.get("facts", {})
+    try:
+        detail = json.loads(row.detail or "{}")
+        facts, error = {**detail.get("facts", {})}, error_of(detail.get("error"))
+    except _GARBLED:
+        facts, error = {}, None
     return Event(
         kind=row.kind,
-        at=to_datetime(row.at),
+        at=_instant(row.at),
         manager=manager,
         queue=row.queue,
         message_id=row.message_id,
         trace_id=row.trace_id or row.message_id,
         common_id=facts.get("common_id"),
         thread_id=row.thread,
-        error=error_of(detail.get("error")),
+        error=error,
         facts=facts,
     )

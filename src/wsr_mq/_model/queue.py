@@ -11,7 +11,7 @@ from typing import Any, Literal, TypedDict, TypeVar, get_args
 import attrs
 
 from wsr_mq._model.clock import SECOND, Duration, micros
-from wsr_mq._model.errors import ConfigurationError, InvalidDestinationError, JMSException
+from wsr_mq._model.errors import ConfigurationError, InvalidDestinationError, JMSException, StoreError
 from wsr_mq._model.text import quoted
 
 Kind = Literal["local", "transfer", "dead"]
@@ -113,6 +113,11 @@ class Queue:
     remote_queue: str = ""
     send_paused: bool = False
     receive_paused: bool = False
+    reordering: bool = False  # `ordered` has changed, and not all rows have their new places
+
+    @property
+    def delivers(self) -> bool:
+        return not (self.receive_paused or self.reordering)
 
     @property
     def destination(self) -> str | None:
@@ -122,10 +127,22 @@ class Queue:
         return json.dumps(attrs.asdict(self))
 
 
-@functools.lru_cache(4096)
+@functools.lru_cache(2**16)
 def load_queue(text: str) -> Queue:
-    fields = json.loads(text)
-    return Queue(**{**fields, "backoff": Backoff(**fields["backoff"])})
+    try:
+        fields = json.loads(text)
+        queue = Queue(**{**fields, "backoff": Backoff(**fields["backoff"])})
+        check_choice(queue.kind, "kind", Kind)
+    except (ValueError, TypeError, KeyError, ConfigurationError):
+        raise damaged_definition() from None
+    return queue
+
+
+def damaged_definition() -> StoreError:
+    return StoreError(
+        "the queue's stored definition is damaged: declare the queue again, which keeps its messages",
+        error_code="store_damaged",
+    )
 
 
 def local_queue(name: str, options: QueueOptions) -> Queue:

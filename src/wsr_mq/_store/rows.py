@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import zlib
 from typing import NamedTuple
 
 import attrs
@@ -62,6 +63,12 @@ def new_row(queue: str, id: str, trace_id: str, sent_at: int, header: Header, fo
         if CALL_ID in header.get("properties", ()):
             row.call_id = index_key(str(header["properties"][CALL_ID]))
     return row
+
+
+def checksum(row: Row, body: bytes) -> int:
+    """Of what its receiver would be given. It is never 0."""
+    about = f"{row.id} {row.sent_at} {row.format} {row.header}".encode(errors="replace")
+    return zlib.crc32(about, zlib.crc32(body)) + 1
 
 
 class EventRow(NamedTuple):

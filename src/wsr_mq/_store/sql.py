@@ -13,6 +13,7 @@ from typing import Any, ClassVar, Literal
 
 import attrs
 
+from wsr_mq._model.errors import StoreError
 from wsr_mq._model.queue import Queue, load_queue
 from wsr_mq._store.rows import HELD, PARKED, PART, READY, Census, EventRow, QueueProbe, Row
 
@@ -38,6 +39,7 @@ class Tx(abc.ABC):
     many_managers: ClassVar[bool]
     many_writers: ClassVar[bool]
     select: ClassVar[str] = f"SELECT {', '.join(_FIELDS)} FROM wsr_mq_messages"
+    part_data: ClassVar[str] = "data"
     for_update: ClassVar[str] = ""
     skip_locked: ClassVar[str] = ""
     among: ClassVar[str] = "IN ({})"  # compares with a subquery that is run first
@@ -106,9 +108,9 @@ class Tx(abc.ABC):
         found = self.query(self._definition, (name,))
         return load_queue(found[0][0]) if found else None
 
-    def queues(self) -> list[Queue]:
-        found = self.query(f"SELECT definition FROM wsr_mq_destinations WHERE {self._mine} ORDER BY name")
-        return [load_queue(text) for (text,) in found]
+    def names(self) -> list[str]:
+        found = self.query(f"SELECT name FROM wsr_mq_destinations WHERE {self._mine} ORDER BY name")
+        return [name for (name,) in found]
 
     def put_queue(self, queue: Queue) -> None:
         self.run(
@@ -130,19 +132,35 @@ class Tx(abc.ABC):
             f"UPDATE wsr_mq_destinations SET depth = depth + ? WHERE {self._mine} AND name = ?", (by, name)
         )
 
-    def probe(self, name: str | None = None) -> list[QueueProbe]:
-        """Looks at one queue or all, at a cost that does not depend on their depth."""
+    def probe(self, names: Sequence[str] | None = None) -> list[QueueProbe]:
+        """Looks at some queues or all, at a cost that does not depend on their depth.
+
+        One whose definition is damaged is left out.
+        """
         rows = f"FROM wsr_mq_messages WHERE {self._mine} AND queue = q.name"
         states = ", ".join(
             f"(SELECT rank {rows} AND state = {state} ORDER BY rank, seq LIMIT 1) IS NOT NULL"
             for state in (READY, HELD, PARKED)
         )
-        found = self.query(
+        select = (
             f"SELECT definition, COALESCE((SELECT wake {rows} AND wake <> 0 ORDER BY wake LIMIT 1), 0), "
-            f"{states} FROM wsr_mq_destinations q WHERE {self._mine} {'AND name = ?' if name else 'ORDER BY name'}",
-            (name,) if name else (),
+            f"{states} FROM wsr_mq_destinations q WHERE {self._mine}"
         )
-        return [QueueProbe(load_queue(text), *rest) for text, *rest in found]
+        if names is None:
+            found = self.query(f"{select} ORDER BY name")
+        else:
+            found = [
+                r
+                for marks, some in self._pages(names)
+                for r in self.query(f"{select} AND name {marks}", some)
+            ]
+        probes = []
+        for text, *rest in found:
+            try:
+                probes.append(QueueProbe(load_queue(text), *rest))
+            except StoreError:
+                continue
+        return probes
 
     # Finding messages
 
@@ -198,6 +216,11 @@ class Tx(abc.ABC):
     def peek(self, seqs: Sequence[int]) -> list[Row]:
         return [row for marks, some in self._pages(seqs) for row in self._rows(f"WHERE seq {marks}", some)]
 
+    def after(self, seq: int, queue: str, limit: int) -> list[tuple[int, bool]]:
+        """The next seqs of the whole store, each with whether it is on that queue."""
+        sql = f"SELECT seq, {self._mine} AND queue = ? FROM wsr_mq_messages WHERE seq > ? ORDER BY seq"
+        return self.query(f"{sql} LIMIT {limit}", (queue, seq))
+
     def with_ids(self, ids: Sequence[str]) -> list[Row]:
         rows = []
         for marks, some in self._pages(ids):
@@ -250,8 +273,10 @@ class Tx(abc.ABC):
         """None if another transaction has removed the row."""
         if not row.parts:
             return row.body
-        found = self.query("SELECT data FROM wsr_mq_parts WHERE key = ? ORDER BY number", (row.parts,))
-        return b"".join([data for (data,) in found]) if found else None
+        found = self.query(
+            f"SELECT {self.part_data} FROM wsr_mq_parts WHERE key = ? ORDER BY number", (row.parts,)
+        )
+        return b"".join([data for (data,) in found]) if found or self.peek([row.seq]) else None
 
     # Changing messages
 

@@ -62,8 +62,8 @@ class Agent:
         destination = self._destination()[1]
         wait = destination.retry_at - self._ledger.clock._monotonic()
         if destination.failures and any(
-            probe.ready and not probe.queue.receive_paused
-            for probe in self._ledger.store.read(lambda tx: tx.probe(self.queue))
+            probe.ready and probe.queue.delivers
+            for probe in self._ledger.store.read(lambda tx: tx.probe([self.queue]))
         ):
             return max(wait, 1)  # the back-off may have ended since the step
         return self._receiver.until_wake(self.queue) or None

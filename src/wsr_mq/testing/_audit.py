@@ -19,9 +19,9 @@ class Audit:
         self._nodes = nodes
         self._events = events
         self._queues: dict[Place, Queue] = {
-            (name, queue.name): queue
+            (name, probe.queue.name): probe.queue
             for name, node in nodes.items()
-            for queue in node.disk.read(lambda tx: tx.queues())
+            for probe in node.disk.read(lambda tx: tx.probe())
         }
         self._arrivals = self._rows("SELECT id, queue, header FROM wsr_mq_sim_arrivals ORDER BY rowid")
         self._commits = self._rows("SELECT id, queue, rejected, sent FROM wsr_mq_sim_commits ORDER BY rowid")

@@ -46,7 +46,7 @@ class Selector:
         return f"Selector({self._text!r})"
 
 
-_parsed = functools.lru_cache(256)(Selector)
+_parsed = functools.lru_cache(1024)(Selector)
 
 
 def parse_selector(selector: str | Selector | None) -> Selector | None:

@@ -36,6 +36,7 @@ class Connection(sqlite3.Connection):
 class SqliteTx(Tx):
     many_managers = many_writers = False
     select = Tx.select.replace(" body,", " CAST(body AS BLOB),")  # a damaged body may be of any type
+    part_data = "CAST(data AS BLOB)"
     types = {
         "text": "TEXT",
         "blob": "BLOB",
@@ -54,7 +55,20 @@ class SqliteTx(Tx):
         self._cursor.row_factory = None
 
     def query(self, sql: str, values: Sequence[Any] = ()) -> list[Any]:
-        return self._cursor.execute(sql, values).fetchall()
+        try:
+            return self._cursor.execute(sql, values).fetchall()
+        except sqlite3.OperationalError as error:
+            if "Could not decode" not in str(error):
+                raise
+        # One damaged text must not hide the other rows, nor keep its own from the dead queue.
+        usual, self.connection.text_factory = (
+            self.connection.text_factory,
+            lambda data: data.decode(errors="replace"),
+        )
+        try:
+            return self._cursor.execute(sql, values).fetchall()
+        finally:
+            self.connection.text_factory = usual
 
     def run(self, sql: str, values: Sequence[Any] = ()) -> None:
         self._cursor.execute(sql, values)

@@ -13,7 +13,7 @@ from wsr_mq._ledger.failure import fail, places_of, report, reread
 from wsr_mq._ledger.send import lock_for, send_all
 from wsr_mq._ledger.views import failure_state
 from wsr_mq._model.clock import SECOND
-from wsr_mq._model.errors import StoreError, TransactionRolledBackError
+from wsr_mq._model.errors import QueueFullError, StoreError, TransactionRolledBackError
 from wsr_mq._model.events import CONSUMED, DEFERRED, TRANSFERRED
 from wsr_mq._model.fate import Mishap
 from wsr_mq._model.functions import check_ran, end_if_forked
@@ -108,16 +108,30 @@ def roll_back(
         fail(change, row, mishap, error, wait=wait, facts=facts)
 
 
+class Carried(NamedTuple):
+    """How the peer answered one request."""
+
+    queue: Queue  # as it is declared now
+    arrived: int
+    full: bool  # some found the remote queue full
+    failed: bool  # some failed in another way
+
+
 def transfer(
     change: Change,
     route: Queue,
     rows: Sequence[Row],
     receipts: Mapping[tuple[str, int], Receipt],
     silence: ErrorInfo,
-) -> Queue | None:
-    """Only a receipt deletes a row; one without fails with `silence`. Returns the queue if any failed."""
+    full_counts: bool,
+) -> Carried:
+    """Only a receipt deletes a row; one without fails with `silence`.
+
+    Rows that found the remote queue full go back uncounted: the peer has said that it has no copy.
+    With `full_counts`, the first of them fails instead, unless another row arrived.
+    """
     facts = {"peer": route.remote_manager, "peer_queue": route.remote_queue}
-    arrived, failed = [], None
+    arrived, full, failed = [], {}, False
     for row in reread(change, rows):
         receipt = receipts.get((row.stream, row.number))
         if receipt and receipt.outcome == "accepted":
@@ -126,11 +140,19 @@ def transfer(
         error = ErrorInfo(receipt.error_type, receipt.error) if receipt else silence
         if receipt and receipt.outcome == "rejected":
             fail(change, row, "rejected", error, facts=facts)
+        elif receipt and receipt.error_type == QueueFullError.__name__:
+            full[row.seq] = row, error
         else:
             fail(change, row, "failed", error, facts=facts)
-            failed = change.queue(route.name)
+            failed = True
+    for place, (row, error) in enumerate(full[sent.seq] for sent in rows if sent.seq in full):
+        if place == 0 and full_counts and not arrived:
+            fail(change, row, "failed", error, facts=facts)
+        else:
+            row.deliveries, row.due = row.deliveries - 1, 0
+            change.put_back(row)
     finish(change, arrived, TRANSFERRED, facts)
-    return failed
+    return Carried(change.find_queue(route.name) or route, len(arrived), bool(full), failed)
 
 
 def claim_lost() -> TransactionRolledBackError:

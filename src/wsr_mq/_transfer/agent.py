@@ -6,7 +6,6 @@ only repeat a request, and the peer recognises the repeat.
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Callable, Mapping, Sequence
 
 import attrs
@@ -22,18 +21,9 @@ from wsr_mq._model.message import ErrorInfo, error_info
 from wsr_mq._model.parcel import Parcel, Peer, Receipt
 from wsr_mq._model.queue import Queue
 from wsr_mq._store.rows import Row
+from wsr_mq._transfer.destination import Destination
 
-_BATCH = 500  # messages
 _NO_RECEIPT = ErrorInfo("NoReceipt", "the peer answered without a receipt for this message")
-
-
-@attrs.define
-class Destination:
-    """How a remote queue has been answering. The transfer queues that lead to it share this."""
-
-    failures: int = 0  # in a row
-    retry_at: int = 0  # by the monotonic clock
-    probing: threading.Lock = attrs.Factory(threading.Lock)
 
 
 @attrs.define(eq=False)
@@ -59,35 +49,35 @@ class Agent:
         return link.peer, link.destinations.setdefault(key, Destination())
 
     def next_wake(self) -> int | None:
-        destination = self._destination()[1]
-        wait = destination.retry_at - self._ledger.clock._monotonic()
-        if destination.failures and any(
+        retry_at = self._destination()[1].retry_at
+        if retry_at is not None and any(
             probe.ready and probe.queue.delivers
             for probe in self._ledger.store.read(lambda tx: tx.probe([self.queue]))
         ):
-            return max(wait, 1)  # the back-off may have ended since the step
+            return max(retry_at - self._ledger.clock._monotonic(), 1)  # it may have passed since the step
         return self._receiver.until_wake(self.queue) or None
 
     def step(self, pace: Pace) -> bool:
         peer, destination = self._destination()
-        if not destination.failures:
-            return self._attempt(peer, destination, _BATCH)
-        with destination.probing:  # after a failure, one message at a time finds out whether it is over
-            due = destination.retry_at <= self._ledger.clock._monotonic()
-            return due and self._attempt(peer, destination, 1)
+        if destination.retry_at is None:
+            return self._attempt(peer, destination)
+        with destination.probing:  # one request at a time finds out whether the trouble is over
+            retry_at = destination.retry_at
+            due = retry_at is None or retry_at <= self._ledger.clock._monotonic()
+            return due and self._attempt(peer, destination)
 
-    def _attempt(self, peer: Peer, destination: Destination, limit: int) -> bool:
+    def _attempt(self, peer: Peer, destination: Destination) -> bool:
+        clock = self._ledger.clock
         with Transaction(self._ledger) as transaction:
-            request = Request(self.queue, limit, transaction.holder(), destination=self._route.destination)
+            request = Request(
+                self.queue, destination.limit, transaction.holder(), destination=self._route.destination
+            )
             outcome = self._receiver.claim_for_job(request)
             if not isinstance(outcome, Claimed):
                 return False
-            failed = self._carry(peer, outcome.taken)
-        destination.failures = destination.failures + 1 if failed else 0
-        if failed:
-            clock = self._ledger.clock
-            wait = failed.backoff._wait(destination.failures, clock._random())
-            destination.retry_at = clock._monotonic() + wait
+            full_counts = destination.full_counts(clock._monotonic())
+            carried = self._carry(peer, outcome.taken, full_counts)
+        destination.note(carried, full_counts, clock)
         return True
 
     def _parcel(self, row: Row, body: bytes) -> Parcel:
@@ -106,8 +96,7 @@ class Agent:
             body,
         )
 
-    def _carry(self, peer: Peer, taken: Sequence[Taken]) -> Queue | None:
-        """Returns the queue if the attempt failed."""
+    def _carry(self, peer: Peer, taken: Sequence[Taken], full_counts: bool) -> settle.Carried:
         receipts: dict[tuple[str, int], Receipt] = {}
         silence = _NO_RECEIPT
         batch = [self._parcel(row, message.body) for row, message in taken]
@@ -119,5 +108,5 @@ class Agent:
             silence = attrs.evolve(error_info(error), traceback="")
         rows = [row for row, _ in taken]
         return self._ledger.write(
-            lambda change: settle.transfer(change, self._route, rows, receipts, silence)
+            lambda change: settle.transfer(change, self._route, rows, receipts, silence, full_counts)
         )

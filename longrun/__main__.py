@@ -8,7 +8,7 @@ import time
 
 import structlog
 
-from longrun import ROOT, kills, mutate, simulate
+from longrun import ROOT, kills, mutate, powercuts, simulate
 
 
 def scenarios(small):
@@ -29,6 +29,7 @@ def scenarios(small):
 PARTS = {
     "simulate": lambda options: simulate.run(range(options.seed, options.seed + options.runs), options.jobs),
     "kills": lambda options: kills.run(options.messages, options.kills, options.seed, options.durability),
+    "powercuts": lambda options: powercuts.run(options.cuts, options.seed),
     "scenarios": lambda options: scenarios(options.small_scenarios),
     "mutate": lambda options: mutate.run(options.mutation or mutate.MUTATIONS),
 }
@@ -46,10 +47,11 @@ def main():
     )
     add = parser.add_argument
     add("--only", action="append", choices=PARTS, help="run this part; may be repeated")
-    add("--seed", type=int, default=0, help="the first simulation's seed, and that of the kills")
+    add("--seed", type=int, default=0, help="the first simulation's seed, and that of the kills and cuts")
     add("--runs", type=positive, default=10_000, help="simulated runs")
     add("--jobs", type=positive, default=os.cpu_count(), help="processes that share the simulated runs")
     add("--kills", type=positive, default=500, help="SIGKILLs")
+    add("--cuts", type=positive, default=2_000, help="power cuts, at least")
     add("--messages", type=positive, default=100_000, help="messages that move during the kills")
     add("--durability", choices=["full", "process"], default="full", help="of the killed workers' stores")
     add("--small-scenarios", action="store_true", help="run the scenarios at the sizes that CI uses")

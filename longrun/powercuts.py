@@ -77,7 +77,7 @@ def _audit(folder, acknowledged, migrated):
         consumed = query(folder / "shop.db", "SELECT number FROM witness")
         flow.deliver()
         witnessed = query(folder / "shop.db", "SELECT number FROM witness")
-        arrived = [message.body for message in flow.hub.browse("arrived", limit=None)]
+        arrived = [message.body for message in flow.hub.browse("arrived")]
         large = {message.body[-1] for message in flow.shop.browse("large")}
         old = {queue: [m.body for m in flow.shop.browse(queue)] for queue in _IN_FORMAT_1 if migrated}
     finally:

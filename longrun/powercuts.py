@@ -26,7 +26,16 @@ _SECTOR = 4096
 _FORMAT_1 = ROOT / "tests/data/format_1.db"
 _IN_FORMAT_1 = {"paused": ["waits"], "delayed": ["first", "blocked"], "retrying": ["again"]}
 _SENDS = ["send", "session_send", "session_pair"]
-_ACTIVITIES = [*_SENDS, "send_large", "session_receive", "listener", "transfer", "migration", "opening", "close"]
+_ACTIVITIES = [
+    *_SENDS,
+    "send_large",
+    "session_receive",
+    "listener",
+    "transfer",
+    "migration",
+    "opening",
+    "close",
+]
 _FILES = {".db": "database", ".db-wal": "WAL", ".db-journal": "journal", "": "folder"}
 _AFTER_KILL = "after a kill"
 
@@ -158,7 +167,9 @@ def run(cuts, seed):
             play(library, steps_of(each), "process", control, each)
     for durability, tally in (("full", full), ("process", control)):
         faults = ", ".join(f"{what} after {count:,}" for what, count in tally.faults.items())
-        print(f'durability="{durability}": {tally.cuts:,} cuts, {tally.kills:,} kills: {faults or "no fault"}')
+        print(
+            f'durability="{durability}": {tally.cuts:,} cuts, {tally.kills:,} kills: {faults or "no fault"}'
+        )
     print("cuts by place:", ", ".join(f"{place} {count:,}" for place, count in sorted(full.places.items())))
     if missed := [place for place in (*_ACTIVITIES, *_FILES.values(), _AFTER_KILL) if not full.places[place]]:
         print(f"no cut fell on {', '.join(missed)}: ask for more cuts")

@@ -101,8 +101,7 @@ def find_manager(tx: Tx, name: str | None, where: str, *, create: bool) -> tuple
 
 
 def prepare(tx: Tx, name: str | None, where: str, *, create: bool) -> tuple[int, str]:
-    """Creates or migrates the tables and adds the manager, in the caller's transaction."""
-    tx.lock_schema()
+    """Creates or migrates the tables and adds the manager. The caller's transaction has locked the schema."""
     for format in range(_format(tx, where), FORMAT):
         for statement in MIGRATIONS[format].format(**tx.types).split(";"):
             tx.run(statement)
@@ -115,6 +114,16 @@ def prepare(tx: Tx, name: str | None, where: str, *, create: bool) -> tuple[int,
         "INSERT INTO wsr_mq_destinations VALUES (?, ?, ?, 0)", (number, DMQ, dead_queue(DMQ, None).dumps())
     )
     return number, str(name)
+
+
+def is_outdated(tx: Tx, where: str) -> bool:
+    return 0 < _format(tx, where) < FORMAT
+
+
+def exclude_old_writers(tx: Tx) -> None:
+    """Waits for the writes of format 1 that are under way, so that a migration copies what they commit."""
+    if tx.many_writers:
+        tx.run("LOCK TABLE wsr_mq_queues, wsr_mq_messages")
 
 
 def no_store(where: str) -> StoreError:

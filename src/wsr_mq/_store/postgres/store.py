@@ -15,8 +15,8 @@ import psycopg
 from psycopg.pq import TransactionStatus
 
 from wsr_mq._model.errors import ConfigurationError, JMSException, StoreError
-from wsr_mq._store import schema
 from wsr_mq._store.contract import LOCK_WAIT, GaveWay, T, Work, closed, inside_commit, no_transaction
+from wsr_mq._store.opening import open_manager
 from wsr_mq._store.postgres.address import Address, is_loss
 from wsr_mq._store.postgres.channel import Channel
 from wsr_mq._store.postgres.dialect import HOLDERS, IDENTITY, NOW, SEQUENCE, Site
@@ -47,8 +47,7 @@ class PostgresStore:
         where = self._address.shown
         try:
             self.read(lambda tx: _check_encoding(tx, where))
-            found = self.read(lambda tx: schema.find_manager(tx, name, where, create=create))
-            number, self.name = found or self.write(lambda tx: schema.prepare(tx, name, where, create=create))
+            number, self.name = open_manager(self, name, where, create=create, in_use=_any_lease)
             self._site = self.read(lambda tx: _site_of(tx, number))
         except BaseException:
             self._pool.close()
@@ -242,6 +241,10 @@ def _check_encoding(tx: Tx, where: str) -> None:
     [(encoding,)] = tx.query("SELECT current_setting('server_encoding')")
     if encoding != "UTF8":
         raise ConfigurationError(f"{where} has the encoding {encoding}: use a database with ENCODING 'UTF8'")
+
+
+def _any_lease(tx: Tx) -> bool:
+    return bool(tx.query(f"SELECT 1 FROM wsr_mq_owners WHERE expires > {NOW} LIMIT 1"))
 
 
 def _site_of(tx: Tx, manager: int) -> Site:

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 from wsr_mq._model.errors import ConfigurationError, StoreError
 from wsr_mq._store import schema
 from wsr_mq._store.contract import LOCK_WAIT, T, Work, closed, inside_commit, no_transaction
+from wsr_mq._store.opening import open_manager
 from wsr_mq._store.sqlite.group import Grouper, Outcome, Write
 from wsr_mq._store.sqlite.tx import Connection, SqliteTx
 
@@ -62,8 +63,13 @@ class SqliteStore:
             self._locks = locks.ProcessLocks(self._path)
         self._may_create = create
         try:
-            found = self.read(lambda tx: schema.find_manager(tx, name, self._where, create=create))
-            found = found or self.write(lambda tx: schema.prepare(tx, name, self._where, create=create))
+            found = open_manager(
+                self,
+                name,
+                self._where,
+                create=create,
+                in_use=lambda _: bool(self._locks and self._locks.anyone_alive()),
+            )
         except BaseException:
             self.close()
             raise

@@ -1,0 +1,286 @@
+"""Stores that the first release made, and its processes, meet this release."""
+
+import contextlib
+import itertools
+import json
+import os
+import shutil
+import signal
+import sqlite3
+import subprocess
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import psycopg
+import pytest
+from support import bodies, drain, eventually
+
+from wsr_mq import QueueFullError, StoreError
+
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(os.name != "posix", reason="the first release needs POSIX"),
+]
+
+FIRST_RELEASE = "c492f9e"
+LARGE = b"0123456789" * 300_000
+
+# Runs each line of its input, and answers with what that raised.
+OBEY = """
+import json, sqlite3, sys, structlog
+from wsr_mq import *
+structlog.configure(logger_factory=structlog.ReturnLoggerFactory())
+store = sys.argv[1]
+for line in sys.stdin:
+    try:
+        exec(json.loads(line))
+        print("ok", flush=True)
+    except JMSException as error:
+        print(type(error).__name__, flush=True)
+"""
+FILL = """
+qm = QueueManager("main", store, lease=3600)
+qm.create_queue("q", capacity=5)
+qm.create_queue("large")
+qm.send("q", 1, dedup_key="one")
+qm.send("q", 2, group="g")
+qm.send("large", b"0123456789" * 300_000)
+"""
+CONNECT = """
+if store.startswith("postgres"):
+    import psycopg
+    db = psycopg.connect(store)
+else:
+    db = sqlite3.connect(store)
+"""
+SENDER = """
+sender = QueueManager("sender", ":memory:")
+sender.create_transfer_queue("away", manager="main", queue="q")
+sender.send("away", 3)
+class Peer:
+    def accept(self, parcels):
+        global batch
+        batch = parcels
+        raise ConnectionError
+sender.connect("main", Peer())
+run_until_idle(sender)
+"""
+# Opens the store, and acts once the migration's transaction has run so many statements.
+INTERRUPT = """
+import itertools, os
+from wsr_mq._store import schema
+def interrupted(tx, *arguments, prepare=schema.prepare, **options):
+    count, run = itertools.count(1), tx.run
+    def counted(*statement):
+        run(*statement)
+        tx.query("SELECT 1")
+        if next(count) == {statements}:
+            {action}
+    tx.run = counted
+    return prepare(tx, *arguments, **options)
+schema.prepare = interrupted
+QueueManager("main", store).close()
+"""
+PAUSE = INTERRUPT.format(statements=3, action="print('migrating', flush=True); input()")
+
+
+class Process:
+    def __init__(self, store, source):
+        environment = {**os.environ, "PYTHONPATH": str(source)} if source else None
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+        self.child = subprocess.Popen(
+            [sys.executable, "-c", OBEY, store], env=environment, text=True, **pipes
+        )
+
+    def do(self, code):
+        print(json.dumps(code), file=self.child.stdin, flush=True)
+        return self.child.stdout.readline().strip()
+
+
+@pytest.fixture(scope="module")
+def first_release(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("first_release")
+    command = ["git", "archive", "-o", folder / "src.tar", FIRST_RELEASE, "src"]
+    if not shutil.which("git") or subprocess.call(command, cwd=Path(__file__).parents[2]):
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"git has no commit {FIRST_RELEASE}: fetch it")
+    subprocess.run(["tar", "xf", "src.tar"], cwd=folder, check=True)
+    return folder / "src"
+
+
+@pytest.fixture
+def store(new_store, request):
+    location = new_store()
+    return request.getfixturevalue("schemas").take(fresh=True) if on_postgres(location) else location
+
+
+@pytest.fixture
+def start(store):
+    with contextlib.ExitStack() as stack:
+
+        def start(source=None):
+            process = Process(store, source)
+            stack.enter_context(process.child)
+            stack.callback(process.child.kill)
+            return process
+
+        yield start
+
+
+@pytest.fixture
+def old(start, first_release, store, open_manager):
+    """A process of the first release, which has filled the store and has only sent."""
+    process = start(first_release)
+    assert process.do(FILL) == "ok"
+    assert format_of(store) == 1
+    yield process
+    process.child.kill()
+    if on_postgres(store):  # the schema is used again, by tests that expect today's tables
+        sql(store, "DELETE FROM wsr_mq_owners")
+        open_manager("main", store)
+
+
+@pytest.fixture
+def impatient(monkeypatch):
+    for name, module in list(sys.modules.items()):
+        if name.startswith("wsr_mq.") and "LOCK_WAIT" in vars(module):
+            monkeypatch.setattr(module, "LOCK_WAIT", 0.2)
+
+
+def on_postgres(store):
+    return store.startswith("postgres")
+
+
+def connect(store):
+    return contextlib.closing((psycopg if on_postgres(store) else sqlite3).connect(store))
+
+
+def sql(store, statement):
+    with connect(store) as connection:
+        cursor = connection.execute(statement)
+        rows = cursor.fetchall() if cursor.description else []
+        connection.commit()
+    return rows
+
+
+def format_of(store):
+    return sql(store, "SELECT format FROM wsr_mq_meta")[0][0]
+
+
+def assert_whole(qm, expected=(1, 2)):
+    qm.send("q", "a repeat", dedup_key="one")
+    assert (bodies(qm, "q"), bodies(qm, "large")) == (list(expected), [LARGE])
+    for _ in range(5 - len(expected)):
+        qm.send("q", "filler")
+    with pytest.raises(QueueFullError):
+        qm.send("q", "one too many")
+    assert drain(qm, "large") == [LARGE]
+
+
+def test_a_migration_that_is_killed_at_any_point_leaves_the_store_whole(old, start, store, open_manager):
+    for statements in (2**power for power in itertools.count()):
+        opener = start()
+        if opener.do(INTERRUPT.format(statements=statements, action="os.kill(os.getpid(), 9)")) == "ok":
+            break
+        assert opener.child.wait() == -signal.SIGKILL
+        assert old.do("assert [message.body for message in qm.browse('q')] == [1, 2]") == "ok"
+    assert statements > 4
+    assert_whole(open_manager("main", store))
+
+
+def test_openers_wait_for_a_migration_however_long_it_holds_the_lock(
+    old, start, store, open_manager, impatient, monkeypatch
+):
+    from wsr_mq._store import schema
+
+    migrator, looks, find = start(), [], schema.find_manager
+    assert migrator.do(PAUSE) == "migrating"
+    monkeypatch.setattr(
+        schema, "find_manager", lambda *a, **k: looks.append(threading.get_ident()) or find(*a, **k)
+    )
+    with ThreadPoolExecutor(4) as pool:
+        openers = [pool.submit(open_manager, "main", store) for _ in range(4)]
+        eventually(lambda: sum(looks.count(thread) > 2 for thread in set(looks)) == 4)
+        assert migrator.do("") == "ok"
+    assert_whole([opener.result() for opener in openers][-1])
+
+
+def test_many_processes_open_an_old_store_at_once(old, start, store, open_manager):
+    openers = [start() for _ in range(5)]
+    assert [opener.do("") for opener in openers] == ["ok"] * 5
+    consume = "qm = QueueManager('main', store); qm.session().receive('DMQ', timeout=0)"
+    with ThreadPoolExecutor(5) as pool:
+        assert list(pool.map(lambda opener: opener.do(consume), openers)) == ["ok"] * 5
+    assert_whole(open_manager("main", store))
+
+
+def test_an_opener_does_not_wait_long_for_the_applications_own_lock(old, store, open_manager, impatient):
+    with connect(store) as connection:
+        connection.execute("UPDATE wsr_mq_queues SET depth = depth")
+        with pytest.raises(StoreError) as raised:
+            open_manager("main", store)
+    assert raised.value.error_code == "store_locked"
+
+
+@pytest.mark.parametrize(
+    "use", ["session = qm.session(); session.receive('q')", "qm.listen('DMQ', print); qm.start()"]
+)
+def test_a_store_that_the_first_release_is_seen_to_use_is_not_migrated(old, store, open_manager, use):
+    assert old.do(use) == "ok"
+    if on_postgres(store):
+        eventually(lambda: sql(store, "SELECT 1 FROM wsr_mq_owners"))
+    else:
+        eventually(lambda: list(Path(f"{store}-wsr_mq").glob("*.alive")))
+    with pytest.raises(StoreError, match="stop that process first") as raised:
+        open_manager("main", store)
+    assert (raised.value.error_code, format_of(store)) == ("old_release_running", 1)
+    assert old.do("qm.send('q', 3); qm.close()") == "ok"
+    assert_whole(open_manager("main", store), [1, 2, 3])
+
+
+HOLD = "session = qm.session(); session.receive('q')"
+UNSEEN = {
+    "send": ("", "qm.send('q', 3)"),
+    "send with a key": ("", "qm.send('q', 3, dedup_key='three')"),
+    "receive": ("", "qm.receive('q', timeout=0)"),
+    "session that sent": ("session = qm.session(); session.send('q', 3)", "session.commit()"),
+    "session that received": (HOLD, "session.commit()"),
+    "session that rolls back": (HOLD, "session.rollback()"),
+    "outbox": (CONNECT, "try: qm.send('q', 3, connection=db)\nfinally: db.commit()"),
+    "accept": (SENDER, "qm.accept(batch)"),
+    "purge": ("", "qm.purge('q')"),
+    "open": ("", "QueueManager('main', store)"),
+}
+
+
+@pytest.mark.parametrize("operation", UNSEEN)
+def test_an_unseen_process_of_the_first_release_fails_and_changes_nothing(
+    old, store, open_manager, operation
+):
+    before, after = UNSEEN[operation]
+    assert old.do(before) == "ok"
+    if on_postgres(store):  # as if it were paused for longer than its lease
+        sql(store, "ALTER TABLE wsr_mq_owners ADD CONSTRAINT lapsed CHECK (false) NOT VALID")
+        sql(store, "DELETE FROM wsr_mq_owners")
+    for path in [] if on_postgres(store) else Path(f"{store}-wsr_mq").glob("*.alive"):
+        path.unlink()
+    open_manager("main", store).close()
+    if on_postgres(store):
+        sql(store, "ALTER TABLE wsr_mq_owners DROP CONSTRAINT lapsed")
+    tables = ("messages", "events", "keys", "ranges", "parts")
+    rows = [sql(store, f"SELECT * FROM wsr_mq_{table}") for table in tables]
+    assert old.do(after) == "StoreError"
+    assert [sql(store, f"SELECT * FROM wsr_mq_{table}") for table in tables] == rows
+    assert_whole(open_manager("main", store))
+
+
+@pytest.mark.parametrize("new_store", ["postgres"], indirect=True)
+def test_a_migration_keeps_a_write_of_the_first_release_that_is_under_way(old, store, open_manager):
+    assert old.do(CONNECT + "qm.send('q', 3, connection=db)") == "ok"
+    waiting = "SELECT 1 FROM pg_locks WHERE NOT granted AND relation = 'wsr_mq_queues'::regclass"
+    with ThreadPoolExecutor(1) as pool:
+        opener = pool.submit(open_manager, "main", store)
+        eventually(lambda: sql(store, waiting))
+        assert old.do("db.commit()") == "ok"
+    assert_whole(opener.result(), [1, 2, 3])

@@ -15,7 +15,17 @@ from wsr_mq._store.sqlite import SqliteStore
 Location = str | os.PathLike[str]
 
 URL_SCHEMES = ("postgresql://", "postgres://")
-_NO_PATH = re.compile(r"://|^postgres(ql)?:|(^| )(host|dbname|password) ?=")
+# libpq's keywords. Other words are left alone, as "env=test/shop.db" is a fair path.
+_KEYWORD = (
+    r"host(addr)?|port|dbname|user|password|passfile|service(file)?|options|(fallback_)?application_name"
+    r"|connect_timeout|client_encoding|keepalives\w*|tcp_user_timeout|replication|channel_binding|ssl\w+"
+    r"|gss\w+|krbsrvname|require(ssl|peer|_auth)|target_session_attrs|load_balance_hosts|scram_\w+|oauth_\w+"
+    r"|m(in|ax)_protocol_version"
+)
+_NO_PATH = re.compile(
+    rf"://|^\s*((file|sqlite3?|postgres(ql)?)(\+\w+)?:|:memory:.|({_KEYWORD})\s*=)|\s(host|dbname|password)\s*=",
+    re.IGNORECASE,
+)
 _REMEDY = 'give a path, ":memory:" or a str that begins with "postgresql://"'
 
 
@@ -38,9 +48,12 @@ def open_store(
         from wsr_mq._store.postgres import PostgresStore
 
         return PostgresStore(path, name, create=create, sync=sync, lease=seconds)
-    # These may hold a password, so they are not quoted.
-    if _NO_PATH.search(str(path)):
+    # An address may hold a password, so it is never quoted.
+    address = _NO_PATH.search(os.fsdecode(path) if isinstance(path, bytes) else str(path))
+    if address and not (isinstance(path, str) and os.path.isfile(path)):
         raise ConfigurationError(f"the store is an address of an unknown kind: {_REMEDY}")
     if not isinstance(path, str) or not path or "\0" in path:
         raise ConfigurationError(f"the store is {quoted(location)}: {_REMEDY}")
-    return SqliteStore(path, name, create=create, sync=sync)
+    return SqliteStore(
+        path, name, create=create, sync=sync, where="<a file named like an address>" if address else ""
+    )

@@ -9,9 +9,10 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from wsr_mq._store.contract import Work
+from wsr_mq._store.contract import LOCK_WAIT, Work
 
 _LONGEST_PATIENCE = 0.002  # seconds
+_RECHECK = 0.05  # seconds between looks at what the holder of the connection is doing
 
 
 class Outcome:
@@ -30,6 +31,7 @@ class Write:
     def __init__(self, work: Work[Any], sync: bool) -> None:
         self.work = work
         self.sync = sync
+        self.deadline = time.monotonic() + LOCK_WAIT  # for all its waits on locks held from outside
 
     @property
     def done(self) -> bool:
@@ -39,16 +41,20 @@ class Write:
 class Grouper:
     """Whoever gets to lead commits for all who wait. `commit` marks each write that it finishes.
 
+    It finishes at least the oldest, and the others wait for the next commit.
+
     Threads that wrote together tend to come back together. So a commit waits for as many as the last
     one saw, though for no longer than that one took. A thread that writes alone never waits.
     """
 
-    def __init__(self, commit: Callable[[list[Write]], None]) -> None:
+    def __init__(self, commit: Callable[[list[Write]], None], locked_out: Callable[[], Exception]) -> None:
         self._commit = commit
+        self._locked_out = locked_out
         self.reset()
 
     def reset(self) -> None:
         self.lock = threading.RLock()  # the connection's
+        self.stalled = False  # whether its holder is waiting for a lock held from outside
         self._lead = threading.RLock()
         self._waiting: list[Write] = []
         self._expected = 0
@@ -56,12 +62,11 @@ class Grouper:
 
     def write(self, write: Write, alone: bool) -> Any:
         if alone:
-            with self.lock:
-                self._commit([write])
+            self.hold(write.deadline, lambda: self._commit([write]))
         else:
             try:
                 self._waiting.append(write)
-                if self._may_lead() or self._follow(write):
+                while not write.done and (self._may_lead() or self._follow(write)):
                     self._commit_group()
                     self._lead.release()
                     if self._waiting:
@@ -79,13 +84,41 @@ class Grouper:
     def _may_lead(self) -> bool:
         return len(self._waiting) >= self._expected and self._lead.acquire(False)
 
+    def hold(self, deadline: float, action: Callable[[], None]) -> None:
+        """Runs `action` with the connection to itself."""
+        if not self._try(deadline, action):
+            raise self._locked_out()
+
+    def _try(self, deadline: float, action: Callable[[], None]) -> bool:
+        """Waits for as long as another thread works, but only until the deadline if it is stalled."""
+        while True:
+            got: list[bool] = []
+            try:
+                # Taken and noted in one step, which an interrupt cannot split.
+                got.extend(map(self.lock.acquire, [True], [max(deadline - time.monotonic(), _RECHECK)]))
+                if got[0]:
+                    action()
+                    return True
+            finally:
+                if got and got[0]:
+                    self.lock.release()
+            if self.stalled:
+                return False
+
     def _commit_group(self) -> None:
-        with self.lock:
-            group, began = self._waiting[:], time.monotonic()
-            self._commit([write for write in group if not write.done])
-            self._expected, self._patience = len(self._waiting), time.monotonic() - began
-            _ring(group)
-            del self._waiting[: len(group)]  # not before: an interrupt leaves them to the next leader
+        for oldest in self._first():
+            if not self._try(oldest.deadline, self._commit_waiting):
+                oldest.error = self._locked_out()
+                _ring([oldest])
+
+    def _commit_waiting(self) -> None:
+        group, began = self._waiting[:], time.monotonic()
+        if unfinished := [write for write in group if not write.done]:
+            self._commit(unfinished)
+        self._expected, self._patience = len(self._waiting), time.monotonic() - began
+        _ring(group)
+        # Not before: an interrupt leaves them to the next leader.
+        self._waiting[: len(group)] = [write for write in group if not write.done]
 
     def _first(self) -> list[Write]:
         return [write for write in self._waiting[:] if not write.done][:1]

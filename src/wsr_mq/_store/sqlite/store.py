@@ -7,34 +7,27 @@ import os
 import sqlite3
 import threading
 import time
-from collections.abc import Callable, Collection, Iterator
-from pathlib import Path
+from collections.abc import Callable, Collection
 from typing import TYPE_CHECKING, Any
 
 from wsr_mq._model.errors import ConfigurationError, StoreError
 from wsr_mq._store import schema
 from wsr_mq._store.contract import LOCK_WAIT, T, Work, closed, inside_commit, no_transaction
 from wsr_mq._store.opening import open_manager
+from wsr_mq._store.sqlite.connections import MEMORY as MEMORY
+from wsr_mq._store.sqlite.connections import Connections
+from wsr_mq._store.sqlite.failures import FAILURES, check_version, failure
 from wsr_mq._store.sqlite.group import Grouper, Outcome, Write
-from wsr_mq._store.sqlite.tx import Connection, SqliteTx
+from wsr_mq._store.sqlite.tx import SqliteTx
 
 if TYPE_CHECKING:
     from wsr_mq._store.sqlite.locks import ProcessLocks
 
-MEMORY = ":memory:"
 _FORK_WAIT = 0.2  # seconds that a fork waits for one lock before it lets go of the others
-_FAILURES = (sqlite3.Error, OSError)
-_REMEDIES = (
-    ("locked", "store_locked", "another connection holds the write lock, so end its transaction"),
-    ("disk is full", "store_full", "free some disk space and try again"),
-    ("No space", "store_full", "free some disk space and try again"),
-    ("not a database", "not_a_database", "give the path of a wsr_mq store or of a new file"),
-    ("malformed", "store_damaged", "restore it from a backup"),
-    ("", "store_failed", "check that its folder exists, is writable and has room"),
-)
+_LOCKED = "database is locked"
 
 # In a child, connections that were in use at the fork. Closing one would roll back in the parent's files.
-_inherited: list[SqliteTx | None] = []
+_inherited: list[Connections] = []
 
 
 class SqliteStore:
@@ -42,16 +35,16 @@ class SqliteStore:
 
     restarts = 0
 
-    def __init__(self, path: str, name: str | None, *, create: bool, sync: bool) -> None:
+    def __init__(self, path: str, name: str | None, *, create: bool, sync: bool, where: str = "") -> None:
+        check_version()
         self._path = path if path == MEMORY else os.path.realpath(path)
-        self._where = repr(path)
+        self._where = where or repr(path)
         self._sync = sync
         self._closed = False
-        self._writer: SqliteTx | None = None
-        self._reader: SqliteTx | None = None
-        self._syncing: bool | None = None
+        self._connections = Connections(self._path, create=create)
+        self._turn_refused = float("-inf")  # when a wait for the turn last ran out
         self._writing_thread = 0
-        self._grouper = Grouper(self._commit)
+        self._grouper = Grouper(self._commit, lambda: self._failure(TimeoutError(_LOCKED)))
         self._read_lock = threading.RLock()
         self._fork_locks: list[list[threading.RLock]] = []  # what each before_fork call holds
         self._locks: ProcessLocks | None = None
@@ -61,7 +54,6 @@ class SqliteStore:
             from wsr_mq._store.sqlite import locks  # needs POSIX, which ":memory:" does not
 
             self._locks = locks.ProcessLocks(self._path)
-        self._may_create = create
         try:
             found = open_manager(
                 self,
@@ -73,48 +65,17 @@ class SqliteStore:
         except BaseException:
             self.close()
             raise
-        self._may_create = False  # if the file is deleted, reconnecting must not make an empty one
+        self._connections.may_create = (
+            False  # if the file is deleted, reconnecting must not make an empty one
+        )
         self.name = found[1]
 
-    def _connect(self) -> SqliteTx:
-        if self._closed:
-            raise closed()
-        uri = (
-            MEMORY if self._path == MEMORY else f"{Path(self._path).as_uri()}?mode=rw{'c' * self._may_create}"
-        )
-        return SqliteTx(
-            sqlite3.connect(
-                uri,
-                timeout=LOCK_WAIT,
-                check_same_thread=False,
-                factory=Connection,
-                cached_statements=256,
-                uri=True,
-            )
-        )
-
-    def _open_writer(self) -> SqliteTx:
-        tx, deadline = self._connect(), time.monotonic() + LOCK_WAIT
-        while True:
-            try:
-                tx.query("PRAGMA journal_mode = WAL")
-                break
-            except sqlite3.OperationalError as error:  # changing the mode may fail without waiting
-                if "locked" not in str(error) or time.monotonic() > deadline:
-                    raise
-                time.sleep(0.005)
-        tx.query("PRAGMA journal_size_limit = 8388608")  # shrinks the WAL again after a large message
-        tx.query("PRAGMA fullfsync = ON")  # on macOS a plain fsync does not reach the disk
-        self._writer, self._syncing = tx, None
-        return tx
+    @property
+    def _writer(self) -> SqliteTx | None:
+        return self._connections.writer
 
     def _failure(self, error: BaseException) -> StoreError:
-        code, remedy = next((code, remedy) for words, code, remedy in _REMEDIES if words in str(error))
-        failure = StoreError(
-            f"the store {self._where} failed ({error}): {remedy}", error_code=code, linked_exception=error
-        )
-        failure.__cause__ = error
-        return failure
+        return failure(self._where, self._connections.explain(error))
 
     def _not_enlisted(self) -> None:
         if self._writing_thread == threading.get_ident():
@@ -129,22 +90,52 @@ class SqliteStore:
     def _commit(self, group: list[Write]) -> None:
         if self._closed:
             raise closed()
+        connections, deadline = self._connections, group[0].deadline
         try:
             self._writing_thread = threading.get_ident()
-            if self._locks:
-                self._locks.take_turn()
-            tx = self._writer or self._open_writer()
+            self._take_turn(deadline)
+            if connections.displaced():
+                self._mend()
+            tx = connections.writer or connections.open_writer(deadline)
             if not self._transact(tx, group):
                 for write in group:  # one of them raised, and must not undo the others
                     self._transact(tx, [write])
-        except _FAILURES as error:
+        except FAILURES as error:
+            # Those who came later have time left to wait for a lock.
+            locked_out = self._grouper.stalled and _LOCKED in str(error)
             for write in group:
-                if not write.done:
+                if not write.done and not (locked_out and write.deadline > max(deadline, time.monotonic())):
                     write.error = self._failure(error)
         finally:
             self._writing_thread = 0
-            if self._locks:
-                self._locks.end_turn()
+            self._end_turn()
+
+    def _take_turn(self, deadline: float) -> None:
+        self._grouper.stalled = True
+        if self._locks:
+            if deadline - LOCK_WAIT < self._turn_refused:  # this call has queued through that wait
+                raise TimeoutError(_LOCKED)
+            try:
+                self._locks.take_turn()
+            except TimeoutError:
+                self._turn_refused = time.monotonic()
+                raise
+
+    def _end_turn(self) -> None:
+        self._grouper.stalled = False
+        if self._locks:
+            self._locks.end_turn()
+
+    def _mend(self) -> None:
+        """During a turn, saves what a displaced file holds, and lets the next call open the right ones."""
+        with self._read_lock:
+            if self._connections.displaced():
+                self._connections.rescue()
+                self._connections.start_afresh()
+
+    def _notice_moves(self) -> None:
+        if self._connections.displaced() and self._writing_thread != threading.get_ident():
+            self._in_turn(self._mend)
 
     def _transact(self, tx: SqliteTx, group: list[Write]) -> bool:
         """Returns False if the writes must be tried one by one."""
@@ -152,18 +143,19 @@ class SqliteStore:
         for write in group:
             write.outcome = outcome
             sync |= write.sync
-        if sync is not self._syncing:
-            tx.run(f"PRAGMA synchronous = {'FULL' if sync else 'NORMAL'}")
-            self._syncing = sync
+        self._connections.tune_writer(tx, sync, group[0].deadline)
         committing = False
         try:
             tx.run("BEGIN IMMEDIATE")
+            self._grouper.stalled = False
             for write in group:
                 write.result = write.work(tx)
             committing = True
             tx.run("COMMIT")
+            if self._connections.displaced():  # since the check before the transaction
+                self._connections.rescue()
             outcome.committed = True
-        except _FAILURES:
+        except FAILURES:
             committing = False
             raise
         except Exception as error:
@@ -181,16 +173,21 @@ class SqliteStore:
         try:
             if self._locks is None:
                 with self._grouper.lock:
-                    return work(self._writer or self._open_writer())
+                    if self._closed:
+                        raise closed()
+                    return work(self._writer or self._connections.open_writer(time.monotonic()))
+            self._notice_moves()
             with self._read_lock:
-                tx = self._reader = self._reader or self._connect()
+                if self._closed:
+                    raise closed()
+                tx = self._connections.reader or self._connections.open_reader()
                 try:
                     if snapshot:
                         tx.run("BEGIN")
                     return work(tx)
                 finally:
                     tx.connection.rollback()
-        except _FAILURES as error:
+        except FAILURES as error:
             raise self._failure(error) from error
 
     def settled(self) -> int:
@@ -201,6 +198,7 @@ class SqliteStore:
         if self._closed:
             raise closed()
         try:
+            self._connections.check_for_guest()
             tx = self._join(connection)
             tx.run("SAVEPOINT wsr_mq")
             try:
@@ -213,7 +211,7 @@ class SqliteStore:
             finally:
                 if connection.in_transaction:
                     tx.run("RELEASE wsr_mq")
-        except _FAILURES as error:
+        except FAILURES as error:
             raise self._failure(error) from error
 
     def _join(self, connection: Any) -> SqliteTx:
@@ -236,24 +234,26 @@ class SqliteStore:
             tx.run("BEGIN IMMEDIATE")  # as the driver would before the application's own first write
         return tx
 
-    @contextlib.contextmanager
-    def _turn(self, locks: ProcessLocks) -> Iterator[None]:
+    def _in_turn(self, action: Callable[[], None]) -> None:
         self._not_enlisted()
-        with self._grouper.lock:
+        deadline = time.monotonic() + LOCK_WAIT
+
+        def act() -> None:
             if self._closed:
                 raise closed()
             try:
-                locks.take_turn()
-                yield
-            except OSError as error:
+                self._take_turn(deadline)
+                action()
+            except FAILURES as error:
                 raise self._failure(error) from error
             finally:
-                locks.end_turn()
+                self._end_turn()
+
+        self._grouper.hold(deadline, act)
 
     def attend(self, owner: str) -> None:
-        if self._locks and not self._locks.attends(owner):
-            with self._turn(self._locks):
-                self._locks.attend(owner)
+        if (locks := self._locks) and not locks.attends(owner):
+            self._in_turn(lambda: locks.attend(owner))
 
     def alive(self, owners: Collection[str]) -> set[str]:
         try:
@@ -266,15 +266,21 @@ class SqliteStore:
             self._locks.signal(queues)
 
     def watch(self, callback: Callable[[str], None]) -> None:
-        if self._locks and not self._locks.watching:
-            with self._turn(self._locks):
-                self._locks.watch(callback)
+        if (locks := self._locks) and not locks.watching:
+            self._in_turn(lambda: locks.watch(callback))
 
     def _disconnect(self) -> None:
-        for tx in (self._reader, self._writer):
-            if tx:
-                sqlite3.Connection.close(tx.connection)
-        self._reader = self._writer = None
+        """Stays connected if it fails, as the connections may be the only way to the latest commits."""
+        if self._connections.displaced():
+            try:
+                with contextlib.suppress(FileNotFoundError):  # the turn has gone with its folder
+                    self._take_turn(time.monotonic() + LOCK_WAIT)
+                self._connections.rescue()
+            except FAILURES as error:
+                raise failure(self._where, error) from error
+            finally:
+                self._end_turn()
+        self._connections.close()
 
     def before_fork(self) -> None:
         """Raises TimeoutError if another thread stays in the store. `after_fork` must follow either way."""
@@ -286,7 +292,11 @@ class SqliteStore:
             held.append(lock)
         # A child that inherited a connection would believe that it holds the parent's file locks.
         if self._locks and not self._writing_thread:
-            self._disconnect()
+            try:
+                self._disconnect()
+            except StoreError as error:
+                held.pop().release()  # so the child leaves the connections alone
+                raise TimeoutError from error
 
     def after_fork(self, *, child: bool) -> None:
         held = self._fork_locks.pop() if self._fork_locks else []
@@ -295,9 +305,10 @@ class SqliteStore:
                 lock.release()
             return
         if len(held) < 2:
-            _inherited.extend([self._reader, self._writer])
-            self._reader = self._writer = None
+            _inherited.append(self._connections)
+            self._connections = Connections(self._path, create=False)
             self._closed, self._writing_thread = True, 0
+        self._connections.after_fork()
         self._grouper.reset()
         self._read_lock = threading.RLock()
         if self._locks:
@@ -307,6 +318,8 @@ class SqliteStore:
         self._not_enlisted()
         with self._grouper.lock, self._read_lock:
             self._closed = True
-            self._disconnect()
-            if self._locks:
-                self._locks.close()
+            try:
+                self._disconnect()
+            finally:
+                if self._locks:
+                    self._locks.close()

@@ -150,9 +150,12 @@ class Connections:
 
     def displaced(self) -> bool:
         sides = self._sides
-        return sides is not None and (
-            sides != (_identity(self._wal), _identity(self._index)) or self._name_problem() is not None
-        )
+        return sides is not None and (self.wal_has_parted() or _identity(self._index) != sides[1])
+
+    def wal_has_parted(self) -> bool:
+        """Whether the next to open the file would miss the commits in our WAL."""
+        sides = self._sides
+        return sides is not None and (_identity(self._wal) != sides[0] or self._name_problem() is not None)
 
     def rescue(self) -> None:
         """Moves the commits in a WAL that has parted from its file into that file. Call it during a turn."""
@@ -161,7 +164,7 @@ class Connections:
             return
         wal, index = self._sides
         in_place = _identity(self.path) == self._file
-        if not self._name_problem() and _identity(self._wal) == wal:
+        if not self.wal_has_parted():
             return  # only the index is gone. The WAL can rebuild it, and ours may be out of date
         if tx.query("PRAGMA wal_checkpoint(TRUNCATE)")[0][0]:
             raise TimeoutError("database is locked")

@@ -89,4 +89,16 @@ MUTATIONS = {
         "0",
         "scenarios/test_files.py::test_steady_traffic_levels_off_beside_an_abandoned_browse",
     ),
+    "repeat-not-synced": Mutation(
+        "_ledger/send.py",
+        "change.tx.touch()",
+        "pass",
+        "durability/test_power_cuts.py::test_the_persistent_repeat_of_an_unsynced_send_is_synced",
+    ),
+    "migration-beside-an-old-write": Mutation(
+        "_store/opening.py",
+        "schema.exclude_old_writers(tx)",
+        "pass",
+        "durability/test_migration.py::test_a_migration_keeps_a_write_of_the_first_release_that_is_under_way",
+    ),
 }

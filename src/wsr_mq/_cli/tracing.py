@@ -59,7 +59,7 @@ def trace(managers: Sequence[QueueManager], id: str, format: str, as_json: bool)
     for line in timeline(events, console):
         line.rstrip()
         console.print(line, soft_wrap=True)
-    peers = {event.facts["peer"] for event in events if event.kind == TRANSFERRED}
+    peers = {event.facts.get("peer", "?") for event in events if event.kind == TRANSFERRED}
     for peer in sorted(peers - {qm.name for qm in managers}):
         say(f"The trail goes on to the manager {peer!r}: add its store.", colour="yellow")
 

@@ -55,7 +55,9 @@ class Housekeeper:
     def step_sparingly(self, queue: str | None = None) -> bool:
         """Like `step`. Among many queues it mostly looks only at `queue`, or at those that are awaited."""
         now = self._polled = time.monotonic()
-        if _is_time(now - self._saw_all, self._count) or 0 < self.wake <= self._ledger.clock._time():
+        if _is_time(now - self._saw_all, self._count) or (
+            self.wake and self.wake <= self._ledger.clock._time()
+        ):
             return self.step()
         names = [queue] if queue else self._ledger.bell.awaited()
         if not queue:
@@ -108,7 +110,7 @@ class Housekeeper:
             busy |= self._recover(queue.name)
         if probe.parked and self._ledger.read(partial(sweep.can_unpark, queue=queue)):
             busy |= self._write(partial(sweep.unpark, queue=queue.name))
-        if 0 < probe.wake <= now:
+        if probe.wake and probe.wake <= now:
             busy |= self._write(partial(sweep.sweep, queue=queue.name))
         if queue.reordering:
             busy |= self._write(partial(reorder.step, name=queue.name))

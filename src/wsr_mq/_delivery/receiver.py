@@ -135,7 +135,7 @@ class Receiver:
                 continue
             [probe] = probes
             check_destination(probe.queue, request.destination)
-            if not 0 < probe.wake <= self.ledger.clock._time():
+            if not probe.wake or probe.wake > self.ledger.clock._time():
                 self._wakes[name] = probe.wake
                 return probe.ready and probe.queue.delivers
             self.ledger.write(lambda change: sweep.sweep(change, name))

@@ -66,7 +66,7 @@ class Journey:
         """A sender that never got its receipt may give up on a message that did arrive."""
         return [
             f"it reached {self._start.manager!r}, but the receipt was lost, so {event.manager!r} has a copy "
-            f"in {event.facts['dead_queue']!r}: a redrive clears that copy and makes no duplicate"
+            f"in {event.facts.get('dead_queue')!r}: a redrive clears that copy and makes no duplicate"
             for event in self._elsewhere[-1:]
             if event.kind == kinds.DEAD
         ]
@@ -78,7 +78,7 @@ class Journey:
         if self._death or last.kind in (kinds.KEPT, kinds.DISCARDED):
             return self._ended(self._death or last)
         if last.kind == kinds.TRANSFERRED:
-            return self._gone_on(last.facts["peer"])
+            return self._gone_on(last.facts.get("peer", "?"))
         if is_fault(last):
             return self._fault()
         if last.kind == kinds.CONSUMED:
@@ -87,7 +87,7 @@ class Journey:
             return self._says("completed", f"it was consumed from {last.queue!r}")
         if self._is_reply and not self._peer and not self._failure:
             return self._says("completed", f"its reply is ready on {last.queue!r}")
-        count = self._failure.facts["deliveries"] if self._failure else 0
+        count = self._failure.facts.get("deliveries", 1) if self._failure else 0
         why, checks = why_waiting(self._manager, last, count)
         if not self._failure or last.kind == kinds.DEFERRED:
             return self._says("waiting", why, [*checks, *general_checks(self._role())], self._role())
@@ -99,9 +99,11 @@ class Journey:
         )
 
     def _ended(self, end: Event) -> Diagnosis:
-        reason, dead_queue, count = (end.facts[name] for name in ("reason", "dead_queue", "deliveries"))
+        reason, dead_queue, count = (
+            end.facts.get(name, "?") for name in ("reason", "dead_queue", "deliveries")
+        )
         tally = f" at attempt {count}" if reason == "max_deliveries" else ""
-        cause = f"it {_ENDS[reason]} on {end.queue!r}{tally} and "
+        cause = f"it {_ENDS.get(reason, 'ended')} on {end.queue!r}{tally} and "
         checks = (
             [f"is {end.queue!r} being served, and is the ttl long enough?"] if reason == "expired" else []
         )
@@ -165,7 +167,9 @@ class Journey:
             cause += "whose store was not given"
             check = f"ask {peer!r} next: add its store and diagnose again"
         last = self._last
-        return Diagnosis("unknown", peer, None, cause, (check,), last.facts["peer_queue"], last.message_id)
+        return Diagnosis(
+            "unknown", peer, None, cause, (check,), last.facts.get("peer_queue"), last.message_id
+        )
 
     def _fault(self) -> Diagnosis:
         facts, fault = self._last.facts, fault_of(self._last)

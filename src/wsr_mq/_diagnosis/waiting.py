@@ -54,10 +54,8 @@ def _reason(
     if found.due_in:
         until = f"{to_datetime(found.due):%Y-%m-%d %H:%M:%S} UTC (in {found.due_in / SECOND:.1f} s)"
         if last.kind == DEFERRED:
-            return (
-                f"its handler has deferred it until {until}; that was deferral {last.facts['deferrals']}",
-                [],
-            )
+            count = last.facts.get("deferrals", "?")
+            return f"its handler has deferred it until {until}; that was deferral {count}", []
         return f"it is in back-off until {until}" if failed else f"it is delayed until {until}", []
     if queue.kind == "transfer":
         peer = queue.remote_manager

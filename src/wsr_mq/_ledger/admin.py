@@ -20,6 +20,7 @@ from wsr_mq._model.errors import ConfigurationError, IllegalStateError, InvalidD
 from wsr_mq._model.events import PURGED, REDRIVEN
 from wsr_mq._model.fate import discards_expired_anyway
 from wsr_mq._model.log import log
+from wsr_mq._model.parcel import HORIZON
 from wsr_mq._model.queue import Queue, Side, check_choice, check_count, check_queue_name
 from wsr_mq._store.rows import HELD, STATES, Row
 from wsr_mq._store.sql import PAGE, START
@@ -203,7 +204,7 @@ def _return(change: Change, rows: list[Row], limit: int) -> int:
     found = _returnable(change, reread(change, rows), limit, {})
     change.remove([row for row, _ in found], keep_bodies=True)
     for row, queue in found:
-        ttl, dead_queue = row.ttl or queue.ttl, row.queue
+        ttl, dead_queue = row.ttl if 0 < row.ttl < HORIZON else queue.ttl, row.queue
         row.due, row.expires, row.cause = 0, change.now + ttl if ttl else 0, ""
         row.trouble = FailureState(in_doubt=True).dumps() if failure_state(row).in_doubt else ""
         change.add(queue, row, header_of(row), None, REDRIVEN, {"dead_queue": dead_queue})

@@ -28,7 +28,7 @@ def sweep(change: Change, queue: str) -> bool:
     if not rows:
         return False
     for row in reread(change, rows):
-        if not 0 < row.wake <= change.now:
+        if not row.wake or row.wake > change.now:
             continue
         if not row.cause and 0 < row.expires <= change.now:
             fail(change, row, "expired")

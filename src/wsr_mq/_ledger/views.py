@@ -55,7 +55,8 @@ def failure_state(row: Row) -> FailureState:
         state = FailureState(**{**fields, "error": error_of(fields.get("error"))})
     except _GARBLED:
         return FailureState()
-    return state if state.parked_for in ("expired", "rejected") else FailureState()
+    numbers = all(isinstance(n, int) for n in (state.died_at, state.died_after, state.deferrals))
+    return state if numbers and state.parked_for in ("expired", "rejected") else FailureState()
 
 
 def error_of(fields: dict[str, str] | None) -> ErrorInfo | None:
@@ -83,7 +84,7 @@ def cause_of(text: str) -> Cause:
         cause = Cause(*json.loads(text))
     except _GARBLED:
         return Cause()
-    return cause if isinstance(cause.source, str) and isinstance(cause.error_type, str | None) else Cause()
+    return cause if all(map(isinstance, cause, (str, str, str | None))) else Cause()
 
 
 def _header(row: Row) -> Header | None:

@@ -14,7 +14,8 @@ import pytest
 from support import eventually
 
 # PostgreSQL and PgBouncer refuse to run as root.
-UNPRIVILEGED = {"user": "nobody", "group": "nogroup", "extra_groups": []} if os.geteuid() == 0 else {}
+ROOT = os.name == "posix" and os.geteuid() == 0
+UNPRIVILEGED = {"user": "nobody", "group": "nogroup", "extra_groups": []} if ROOT else {}
 
 
 def program(name):

@@ -31,11 +31,15 @@ def pytest_collection_modifyitems(items):
         on_postgres = any(isinstance(value, str) and value == "postgres" for value in parameters)
         if on_postgres and not item.nodeid.startswith(POSTGRES_SMOKE):
             item.add_marker(pytest.mark.slow)
+        if os.name == "nt" and (needs := item.get_closest_marker("posix")):
+            item.add_marker(pytest.mark.skip(f"needs POSIX: {needs.args[0]}"))
 
 
 @pytest.fixture(scope="session")
 def postgres_url():
     """WSR_MQ_TEST_POSTGRES, or else a new cluster. The tests touch only schemas that they make."""
+    if os.name == "nt":
+        pytest.skip("needs POSIX: PostgreSQL")
     if url := os.environ.get("WSR_MQ_TEST_POSTGRES"):
         yield url
     else:

@@ -1,6 +1,9 @@
 """Small tools that several test modules share."""
 
+import os
 import time
+
+KILLED = 9 if os.name == "nt" else -9  # the status of a process after os.kill(pid, 9)
 
 
 def bodies(qm, queue, **filters):

@@ -1,5 +1,4 @@
 import os
-import resource
 import subprocess
 import sys
 import threading
@@ -65,7 +64,10 @@ def test_even_force_refuses_a_harmful_target(refused, live, tmp_path, name, word
         assert words in refused("backup", tmp_path / "shop.db", tmp_path / name, "--force")
 
 
+@pytest.mark.posix("resource limits")
 def test_a_backup_that_runs_out_of_room_leaves_nothing(live, tmp_path):
+    import resource
+
     live.send("q", bytes(2**21))
     (tmp_path / "copies").mkdir()
     result = subprocess.run(

@@ -71,6 +71,7 @@ def test_without_the_extra_one_line_says_what_to_install():
     assert (result.returncode, "pip install 'wsr_mq[cli]'" in line) == (1, True)
 
 
+@pytest.mark.posix("signals")
 def test_run_hosts_listeners_until_a_signal(spawn, open_manager, store, tmp_path):
     qm = open_manager("main", store)
     qm.create_queue("in")

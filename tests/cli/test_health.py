@@ -140,6 +140,7 @@ def test_health_names_a_hung_handler_and_tells_busy_workers_from_free_ones(cli, 
 
 
 @pytest.mark.slow
+@pytest.mark.posix("signals")
 def test_after_the_grace_run_fails_the_hung_handlers_of_every_manager_and_exits(hang):
     process, managers, _ = hang("main", "other", options=["--grace", 0.1])
     process.send_signal(signal.SIGTERM)

@@ -24,6 +24,7 @@ def test_japanese_names_line_up(cli, qm, store):
     assert len({cell_len(line) for line in cli("queues", store).out.splitlines()}) == 1
 
 
+@pytest.mark.posix("signals")
 def test_watch_shows_changes_until_interrupted(spawn, qm, store):
     process = spawn("queues", store, "--watch")
     assert "depth" in process.stdout.readline()

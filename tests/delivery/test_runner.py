@@ -190,6 +190,7 @@ def test_close_leaves_no_thread_behind(open_manager):
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
+@pytest.mark.posix("signals")
 def test_run_ends_on_a_signal_after_the_running_handler(live, store, number):
     live.send("in", 1)
     live.send("in", 2)

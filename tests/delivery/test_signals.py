@@ -186,6 +186,7 @@ def test_a_stop_with_no_handler_to_wait_for_logs_nothing(live, hang, logs):
 
 
 @pytest.mark.parametrize("how", ["thread", "async", "inline"])
+@pytest.mark.posix("fork")
 def test_a_process_that_a_handler_forks_ends_when_it_leaves_the_handler(live, store, spawn, how):
     for body in ["returns", "exits", "raises"]:
         live.send("in", body)
@@ -195,6 +196,7 @@ def test_a_process_that_a_handler_forks_ends_when_it_leaves_the_handler(live, st
     assert child.communicate("\n", timeout=20)[0] == "ended\n"
 
 
+@pytest.mark.posix("fork")
 def test_a_process_that_a_handler_forks_has_the_signal_handlers_from_before_run(live, store, spawn):
     live.send("in", "order")
     assert spawn(HEAD + FORK_UNDER_RUN, store).wait(20) == 0

@@ -1,10 +1,9 @@
 """A message that came back from a crash kills no other, and stops no listener."""
 
 import collections
-import signal
 
 import pytest
-from support import bodies, eventually, logged
+from support import KILLED, bodies, eventually, logged
 
 from wsr_mq import diagnose, run_until_idle
 
@@ -14,7 +13,7 @@ from wsr_mq import QueueManager
 
 session = QueueManager("main", sys.argv[1], lease=1).session()
 session.receive_many("in", 10, timeout=0)
-os.kill(os.getpid(), signal.SIGKILL)
+os.kill(os.getpid(), 9)
 """
 
 POISONED_WORKER = """
@@ -27,7 +26,7 @@ bystander_began = threading.Event()
 def handle(message, context):
     if message.body == "poison":
         bystander_began.wait(0.3)  # takes with it whatever is let in
-        os.kill(os.getpid(), signal.SIGKILL)
+        os.kill(os.getpid(), 9)
     bystander_began.set()
     threading.Event().wait(0.5)
 
@@ -55,7 +54,7 @@ def crash(qm, store, spawn, clock):
     def crash(*sent, on=(qm, store)):
         manager, location = on
         ids = [manager.send("in", body) for body in sent]
-        assert spawn(DIE_HOLDING, location).wait(20) == -signal.SIGKILL
+        assert spawn(DIE_HOLDING, location).wait(20) == KILLED
         eventually(lambda: clock.advance(1) or run_until_idle(manager) or not manager.stats("in").in_flight)
         return ids
 
@@ -236,5 +235,5 @@ def test_a_poison_message_kills_no_other(open_manager, new_store, spawn, max_del
     while not endings[0]:
         endings[spawn(POISONED_WORKER, *stores).wait(40)] += 1
         assert sum(endings.values()) <= max_deliveries + 1
-    assert endings == {-signal.SIGKILL: max_deliveries, 0: 1}
+    assert endings == {KILLED: max_deliveries, 0: 1}
     assert [bodies(qm, "DMQ") for qm in managers] == [["poison"], []]

@@ -2,13 +2,12 @@
 
 import os
 import re
-import signal
 import socket
 import subprocess
 import sys
 
 import pytest
-from support import bodies, eventually
+from support import KILLED, bodies, eventually
 
 from wsr_mq import diagnose, run_until_idle
 
@@ -28,7 +27,7 @@ from wsr_mq import QueueManager
 structlog.configure(logger_factory=structlog.ReturnLoggerFactory())
 qm = QueueManager("main", sys.argv[1], lease=1)
 qm.listen("hung", lambda message, context: threading.Event().wait())
-qm.listen("poisonous", lambda message, context: os.kill(os.getpid(), signal.SIGKILL))
+qm.listen("poisonous", lambda message, context: os.kill(os.getpid(), 9))
 qm.listen("limited", lambda message, context: context.defer(3600))
 qm.listen("in", lambda message, context: context.send("out", message.body))
 qm.run()
@@ -180,7 +179,7 @@ def test_a_hung_a_poisonous_and_a_rate_limited_queue_leave_a_fourth_served(open_
         """Restarts the worker until the poison is dead, or has to wait for the hung suspect."""
         nonlocal child
         if child.poll() is not None:
-            assert child.returncode == -signal.SIGKILL
+            assert child.returncode == KILLED
             child = spawn(SHOP, store)
         here = any(worker.pid == child.pid and hung in worker.handling for worker in qm.workers())
         return here and (qm.depth("DMQ") or hung in diagnose(poison, qm).cause) and is_third_delivery_due()

@@ -2,7 +2,6 @@
 
 import signal
 import threading
-from pathlib import Path
 
 import pytest
 from scenarios.tools import fill, size, sql
@@ -72,9 +71,12 @@ def test_an_owner_that_was_taken_for_dead_commits_nothing(live, spawn, path):
     child = spawn("""
         from wsr_mq import TransactionRolledBackError
 
-        session = open_main().session()
+        qm = open_main()
+        session = qm.session()
         session.send("out", session.receive("in").body)
         session.enlist(lambda connection: connection.execute("INSERT INTO bills VALUES ('order')"))
+        # SQLite has no lease to outlast: an owner is taken for dead only if it loses its locks.
+        qm._ledger.store._locks.forget()
         print("holding")
         input()
         try:
@@ -84,9 +86,6 @@ def test_an_owner_that_was_taken_for_dead_commits_nothing(live, spawn, path):
     """)
     assert child.stdout.readline() == "holding\n"
     child.send_signal(signal.SIGSTOP)
-    # SQLite has no lease to outlast: an owner is taken for dead only if its lock file is lost.
-    for lock in Path(f"{path}-wsr_mq").glob("*.alive"):
-        lock.unlink()
     with live.session() as session:
         assert session.receive("in", timeout=20).delivery_count == 2
         child.send_signal(signal.SIGCONT)

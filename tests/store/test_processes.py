@@ -7,7 +7,7 @@ import textwrap
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from support import bodies, drain, eventually
+from support import KILLED, bodies, drain, eventually
 
 from wsr_mq import QueueFullError
 
@@ -109,7 +109,8 @@ def test_a_holder_keeps_its_message_while_alive_and_returns_it_counted_when_kill
         input()
     """)
     assert child.stdout.readline() == "holding\n"
-    child.send_signal(signal.SIGSTOP)
+    if hasattr(signal, "SIGSTOP"):
+        child.send_signal(signal.SIGSTOP)
     assert live.receive("in", timeout=0.5) is None
     child.kill()
     message = live.receive("in", timeout=RECOVERY)
@@ -123,10 +124,10 @@ def test_a_message_that_kills_every_process_ends_in_the_dead_queue(live, spawn):
     live.send("in", "poison")
     for _ in range(2):
         child = spawn("""
-            qm.listen("in", lambda message, context: os.kill(os.getpid(), signal.SIGKILL))
+            qm.listen("in", lambda message, context: os.kill(os.getpid(), 9))
             qm.run()
         """)
-        assert child.wait(RECOVERY) == -signal.SIGKILL
+        assert child.wait(RECOVERY) == KILLED
     live.start()
     [message] = eventually(lambda: list(live.browse("DMQ")), RECOVERY)
     assert (message.body, message.dead.reason, message.dead.deliveries) == ("poison", "max_deliveries", 2)
@@ -166,6 +167,7 @@ def test_a_change_of_definition_reaches_a_process_that_is_already_open(live, spa
         live.send("in", "one too many")
 
 
+@pytest.mark.posix("fork")
 def test_a_forked_child_cannot_settle_or_release_its_parents_claim(live, spawn):
     live.send("in", "order")
     parent = spawn("""
@@ -194,6 +196,7 @@ def test_a_forked_child_cannot_settle_or_release_its_parents_claim(live, spawn):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("holder", ["parent", "child"])
+@pytest.mark.posix("fork")
 def test_after_a_fork_the_survivor_does_not_keep_a_dead_holder_alive(live, spawn, holder):
     live.send("in", "order")
     live.send("in", "earlier", priority=9)
@@ -211,7 +214,7 @@ def test_after_a_fork_the_survivor_does_not_keep_a_dead_holder_alive(live, spawn
             session = qm.session()
             session.receive("in")
         print("dying")
-        os.kill(os.getpid(), signal.SIGKILL)
+        os.kill(os.getpid(), 9)
         """,
         holder,
     )
@@ -220,6 +223,7 @@ def test_after_a_fork_the_survivor_does_not_keep_a_dead_holder_alive(live, spawn
     assert (message.body, message.delivery_count) == ("order", 2)
 
 
+@pytest.mark.posix("fork")
 def test_a_child_is_a_new_owner_though_a_simulation_that_has_crashed_is_open(live, spawn):
     script = """
         from wsr_mq.testing import Simulation

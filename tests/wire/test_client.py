@@ -228,6 +228,7 @@ def test_a_gateways_fault_is_shown_without_the_token_that_it_quotes(shop, url, f
 
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+@pytest.mark.posix("fork")
 def test_a_forked_child_does_not_use_its_parents_connection(tmp_path, url, fake, hub):
     proxy = fake(lambda request: forward(request, url))
     with QueueManager("shop", tmp_path / "shop.db") as shop:

@@ -12,7 +12,8 @@ from itertools import dropwhile
 from traceback import walk_stack
 from typing import Any
 
-_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+# SIGBREAK is Ctrl-Break, on Windows.
+_SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGBREAK") if hasattr(signal, name)]
 _usual: dict[signal.Signals, Any] = {}  # the handlers from before `caught`, while it lasts
 _masks: dict[int, Any] = {}  # by thread, during a fork
 

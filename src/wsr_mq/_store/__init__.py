@@ -45,6 +45,8 @@ def open_store(
     if (seconds := micros(lease, "lease") / SECOND) < 1:
         raise ConfigurationError(f"lease is {quoted(lease)}: give at least 1 second")
     if isinstance(path, str) and "\0" not in path and path.startswith(URL_SCHEMES):
+        if os.name == "nt":
+            raise ConfigurationError("a PostgreSQL store does not work on Windows: give the path of a file")
         from wsr_mq._store.postgres import PostgresStore
 
         return PostgresStore(path, name, create=create, sync=sync, lease=seconds)

@@ -37,6 +37,7 @@ MAX_CONNECTIONS = 256
 _MAX_HEAD = 32 * 2**10  # bytes
 _MAX_CHUNK = 2**20  # bytes
 _LINGER = 2.0  # seconds
+_GLANCE = 1.0  # seconds between looks at `hung_up`: on Windows a shutdown need not wake a reader
 
 
 class _Paced(io.RawIOBase):
@@ -46,18 +47,24 @@ class _Paced(io.RawIOBase):
         self._socket = sock
         self.kept_up_until = time.monotonic()
         self.patience = PATIENCE
+        self.hung_up = False
 
     def readable(self) -> bool:
         return True
 
     def readinto(self, buffer: Any) -> int:
-        if (left := self.kept_up_until + self.patience - time.monotonic()) <= 0:
-            raise TimeoutError("timed out")  # the words that cheroot looks for
-        self._socket.settimeout(left)
-        try:
-            size = self._socket.recv_into(buffer)
-        finally:
-            self._socket.settimeout(PATIENCE)  # for writing
+        while True:
+            if self.hung_up or (left := self.kept_up_until + self.patience - time.monotonic()) <= 0:
+                raise TimeoutError("timed out")  # the words that cheroot looks for
+            self._socket.settimeout(min(left, _GLANCE))
+            try:
+                size = self._socket.recv_into(buffer)
+                break
+            except TimeoutError as error:
+                if error.errno:  # the network's, not this wait's
+                    raise
+            finally:
+                self._socket.settimeout(PATIENCE)  # for writing
         self.kept_up_until = min(self.kept_up_until + size / MIN_RATE, time.monotonic())
         return size
 
@@ -113,6 +120,10 @@ class _Connection(HTTPConnection):
                     self._linger()
                     break
                 self.paced.restart(IDLE)
+
+    def hang_up(self) -> None:
+        self.paced.hung_up = True
+        hang_up(self.socket)
 
     def _linger(self) -> None:
         """Closing with data unread resets the connection, and the client might never see the answer."""
@@ -184,7 +195,7 @@ class Server:
         with self._lock:
             threads = dict(self._threads)
             for connection in threads:
-                hang_up(connection.socket)
+                connection.hang_up()
         for thread in threads.values():
             thread.join()
 
@@ -210,7 +221,7 @@ class Server:
             laggard = min(self._threads, key=lambda found: found.paced.kept_up_until, default=None)
             thread = laggard and self._threads[laggard]
             if laggard:
-                hang_up(laggard.socket)
+                laggard.hang_up()
         if thread:
             thread.join()
         else:
@@ -223,7 +234,7 @@ class Server:
             with self._lock:
                 del self._threads[connection]
                 with contextlib.suppress(OSError):  # it tries again to send what a write left over
-                    hang_up(connection.socket)
+                    connection.hang_up()
                     connection.wfile.close()
                 connection.socket.close()
 
@@ -238,4 +249,5 @@ def _leave_to_parent() -> None:
         server._stop.close()
 
 
-os.register_at_fork(after_in_child=_leave_to_parent)
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_leave_to_parent)

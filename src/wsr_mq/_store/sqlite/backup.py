@@ -11,6 +11,7 @@ from pathlib import Path
 
 from wsr_mq._model.errors import ConfigurationError, StoreError
 from wsr_mq._store.contract import LOCK_WAIT
+from wsr_mq._store.sqlite import platform
 
 _STEP = 4096  # pages between chances to be interrupted
 
@@ -22,9 +23,9 @@ def backup(store: Path, copy: Path, *, replace: bool) -> None:
             draft = Path(folder, "partial")
             _snapshot(store, draft)
             shutil.copymode(store, draft)
-            _sync(draft)
+            platform.sync(draft)
             _publish(draft, copy, replace)
-        _sync(copy.parent)
+        platform.sync(copy.parent)
     except (sqlite3.Error, OSError) as error:
         raise StoreError(
             f"the backup to {str(copy)!r} failed ({getattr(error, 'strerror', None) or error}): "
@@ -36,7 +37,7 @@ def backup(store: Path, copy: Path, *, replace: bool) -> None:
 def _check_target(store: Path, copy: Path, replace: bool) -> None:
     if copy.is_dir():
         problem = "is a folder: give the name of a new file"
-    elif str(copy.resolve()) in [f"{store.resolve()}{side}" for side in ("", "-wal", "-shm")]:
+    elif copy.resolve() in [Path(f"{store.resolve()}{side}") for side in ("", "-wal", "-shm")]:
         problem = "is the store itself: give another name"
     elif os.path.lexists(copy) and not replace:
         problem = "exists: give another name, or pass --force to replace it"
@@ -69,11 +70,3 @@ def _publish(draft: Path, copy: Path, replace: bool) -> None:
             if os.path.lexists(copy):  # otherwise the file system has no hard links
                 raise
     return os.replace(draft, copy)
-
-
-def _sync(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)

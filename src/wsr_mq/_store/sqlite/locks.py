@@ -5,79 +5,128 @@ dies, so telling a dead owner from a slow one needs no clock.
 
     turn         locked around each write; its content changes whenever a watcher joins
     NAME.alive   locked for as long as the owner or watcher NAME lives
-    NAME.wake    a FIFO that the watcher NAME reads queue names from
+    NAME.wake    a FIFO that the watcher NAME reads queue names from; on Windows the slow poll serves
+
+Each process makes its files again if they are deleted. Meanwhile a mark on the database's own folder shows
+that it lives. Where there are no marks, those who see the deletion allow it `_GRACE`. Windows lets nobody
+delete an open file.
 """
 
 from __future__ import annotations
 
 import contextlib
-import fcntl
+import hashlib
 import mmap
 import os
 import select
 import threading
 import time
+import weakref
 from collections.abc import Callable, Collection
 from pathlib import Path
 
+from wsr_mq._model.errors import StoreError
 from wsr_mq._store.contract import LOCK_WAIT
+from wsr_mq._store.sqlite import platform
 
 _NOBODY = bytes(16)
+_CHECK = 1.0  # seconds between looks for deleted files
+_GRACE = 5.0  # seconds
 
 
 class ProcessLocks:
     def __init__(self, database: str) -> None:
-        self._database = database
-        self._folder = Path(f"{database}-wsr_mq")
         self._reset()
+        self._database = Path(database)
+        self._folder = Path(f"{database}-wsr_mq")
+        self._turn_path = str(self._folder / "turn")
+        with contextlib.suppress(OSError):  # opening the database will report it
+            self._admit_guest()
 
     def _reset(self) -> None:
+        self._pid = os.getpid()
         self._turn = -1
+        self._turn_file: os.stat_result | None = None
         self._alive: dict[str, int] = {}
-        self._watcher: tuple[str, int, threading.Thread] | None = None
+        self._marks: list[int] = []
+        self._watcher: _Watcher | None = None
         self._roster: mmap.mmap | None = None  # the content of `turn`
         self._known = _NOBODY
         self._fifos: list[int] = []
         self._signalling = threading.Lock()
+        self._mending = threading.Lock()
+        self._check_at = self._grace_until = 0.0
 
-    def _open(self, name: str) -> int:
-        path = self._folder / name
-        self._folder.mkdir(exist_ok=True)
-        descriptor = os.open(path, os.O_RDWR | os.O_CREAT | os.O_NONBLOCK)
-        # Whoever may write the database must be able to meet here, as with SQLite's own side files.
-        like = os.stat(self._database)
-        mode = like.st_mode & 0o666
-        for made, bits in ((self._folder, mode | (mode & 0o444) >> 2), (path, mode)):
-            with contextlib.suppress(PermissionError):
-                os.chmod(made, bits)
-                os.chown(made, like.st_uid if os.geteuid() == 0 else -1, like.st_gid)
+    def _admit_guest(self) -> None:
+        """SQLite makes its -wal and -shm files even to read, and the owner must be able to write them."""
+        like = self._database.stat()
+        missing = [path for end in ("-wal", "-shm") if not (path := Path(f"{self._database}{end}")).exists()]
+        if not (missing and platform.is_guest(like) and platform.may_write(self._database.parent)):
+            return
+        if not platform.may_write(self._database):
+            raise StoreError(
+                f"this user may not write the store {str(self._database)!r}, and reading it while it is "
+                "closed would leave files that lock its owner out: run as its owner, or open a copy",
+                error_code="store_failed",
+            )
+        if like.st_gid != os.getegid():  # SQLite would give them this user's group
+            for path in missing:
+                path.touch(exist_ok=False)
+                platform.share(path, like)
+
+    def _open(self, name: str, *, fifo: bool = False) -> int:
+        like, path = self._database.stat(), self._folder / name
+        if not platform.may_write(self._database):  # what it made here could lock the writers out
+            raise PermissionError("this user may only read it")
+        for attempts_left in reversed(range(100)):
+            try:
+                self._folder.mkdir(exist_ok=True)
+                platform.share(self._folder, like)
+                if fifo:
+                    path.unlink(missing_ok=True)
+                    os.mkfifo(path)
+                descriptor = os.open(path, os.O_RDWR | (os.O_NONBLOCK if fifo else os.O_CREAT), 0o666)
+                break
+            except (FileNotFoundError, FileExistsError):  # the folder is being deleted right now
+                if not attempts_left:
+                    raise
+        with contextlib.suppress(FileNotFoundError):
+            platform.share(path, like)
         return descriptor
 
     def _open_turn(self) -> None:
-        # A map keeps a copy of its descriptor, which must not share the lock.
-        with open(self._open("turn"), "r+b") as file:
-            if not os.fstat(file.fileno()).st_size:
-                file.truncate(len(_NOBODY))
-            self._roster = mmap.mmap(file.fileno(), len(_NOBODY))
-        self._turn = self._open("turn")
+        old, self._turn = self._turn, -1
+        if old >= 0:
+            os.close(old)
+            self._check_at, self._grace_until = 0, time.monotonic() + _GRACE
+        turn = self._open("turn")
+        self._turn_file, self._turn = os.fstat(turn), turn
+        if not platform.WINDOWS:
+            self._roster = None
+            # A map keeps a copy of its descriptor, which must not share the lock.
+            with open(self._open("turn"), "r+b") as file:
+                if not os.fstat(file.fileno()).st_size:
+                    file.truncate(len(_NOBODY))
+                self._roster = mmap.mmap(file.fileno(), len(_NOBODY))
 
     def take_turn(self) -> None:
         """Before SQLite 3.51.3, a checkpoint beside another connection's write can corrupt a WAL database."""
-        if self._turn < 0:
-            self._open_turn()
-        turn, deadline = self._turn, None
+        deadline = time.monotonic() + LOCK_WAIT
         while True:
-            try:
-                return fcntl.flock(turn, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                deadline = deadline or time.monotonic() + LOCK_WAIT
-                if time.monotonic() > deadline:
-                    raise TimeoutError("database is locked") from None
-                time.sleep(0.0005)
+            if self._turn < 0:
+                self._open_turn()
+            locked = platform.try_lock(self._turn)
+            if not _is_at(self._turn_path, self._turn_file):
+                self._open_turn()
+            elif locked:
+                return self._mend()
+            if time.monotonic() > deadline:
+                raise TimeoutError("database is locked")
+            time.sleep(0.0005)
 
     def end_turn(self) -> None:
         if self._turn >= 0:
-            fcntl.flock(self._turn, fcntl.LOCK_UN)
+            platform.unlock(self._turn)
 
     def attends(self, name: str) -> bool:
         return name in self._alive
@@ -86,63 +135,98 @@ class ProcessLocks:
         """Call it during a turn, so that nobody clears the new file away before it is locked."""
         if name in self._alive:
             return
-        for path in self._folder.glob("*.alive"):
-            if not self.is_alive(path.stem):
-                self._clear(path.stem)
-        descriptor = self._open(f"{name}.alive")
-        fcntl.flock(descriptor, fcntl.LOCK_EX)
-        self._alive[name] = descriptor
+        for other in self._names("alive"):
+            if not self.is_alive(other):
+                self._clear(other)
+        with contextlib.suppress(OSError):
+            self._marks.append(platform.mark(self._database.parent, self._number(name)))
+        self._alive[name] = self._hold(name)
+
+    def _hold(self, name: str) -> int:
+        descriptor, deadline = self._open(f"{name}.alive"), time.monotonic() + LOCK_WAIT
+        while not platform.try_lock(descriptor):  # someone is testing it
+            if time.monotonic() > deadline:
+                os.close(descriptor)
+                raise TimeoutError("database is locked")
+            time.sleep(0.0005)
+        return descriptor
+
+    def _number(self, name: str) -> int:
+        """A copy of the store in the same folder has other marks."""
+        return int.from_bytes(
+            hashlib.sha256(os.fsencode(f"{self._database.name}/{name}")).digest()[:7], "big"
+        )
+
+    def _names(self, ending: str) -> list[str]:
+        try:
+            return [path.stem for path in self._folder.glob(f"*.{ending}")]
+        except FileNotFoundError:
+            return []
+
+    def _mend(self) -> None:
+        """Makes this process's deleted files again. What fails is tried at the next check."""
+        if time.monotonic() < self._check_at or self._mending.locked():
+            return
+        with self._mending, contextlib.suppress(OSError):
+            self._check_at = time.monotonic() + _CHECK
+            for name, old in list(self._alive.items()):
+                if not _is_at(self._folder / f"{name}.alive", os.fstat(old)):
+                    self._grace_until = time.monotonic() + _GRACE
+                    self._alive[name] = self._hold(name)
+                    os.close(old)
 
     def is_alive(self, name: str) -> bool:
+        self._mend()
+        missing = False
         try:
-            with open(self._folder / f"{name}.alive", "rb") as file:
-                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
-        except BlockingIOError:
-            return True
+            if platform.is_locked(self._folder / f"{name}.alive"):
+                return True
         except FileNotFoundError:
-            pass
-        return False
+            missing = True
+        try:
+            return platform.is_marked(self._database.parent, self._number(name))
+        except OSError:
+            if missing and self._turn >= 0 and not _is_at(self._turn_path, self._turn_file):
+                self._grace_until = self._grace_until or time.monotonic() + _GRACE
+            return missing and time.monotonic() < self._grace_until
 
     def anyone_alive(self) -> bool:
         """Whether anyone else, of any release, owns messages in this store or watches it."""
-        names = (path.stem for path in self._folder.glob("*.alive"))
-        return any(self.is_alive(name) for name in names if not self.attends(name))
+        return any(self.is_alive(name) for name in self._names("alive") if not self.attends(name))
 
     def _clear(self, name: str) -> None:
         for ending in ("wake", "alive"):
-            with contextlib.suppress(FileNotFoundError, PermissionError):
+            with contextlib.suppress(OSError):
                 (self._folder / f"{name}.{ending}").unlink()
 
     @property
     def watching(self) -> bool:
-        return self._watcher is not None
+        return platform.WINDOWS or self._watcher is not None
 
     def watch(self, callback: Callable[[str], None]) -> None:
         """Call it during a turn."""
-        if self._watcher:
-            return None
+        if self.watching:
+            return
         name = os.urandom(8).hex()
         self.attend(name)
-        os.mkfifo(self._folder / f"{name}.wake")
-        fifo = self._open(f"{name}.wake")
-        thread = threading.Thread(
-            target=self._listen, args=(fifo, callback), name="wsr_mq watch", daemon=True
-        )
-        self._watcher = name, fifo, thread
+        watcher = _Watcher(self, name, callback)
         try:
-            thread.start()
+            watcher.thread.start()
         except RuntimeError:  # out of threads: the poll serves until the next call
-            self._watcher = None
-            return os.close(fifo)
-        os.pwrite(self._turn, name.encode(), 0)
-        return None
+            os.close(watcher.fifo)
+        else:
+            self._watcher = watcher
 
-    def _listen(self, fifo: int, callback: Callable[[str], None]) -> None:
-        poll = select.poll()
-        poll.register(fifo, select.POLLIN)
-        while self._watcher and poll.poll():
-            for queue in set(os.read(fifo, 65536).decode(errors="replace").split("\0")) - {""}:
-                callback(queue)
+    def _join_watchers(self, name: str) -> int:
+        """Returns a new FIFO, which every sender will find at its next signal."""
+        with open(self._open("turn"), "r+b", buffering=0) as roster:
+            fifo = self._open(f"{name}.wake", fifo=True)
+            try:
+                roster.write(os.urandom(len(_NOBODY)))
+            except OSError:
+                os.close(fifo)
+                raise
+        return fifo
 
     def signal(self, queues: Collection[str]) -> None:
         roster = self._known if (mapped := self._roster) is None else mapped[:]
@@ -159,31 +243,94 @@ class ProcessLocks:
     def _meet_watchers(self) -> None:
         while self._fifos:
             os.close(self._fifos.pop())
-        for path in self._folder.glob("*.wake"):
-            if not self.attends(path.stem):
+        for name in self._names("wake"):
+            if not self.attends(name):
                 # Opened for reading too, so that a write never raises SIGPIPE.
                 with contextlib.suppress(FileNotFoundError):
-                    self._fifos.append(os.open(path, os.O_RDWR | os.O_NONBLOCK))
+                    self._fifos.append(os.open(self._folder / f"{name}.wake", os.O_RDWR | os.O_NONBLOCK))
 
     def forget(self) -> None:
         """Closes without unlocking: after a fork the locks are shared with the parent, who keeps them."""
         # The map is dropped rather than closed, as a thread that has just committed may be reading it.
-        own = [self._turn, self._watcher[1] if self._watcher else -1]
-        for descriptor in [*own, *self._alive.values(), *self._fifos]:
+        own = [self._turn, self._watcher.fifo if self._watcher else -1]
+        for descriptor in [*own, *self._alive.values(), *self._marks, *self._fifos]:
             if descriptor >= 0:
                 os.close(descriptor)
         self._reset()
 
-    def close(self) -> None:
-        if self._watcher:
-            (_, fifo, thread), self._watcher = self._watcher, None
-            _hint(fifo, b"\0")
-            thread.join()
-            os.close(fifo)
-        for name in self._alive:
+    def _leave(self) -> None:
+        names = list(self._alive)
+        self.forget()  # first, as Windows deletes no open file
+        for name in names:
             self._clear(name)
-        with self._signalling:
-            self.forget()
+
+    def close(self) -> None:
+        if watcher := self._watcher:
+            self._watcher = None
+            watcher.stop()
+            watcher.thread.join()
+        with self._signalling, self._mending:
+            self._leave()
+
+    def __del__(self) -> None:
+        """It may run on any thread, amid any lock, so it waits for no thread."""
+        if self._pid != os.getpid():
+            return self.forget()
+        if watcher := self._watcher:
+            self._watcher = None
+            watcher.stop()
+        return self._leave()
+
+
+class _Watcher:
+    """A thread that reads a FIFO, and closes it at its end. It does not keep a dropped manager alive."""
+
+    def __init__(self, locks: ProcessLocks, name: str, callback: Callable[[str], None]) -> None:
+        self._locks, self._name, self._callback = weakref.ref(locks), name, callback
+        self._stopping = False
+        self._lock = threading.RLock()  # the FIFO is not closed while `stop` writes to it
+        self.fifo = locks._join_watchers(name)
+        self.thread = threading.Thread(target=self._listen, name="wsr_mq watch", daemon=True)
+
+    def _listen(self) -> None:
+        poll, check_at = select.poll(), time.monotonic() + _CHECK
+        poll.register(self.fifo, select.POLLIN)
+        try:
+            while not self._stopping:
+                if poll.poll(_CHECK * 1000):
+                    for queue in set(os.read(self.fifo, 65536).decode(errors="replace").split("\0")) - {""}:
+                        self._callback(queue)
+                if time.monotonic() >= check_at:
+                    check_at = time.monotonic() + _CHECK
+                    with contextlib.suppress(OSError):
+                        self._mend()
+        finally:
+            with self._lock:
+                fifo, self.fifo = self.fifo, -1
+                os.close(fifo)
+
+    def _mend(self) -> None:
+        if self._stopping or not (locks := self._locks()):
+            return
+        locks._mend()
+        if not _is_at(locks._folder / f"{self._name}.wake", os.fstat(self.fifo)):
+            fifo = locks._join_watchers(self._name)
+            os.dup2(fifo, self.fifo, inheritable=False)
+            os.close(fifo)
+
+    def stop(self) -> None:
+        with self._lock:
+            self._stopping = True
+            if self.fifo >= 0:
+                _hint(self.fifo, b"\0")
+
+
+def _is_at(path: str | Path, file: os.stat_result | None) -> bool:
+    """Whether an open file still has this name."""
+    try:
+        return platform.WINDOWS or (file is not None and os.path.samestat(os.stat(path), file))
+    except FileNotFoundError:
+        return False
 
 
 def _hint(fifo: int, data: bytes) -> None:

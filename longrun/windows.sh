@@ -39,6 +39,8 @@ if [ "$root/pyproject.toml" -nt "$home/project" ]; then
   rm -rf "$home/project"
   python3 -m pip install -q --no-deps --target "$home/project" "$root"
 fi
+# Wine aborts in the WMI query that the platform module makes if it can.
+echo 'import sys; sys.modules["_wmi"] = None' >"$home/project/sitecustomize.py"
 
 cd "$root"
 # Python crashes under Wine if its output is a file, so it gets a pipe.

@@ -132,3 +132,27 @@ def test_a_crash_of_the_server_under_load_loses_and_repeats_nothing(open_shop, l
         assert sorted(moved, key=lambda n: n % 3) == sorted(sent, key=lambda n: n % 3)
         assert [id for (id,) in sql(cluster.url, "SELECT id FROM invoices ORDER BY id")] == sent
         qm.close()
+
+
+@pytest.mark.parametrize("refusing", [False, True])
+def test_an_enlisted_statement_gives_up_on_a_silent_server(open_shop, relay, invoices, monkeypatch, refusing):
+    def bill(db):
+        relay.plan, relay.refusing = ["stall"], refusing
+        db.execute("INSERT INTO invoices VALUES (1)")
+
+    monkeypatch.setattr("wsr_mq._store.postgres.pool.STALL", 1)
+    far = open_shop(relay.url)
+    session = far.session()
+    session.send("in", 1)
+    session.enlist(bill)
+    with pytest.raises(StoreError, match="has not answered"):
+        session.commit()
+    relay.refusing = False
+    assert (drain(far, "in"), invoices()) == ([], [])
+
+
+def test_a_slow_enlisted_statement_on_a_live_server_is_not_cut(open_shop, invoices, monkeypatch):
+    monkeypatch.setattr("wsr_mq._store.postgres.pool.STALL", 1)
+    with open_shop().session() as session:
+        session.enlist(lambda db: db.execute("INSERT INTO invoices SELECT 1 FROM pg_sleep(2)"))
+    assert invoices() == [1]

@@ -65,6 +65,7 @@ MIGRATIONS = (
     """,
     # Every operation of format 1 reads wsr_mq_queues, so without it a process of that release can do no harm.
     """
+    {identify_meta}
     CREATE TABLE wsr_mq_destinations (
         manager INTEGER NOT NULL, name {text} NOT NULL, definition {text} NOT NULL,
         depth BIGINT NOT NULL DEFAULT 0, PRIMARY KEY (manager, name)){clustered};

@@ -9,6 +9,8 @@ from psycopg.conninfo import conninfo_to_dict
 
 from wsr_mq._model.errors import ConfigurationError, StoreError
 
+READ_ONLY = "25006"  # the SQLSTATE of a write that the session may not make
+
 # The URL may override these. They let a connection notice a host that has vanished.
 _DEFAULTS = {
     "fallback_application_name": "wsr_mq",
@@ -21,7 +23,7 @@ _REMEDIES = (  # by the start of the SQLSTATE
     (("55P03", "40"), "store_locked", "another connection holds a lock, so end its transaction"),
     (("53100",), "store_full", "free some disk space and try again"),
     (("42501", "3F000"), "store_failed", "grant its tables and their sequence, or CREATE on the schema"),
-    (("25006",), "store_failed", "connect to the primary, as a user who may write"),
+    ((READ_ONLY,), "store_failed", "connect to the primary, as a user who may write"),
     (("25P02",), "store_failed", "roll back the transaction, which an earlier error has aborted"),
     (("",), "store_failed", "see the server's log"),
 )

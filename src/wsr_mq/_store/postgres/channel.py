@@ -7,8 +7,8 @@ from __future__ import annotations
 
 import itertools
 import os
-import select
-from collections.abc import Sequence
+import time
+from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
 import psycopg
@@ -17,16 +17,28 @@ from psycopg.pq import DiagnosticField, ExecStatus
 from psycopg.pq.abc import PGresult
 
 from wsr_mq._model.errors import IllegalStateError
-from wsr_mq._store.postgres.address import Address, is_loss
+from wsr_mq._store.postgres.address import READ_ONLY, Address, is_loss
 from wsr_mq._store.postgres.dialect import translate
+from wsr_mq._store.postgres.waiting import Silence, limited, ready
 
 Statement = tuple[str, Sequence[Any]]
 
 _PREPARED = 300  # statements that a connection keeps planned
+_READ_ONLY_LIFE = 1  # seconds; then a new connection finds out whether the address leads to a writer
+_GREETING = "SELECT pg_backend_pid(), current_setting('transaction_read_only') = 'on', pg_is_in_recovery()"
 
 
 class Connection(psycopg.Connection[Any]):
     """As an enlisted function gets it."""
+
+    limit: tuple[float, Callable[[], bool]] | None = None  # the arguments of `limited`
+
+    def wait(self, gen: Any, *args: Any, **options: Any) -> Any:
+        try:
+            return super().wait(limited(gen, *self.limit) if self.limit else gen, *args, **options)
+        except Silence:
+            self.pgconn.finish()
+            raise
 
     def _refuse(self) -> NoReturn:
         raise ended_by_function()
@@ -42,29 +54,32 @@ def ended_by_function() -> IllegalStateError:
 
 
 class Channel:
-    def __init__(self, address: Address, patience: float) -> None:
+    def __init__(self, address: Address, patience: float, **parameters: Any) -> None:
         try:
-            self.connection = Connection.connect(**address.parameters, prepare_threshold=None)
+            self.connection = Connection.connect(**address.parameters | parameters, prepare_threshold=None)
         except (psycopg.Error, UnicodeError) as error:  # its own `pgconn` attribute would keep the password
             raise psycopg.OperationalError(str(error)) from None
         self.address = address
         self._pg = self.connection.pgconn
         self.socket = self._pg.socket
-        self._patience = patience * 1000
-        self._poll = select.poll()
+        self._patience = patience
+        self._keep_until = float("inf")
         self._values = Transformer()
         self._prepared: dict[str, bytes] = {}
         self.session = int.from_bytes(os.urandom(8), "big") >> 1
         self.commits = 1  # the number of a session that was barred before it had committed
-        self.direct = False
+        self.direct = self.read_only = self.standby = False
         self.in_step = True  # False once an exchange has broken off: then it is good only for closing
         self._names = (b"wsr_mq_%d" % number for number in itertools.count())
         try:
-            # A pooler makes up the process id that it announces. Behind one, nothing outlasts a transaction.
-            self.direct = self.exchange([("SELECT pg_backend_pid()", ())], "") == [(self._pg.backend_pid,)]
+            [(pid, self.read_only, self.standby)] = self.exchange([(_GREETING, ())], "")
         except BaseException:
             self.close()
             raise
+        # A pooler makes up the process id that it announces. Behind one, nothing outlasts a transaction.
+        self.direct = pid == self._pg.backend_pid
+        if self.read_only:
+            self._keep_until = time.monotonic() + _READ_ONLY_LIFE
 
     def exchange(self, statements: Sequence[Statement], schema: str) -> list[Any]:
         """Returns the last statement's rows. Outside a transaction, the statements are one."""
@@ -87,7 +102,7 @@ class Channel:
             commands.append(None)
         pg.pipeline_sync()
         while pg.flush():
-            self._wait(select.POLLIN | select.POLLOUT)
+            self._wait(write=True)
         last = self._last_result(commands)
         if not last.ntuples:
             return []
@@ -110,6 +125,8 @@ class Channel:
         self._pg.exit_pipeline_mode()
         self.in_step = True
         if error:
+            if error.sqlstate == READ_ONLY:
+                self._keep_until = 0
             raise error
         return last
 
@@ -117,23 +134,26 @@ class Channel:
         pg = self._pg
         while True:
             while pg.is_busy():
-                self._wait(select.POLLIN)
+                self._wait()
             if result := pg.get_result():  # None comes between two statements
                 return result
             if pg.status:
                 raise psycopg.OperationalError("the connection was lost")
 
-    def _wait(self, events: int) -> None:
-        self._poll.register(self.socket, events)
-        if not self._poll.poll(self._patience):
-            raise psycopg.OperationalError(f"the server has not answered for {self._patience / 1000:g} s")
+    def _wait(self, *, write: bool = False) -> None:
+        if not ready([self.socket], self._patience, write=write):
+            raise Silence(self._patience)
         self._pg.consume_input()
 
     @property
     def disturbed(self) -> bool:
         """An idle connection has something to read only if the server has ended it."""
-        self._poll.register(self.socket, select.POLLIN)
-        return bool(self._poll.poll(0))
+        return ready([self.socket], 0)
+
+    @property
+    def expired(self) -> bool:
+        """A session that cannot write may stay so for life, wherever the address has come to lead."""
+        return time.monotonic() > self._keep_until
 
     def notifications(self) -> set[str]:
         """The payloads that other connections have sent."""

@@ -16,6 +16,9 @@ HOLDERS = (  # of the advisory lock with a number
     "FROM pg_locks WHERE locktype = 'advisory' AND granted AND objsubid = 1 "
     "AND (classid::bigint << 32 | objid::bigint) = ?"
 )
+# A role that the login takes on by `ALTER ROLE ... SET role` may neither see nor end the login's sessions.
+AS_LOGIN = "SELECT set_config('role', 'none', true)"
+AS_USUAL = "SELECT set_config('role', NULL, true)"
 
 
 @attrs.frozen(eq=False)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import queue
 import threading
 import time
@@ -12,14 +13,21 @@ from collections.abc import Sequence
 from typing import Any
 
 import psycopg
+from psycopg.conninfo import make_conninfo
+from psycopg.pq import PGconn, Ping
 
 from wsr_mq._model.errors import StoreError
 from wsr_mq._store.contract import LOCK_WAIT, closed
 from wsr_mq._store.postgres.address import Address
 from wsr_mq._store.postgres.channel import Channel, Statement
+from wsr_mq._store.postgres.dialect import AS_LOGIN, HOLDERS
 
 _SIZE = 8
 STALL = 20  # seconds of silence after which a connection counts as lost; longer than any wait for a lock
+_WORKING = (
+    f"SELECT 1 FROM pg_stat_activity WHERE pid IN (SELECT pid {HOLDERS}) "
+    "AND wait_event_type IS DISTINCT FROM 'Client'"
+)
 
 
 class _Place:
@@ -32,6 +40,7 @@ class Pool:
         self.closed = False
         self.losses = 0
         self.lost_at = -float("inf")
+        self._had_writer = self._had_standby = False
         self._reset()
 
     def _reset(self) -> None:
@@ -44,9 +53,26 @@ class Pool:
 
     def connect(self, patience: float) -> Channel:
         """One that takes no place in the pool."""
-        channel = Channel(self.address, min(patience, STALL))
+        channel = self._prefer_writer(min(patience, STALL))
+        channel.connection.limit = STALL, functools.partial(_working, self.address, channel.session)
         with self._lock:
             self._open.add(channel)
+        return channel
+
+    def _prefer_writer(self, patience: float) -> Channel:
+        """Only a manager that has never met a writer reads from a standby, whose rows may be old."""
+        channel = Channel(self.address, patience)
+        if channel.read_only and "target_session_attrs" not in self.address.parameters:
+            with contextlib.suppress(psycopg.Error):  # the URL or its host's name may lead to other nodes
+                first, channel = channel, Channel(self.address, patience, target_session_attrs="read-write")
+                first.close()
+        if channel.standby and self._had_writer:
+            channel.close()
+            raise psycopg.OperationalError("the server is a read-only standby, and no primary answers")
+        if self._had_standby and not channel.standby:
+            self.note_loss()
+        self._had_standby = channel.standby
+        self._had_writer |= not channel.standby
         return channel
 
     def take(self) -> Channel:
@@ -55,10 +81,11 @@ class Pool:
             if self.closed:
                 raise closed()
             if channel := self._pop() or self._open_one() or self._await_one():
-                if not channel.disturbed:
+                if not ((lost := channel.disturbed) or channel.expired):
                     return channel
                 self.give_back(channel, usable=False)
-                self.note_loss()
+                if lost:
+                    self.note_loss()
         raise StoreError(
             f"all connections to {self.address.shown} stay busy: look for a slow enlisted function",
             error_code="store_locked",
@@ -148,3 +175,14 @@ class Pool:
     def close(self) -> None:
         self.closed = True
         self._drop_idle()
+
+
+def _working(address: Address, session: int) -> bool:
+    """Asks on a new connection whether the server is running a statement for that session."""
+    patience, start = STALL / 4, time.monotonic()
+    try:
+        with contextlib.closing(Channel(address, patience)) as channel:
+            return bool(channel.exchange([(AS_LOGIN, ()), (_WORKING, (session,))], ""))
+    except psycopg.Error:  # a server that is full refuses at once, and is not silent
+        prompt = time.monotonic() - start < patience / 2
+        return prompt and PGconn.ping(make_conninfo(**address.parameters).encode()) == Ping.OK

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import select
 import socket
 import threading
 import time
@@ -17,6 +16,7 @@ from wsr_mq._model.message import error_info
 from wsr_mq._store.postgres.channel import Channel, Statement
 from wsr_mq._store.postgres.dialect import NOW, Site
 from wsr_mq._store.postgres.pool import Pool
+from wsr_mq._store.postgres.waiting import ready
 
 _HINT_GAP = 0.01  # seconds; a NOTIFY takes a lock on the whole cluster, so hints go out in bunches
 _DAY = 86400 * 10**6
@@ -85,12 +85,14 @@ class Presence:
             self._start()
         if self._thread:
             with contextlib.suppress(OSError):  # full, or stopped
-                self._pair[0].send(b".", socket.MSG_DONTWAIT)
+                self._pair[0].send(b".")
 
     def _start(self) -> None:
         """Fails at the system's limits, and on Python 3.12 at exit. The next call tries again."""
         try:
             self._pair = socket.socketpair()
+            for end in self._pair:
+                end.setblocking(False)  # gevent waits in spite of MSG_DONTWAIT, and Windows lacks it
             self._thread = threading.Thread(target=self._run, name="wsr_mq presence", daemon=True)
             self._thread.start()
         except Exception:
@@ -103,8 +105,7 @@ class Presence:
             end.close()
 
     def _run(self) -> None:
-        reported, rest = False, select.poll()
-        rest.register(self._pair[1], 0)  # only a hang-up
+        reported = False
         while True:
             try:
                 with contextlib.closing(self._pool.connect(max(1, self._lease / 4))) as channel:
@@ -119,14 +120,14 @@ class Presence:
                 with contextlib.suppress(psycopg.Error, JMSException):
                     if self.owners and not self._stopped:
                         self._pool.exchange([_UNSYNCED, *map(self.renewal, self.owners)], self._site.schema)
-                rest.poll(min(1, self._lease / 8) * 1000)
+                retry_at = time.monotonic() + min(1, self._lease / 8)
+                while not self._stopped and time.monotonic() < retry_at:
+                    self._rest(retry_at)
             if self._stopped:
                 return self._pair[1].close()
 
     def _serve(self, channel: Channel) -> None:
-        poll, listening, renew_at, hint_at = select.poll(), False, 0.0, 0.0
-        poll.register(channel.socket, select.POLLIN)
-        poll.register(self._pair[1], select.POLLIN)
+        listening, renew_at, hint_at = False, 0.0, 0.0
         channel.exchange([_UNSYNCED, *_TIDY], self._site.schema)
         while True:
             now, stopping = time.monotonic(), self._stopped
@@ -146,10 +147,13 @@ class Presence:
             for queue in channel.notifications():
                 if self._callback:
                     self._callback(queue)
-            until = min(renew_at, hint_at) if self._hints else renew_at
-            poll.poll(min(max(0, until - time.monotonic()), 60) * 1000)
-            with contextlib.suppress(BlockingIOError):
-                self._pair[1].recv(4096, socket.MSG_DONTWAIT)
+            self._rest(min(renew_at, hint_at) if self._hints else renew_at, channel.socket)
+
+    def _rest(self, until: float, *sockets: int) -> None:
+        """A nudge ends it early, as does something to read."""
+        ready([self._pair[1].fileno(), *sockets], min(max(0, until - time.monotonic()), 60))
+        with contextlib.suppress(BlockingIOError, ConnectionError):
+            self._pair[1].recv(4096)
 
     def forget(self) -> None:
         self._close_pair()

@@ -17,15 +17,18 @@ from psycopg.pq import TransactionStatus
 from wsr_mq._model.errors import ConfigurationError, JMSException, StoreError
 from wsr_mq._store.contract import LOCK_WAIT, GaveWay, T, Work, closed, inside_commit, no_transaction
 from wsr_mq._store.opening import open_manager
-from wsr_mq._store.postgres.address import Address, is_loss
+from wsr_mq._store.postgres.address import READ_ONLY, Address, is_loss
 from wsr_mq._store.postgres.channel import Channel
-from wsr_mq._store.postgres.dialect import HOLDERS, IDENTITY, NOW, SEQUENCE, Site
+from wsr_mq._store.postgres.dialect import AS_LOGIN, AS_USUAL, HOLDERS, IDENTITY, NOW, Site
 from wsr_mq._store.postgres.pipelined import STALE, ReadingTx, WritingTx
 from wsr_mq._store.postgres.pool import Pool
 from wsr_mq._store.postgres.presence import Presence
 from wsr_mq._store.postgres.tx import QUEUES, GuestTx
+from wsr_mq._store.postgres.writers import Writers, look_at_writers
 from wsr_mq._store.sql import Tx
 
+_OLDEST_SERVER = 12  # for plan_cache_mode, and the vacuum settings of the messages table
+_OLDEST_LIBPQ = 14  # for pipelines
 _PASSING = ("40P01", "55P03")  # a deadlock, and a lock's timeout
 _GRACE = 3  # seconds that others get to renew their leases after an outage
 _BAR = (
@@ -42,11 +45,10 @@ class PostgresStore:
         self._pool = Pool(self._address)
         self._site = Site()
         self._writing: set[int] = set()  # threads
-        self._settled = 0
-        self._unsettled: tuple[int, set[str]] = 0, set()
+        self._writers = 0, Writers(0, {})  # the last look, after that many restarts
         where = self._address.shown
         try:
-            self.read(lambda tx: _check_encoding(tx, where))
+            self._check_server()
             number, self.name = open_manager(self, name, where, create=create, in_use=_any_lease)
             self._site = self.read(lambda tx: _site_of(tx, number))
         except BaseException:
@@ -56,6 +58,26 @@ class PostgresStore:
         self._presence = Presence(self._pool, self._site, self.name, lease)
         for end in (self._presence.stop, self._pool.close):  # for a manager that is dropped without close()
             weakref.finalize(self, end).atexit = False
+
+    def _check_server(self) -> None:
+        where = self._address.shown
+        if (libpq := psycopg.pq.version() // 10000) < _OLDEST_LIBPQ:
+            raise ConfigurationError(
+                f"psycopg uses libpq {libpq}, and {_OLDEST_LIBPQ} or later is needed: install psycopg[binary]"
+            )
+        sql = "SELECT current_setting('server_version_num')::int / 10000, current_setting('server_encoding')"
+        try:
+            [(version, encoding)] = self._pool.exchange([(sql, ())], "")
+        except psycopg.Error as error:
+            raise self._address.failure(error) from error
+        if version < _OLDEST_SERVER:
+            raise ConfigurationError(
+                f"{where} runs PostgreSQL {version}: upgrade the server to {_OLDEST_SERVER} or later"
+            )
+        if encoding != "UTF8":
+            raise ConfigurationError(
+                f"{where} has the encoding {encoding}: use a database with ENCODING 'UTF8'"
+            )
 
     @property
     def restarts(self) -> int:
@@ -120,9 +142,11 @@ class PostgresStore:
             except psycopg.Error as error:
                 if is_loss(error) and self._committed(tx, channel.session, error):
                     break
-                losses += is_loss(error)
+                if error.sqlstate == READ_ONLY:  # a new connection may reach a writer
+                    self._pool.note_loss()
+                losses += (lost := is_loss(error) or error.sqlstate == READ_ONLY)
                 locked = error.sqlstate in _PASSING and time.monotonic() < deadline
-                if tx.enlisted or not (locked or STALE in str(error) or (is_loss(error) and losses <= 2)):
+                if tx.enlisted or not (locked or STALE in str(error) or (lost and losses <= 2)):
                     raise
                 if locked and not tx.patient:
                     raise GaveWay from None
@@ -134,7 +158,9 @@ class PostgresStore:
         self._pool.note_loss()
         statements = [
             ("SELECT set_config('synchronous_commit', ?, true)", (self._site.sync_level,)),
+            (AS_LOGIN, ()),
             (f"SELECT pg_terminate_backend(pid) {HOLDERS}", (session,)),
+            (AS_USUAL, ()),
         ]
         if not (tx.committing and tx.mark):
             with contextlib.suppress(psycopg.Error, JMSException):
@@ -154,18 +180,16 @@ class PostgresStore:
         ) from cause
 
     def settled(self) -> int:
-        # A number is settled once all who were writing when it was the highest have finished.
-        for _ in range(2):  # by the second look, those of the first have usually finished
-            (highest, writers), (earlier, earlier_writers) = self.read(self._look_at_writers), self._unsettled
-            if not writers & earlier_writers:
-                self._settled = min(earlier, highest) if writers else highest
-                self._unsettled = highest, writers
-        return self._settled
+        highest, floors = self.writers()
+        return min([highest, *floors.values()])
 
-    def _look_at_writers(self, tx: Tx) -> tuple[int, set[str]]:
-        [(highest,)] = tx.query(f"SELECT COALESCE(pg_sequence_last_value({SEQUENCE}), 0)")
-        found = tx.query(f"SELECT virtualtransaction {HOLDERS}", (self._site.lock_number(QUEUES),))
-        return highest, {name for (name,) in found}
+    def writers(self) -> Writers:
+        restarts, (then, earlier) = self.restarts, self._writers
+        if then != restarts:
+            earlier = Writers(0, {})
+        found = self.read(lambda tx: look_at_writers(tx, self._site.lock_number(QUEUES), earlier))
+        self._writers = restarts, found
+        return found
 
     def within(self, connection: Any, work: Work[T]) -> T:
         if self._pool.closed:
@@ -235,12 +259,6 @@ class PostgresStore:
             with contextlib.suppress(psycopg.Error, JMSException):  # the leases end by themselves too
                 self._pool.exchange([(sql, [list(self._presence.owners)])], self._site.schema)
         self._pool.close()
-
-
-def _check_encoding(tx: Tx, where: str) -> None:
-    [(encoding,)] = tx.query("SELECT current_setting('server_encoding')")
-    if encoding != "UTF8":
-        raise ConfigurationError(f"{where} has the encoding {encoding}: use a database with ENCODING 'UTF8'")
 
 
 def _any_lease(tx: Tx) -> bool:

@@ -31,6 +31,8 @@ _MESSAGE = (
 )
 # Each row is soon dead, and a claim walks over dead index entries until they are vacuumed.
 _VACUUM = "autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 5000, vacuum_index_cleanup = on"
+# The one table without a primary key. In a publication, it could otherwise not be updated.
+_IDENTIFY_META = "ALTER TABLE wsr_mq_meta REPLICA IDENTITY FULL"
 
 
 class PostgresTx(Tx):
@@ -48,7 +50,9 @@ class PostgresTx(Tx):
         "clustered": "",
         # Always true, but keeps a lookup by seq from scanning that index when the statistics show no rows.
         "by_manager": " WHERE manager > 0",
+        "identify_meta": f"{_IDENTIFY_META};",
         "own": f"""
+            {_IDENTIFY_META};
             UPDATE wsr_mq_meta SET stamp = random() * 1e15;
             ALTER TABLE wsr_mq_messages SET ({_VACUUM}, vacuum_truncate = off);
             CREATE TABLE wsr_mq_owners (owner TEXT PRIMARY KEY, expires BIGINT NOT NULL);

@@ -45,6 +45,7 @@ class SqliteTx(Tx):
         "and_seq": "",  # every index ends with the row id anyway
         "clustered": " WITHOUT ROWID",
         "by_manager": "",
+        "identify_meta": "",
         "own": "",
     }
 

@@ -8,7 +8,7 @@ import time
 
 import structlog
 
-from longrun import ROOT, kills, mutate, powercuts, simulate
+from longrun import ROOT, kills, mutate, powercuts, simulate, windows
 
 
 def scenarios(small):
@@ -31,6 +31,7 @@ PARTS = {
     "kills": lambda options: kills.run(options.messages, options.kills, options.seed, options.durability),
     "powercuts": lambda options: powercuts.run(options.cuts, options.seed),
     "scenarios": lambda options: scenarios(options.small_scenarios),
+    "windows": lambda options: windows.run(),
     "mutate": lambda options: mutate.run(options.mutation or mutate.MUTATIONS),
 }
 

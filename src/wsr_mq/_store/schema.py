@@ -64,8 +64,8 @@ MIGRATIONS = (
     {own}
     """,
     # Every operation of format 1 reads wsr_mq_queues, so without it a process of that release can do no harm.
+    # The change to wsr_mq_meta comes last, as it locks out the other openers' look at the format.
     """
-    {identify_meta}
     CREATE TABLE wsr_mq_destinations (
         manager INTEGER NOT NULL, name {text} NOT NULL, definition {text} NOT NULL,
         depth BIGINT NOT NULL DEFAULT 0, PRIMARY KEY (manager, name)){clustered};
@@ -76,7 +76,8 @@ MIGRATIONS = (
     ALTER TABLE wsr_mq_messages ADD COLUMN checksum BIGINT NOT NULL DEFAULT 0;
     UPDATE wsr_mq_messages SET size = COALESCE(
         (SELECT MAX(number * 1048576 + LENGTH(data)) FROM wsr_mq_parts WHERE key = parts), 1)
-        WHERE parts <> ''
+        WHERE parts <> '';
+    {identify_meta}
     """,
 )
 FORMAT = len(MIGRATIONS)

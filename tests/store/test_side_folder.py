@@ -7,6 +7,7 @@ import subprocess
 import sys
 import tempfile
 import threading
+import time
 from pathlib import Path
 
 import pytest
@@ -98,10 +99,10 @@ def test_without_marks_an_owner_has_a_grace_to_make_its_file_again(live, path, m
     monkeypatch.setattr(locks, "_CHECK", 0)
     owner, judge = locks.ProcessLocks(path), locks.ProcessLocks(path)
     owner.attend("owner")
-    judge.take_turn()
+    judge.take_turn(time.monotonic() + 0.05)
     shutil.rmtree(f"{path}-wsr_mq")
     assert judge.is_alive("owner") and judge.is_alive("dead")
-    owner.take_turn()
+    owner.take_turn(time.monotonic() + 0.05)
     judge._grace_until = 1
     assert judge.is_alive("owner") and not judge.is_alive("dead")
 
@@ -109,14 +110,14 @@ def test_without_marks_an_owner_has_a_grace_to_make_its_file_again(live, path, m
 @deletes
 def test_writers_exclude_each_other_after_the_folder_is_deleted(live, path, monkeypatch):
     old = locks.ProcessLocks(path)
-    old.take_turn()
+    old.take_turn(time.monotonic() + 0.05)
     old.end_turn()
     shutil.rmtree(f"{path}-wsr_mq")
     new = locks.ProcessLocks(path)
-    new.take_turn()
+    new.take_turn(time.monotonic() + 0.05)
     monkeypatch.setattr(locks, "LOCK_WAIT", 0.02)
     with pytest.raises(TimeoutError):
-        old.take_turn()
+        old.take_turn(time.monotonic() + 0.05)
 
 
 @deletes

@@ -109,9 +109,8 @@ class ProcessLocks:
                     file.truncate(len(_NOBODY))
                 self._roster = mmap.mmap(file.fileno(), len(_NOBODY))
 
-    def take_turn(self) -> None:
+    def take_turn(self, deadline: float) -> None:
         """Before SQLite 3.51.3, a checkpoint beside another connection's write can corrupt a WAL database."""
-        deadline = time.monotonic() + LOCK_WAIT
         while True:
             if self._turn < 0:
                 self._open_turn()

@@ -42,7 +42,6 @@ class SqliteStore:
         self._sync = sync
         self._closed = False
         self._connections = Connections(self._path, create=create)
-        self._turn_refused = float("-inf")  # when a wait for the turn last ran out
         self._writing_thread = 0
         self._grouper = Grouper(self._commit, lambda: self._failure(TimeoutError(_LOCKED)))
         self._read_lock = threading.RLock()
@@ -113,13 +112,7 @@ class SqliteStore:
     def _take_turn(self, deadline: float) -> None:
         self._grouper.stalled = True
         if self._locks:
-            if deadline - LOCK_WAIT < self._turn_refused:  # this call has queued through that wait
-                raise TimeoutError(_LOCKED)
-            try:
-                self._locks.take_turn()
-            except TimeoutError:
-                self._turn_refused = time.monotonic()
-                raise
+            self._locks.take_turn(deadline)
 
     def _end_turn(self) -> None:
         self._grouper.stalled = False

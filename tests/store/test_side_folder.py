@@ -115,7 +115,6 @@ def test_writers_exclude_each_other_after_the_folder_is_deleted(live, path, monk
     shutil.rmtree(f"{path}-wsr_mq")
     new = locks.ProcessLocks(path)
     new.take_turn(time.monotonic() + 0.05)
-    monkeypatch.setattr(locks, "LOCK_WAIT", 0.02)
     with pytest.raises(TimeoutError):
         old.take_turn(time.monotonic() + 0.05)
 

@@ -22,6 +22,8 @@ _REMEDIES = (
 class Displaced(OSError):
     """The store's files are not where a later opener would look for them."""
 
+    error_code = "store_moved"
+
     def __init__(self, cause: str, remedy: str = "") -> None:
         super().__init__(cause)
         self.remedy = remedy
@@ -29,7 +31,7 @@ class Displaced(OSError):
 
 def failure(where: str, error: BaseException) -> StoreError:
     if isinstance(error, Displaced):
-        code, remedy = "store_moved", error.remedy
+        code, remedy = error.error_code, error.remedy
     else:
         code, remedy = next((code, remedy) for words, code, remedy in _REMEDIES if words in str(error))
     found = StoreError(

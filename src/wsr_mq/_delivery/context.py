@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from structlog.typing import FilteringBoundLogger
 
-from wsr_mq._delivery.transaction import Transaction
+from wsr_mq._delivery.transaction import TIME_IS_UP, Transaction
 from wsr_mq._ledger.change import log_keys
 from wsr_mq._ledger.ledger import Ledger
 from wsr_mq._ledger.located import located
@@ -39,12 +39,16 @@ class Context:
         self._over = False
 
     def _open(self) -> Transaction:
+        self._check_live()
+        self._transaction.check_changeable()
+        return self._transaction
+
+    def _check_live(self) -> None:
         if self._over:
             raise IllegalStateError(
                 "this delivery is over: use a context only until its handler returns or its time is up",
                 error_code="closed",
             )
-        return self._transaction
 
     @located
     def send(self, queue: str, body: Any, **options: Unpack[SendOptions]) -> str:
@@ -70,6 +74,13 @@ class Context:
         self._open().enlist(fn)
 
     @located
+    def acknowledge(self, connection: Any) -> None:
+        """Writes the receive and the sends so far into your open transaction, which then decides alone."""
+        if self._transaction.deadline != TIME_IS_UP:  # which is a rollback, so that the caller's rows go too
+            self._check_live()
+        self._transaction.acknowledge(connection, mixed=self._deferred or self._rollback_only)
+
+    @located
     def set_rollback_only(self, delay: Duration | None = None) -> None:
         """However the handler ends, the message is retried: after `delay`, or else after the back-off."""
         self._open()
@@ -93,7 +104,8 @@ class Context:
     @located
     def annotate(self, /, **facts: object) -> None:
         """Adds facts to this delivery's log lines and events, whether or not it commits."""
-        self._open().facts.update({name: _storable(value) for name, value in facts.items()})
+        self._check_live()
+        self._transaction.facts.update({name: _storable(value) for name, value in facts.items()})
 
     def _log_keys(self) -> dict[str, Any]:
         return {**self._transaction.facts, **log_keys(self._row, self._thread), "manager": self._ledger.name}

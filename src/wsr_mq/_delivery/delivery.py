@@ -24,11 +24,17 @@ class Delivery:
         self._transaction = transaction
         self._limit = time_limit
         self._began = ledger.clock._monotonic()
+        if time_limit is not None:
+            transaction.deadline = self._began + time_limit
         self._timeout: HandlerTimeout | None = None
         self._ending = threading.Lock()
 
     def elapsed(self) -> int:
         return self._clock._monotonic() - self._began
+
+    @property
+    def acknowledged(self) -> bool:
+        return self._transaction.acknowledgement is not None
 
     def _late(self) -> bool:
         return self._limit is not None and self.elapsed() > self._limit
@@ -38,7 +44,7 @@ class Delivery:
         with self._ending:
             if not self.context._over:
                 self.context._over = True
-                if self._late():
+                if self._late() and not self.acknowledged:
                     self._time_out(None, "")
             return self._timeout
 
@@ -47,10 +53,12 @@ class Delivery:
         with self._ending:
             if self.context._over or not (grace is not None or self._late()):
                 return False
+            self._transaction.time_is_up()
             self.context._over = self.abandoned = True
             frame = sys._current_frames().get(self.context._thread)
             stack = self.task.stack() or (traceback.extract_stack(frame) if frame else [])
-            self.task.cancel()
+            if not self.acknowledged:  # a cancel would roll the caller's transaction back
+                self.task.cancel()
             self._time_out(
                 grace, "".join(["Traceback (most recent call last):\n", *traceback.format_list(stack)])
             )

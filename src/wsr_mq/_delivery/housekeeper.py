@@ -6,11 +6,13 @@ poll behind every wake-up. Each step is bounded, so that a receive can afford on
 
 from __future__ import annotations
 
+import contextlib
 import time
 from collections.abc import Callable, Collection, Sequence
 from functools import partial
 
 from wsr_mq._ledger import history, reorder, sweep
+from wsr_mq._ledger.acknowledgement import Verdict
 from wsr_mq._ledger.change import Change
 from wsr_mq._ledger.ledger import Ledger
 from wsr_mq._model.clock import SECOND
@@ -83,6 +85,10 @@ class Housekeeper:
         return self._tend_all(self._ledger.store.read(lambda tx: tx.probe(list(queues))))
 
     def _end_step(self, busy: bool) -> bool:
+        unfinished = self._ledger.unfinished
+        with contextlib.suppress(IndexError):  # another thread took the rest
+            for _ in range(len(unfinished)):
+                busy |= unfinished.pop(0)() is not Verdict.OPEN
         received, self.received = self.received, 0
         busy |= history.prune(self._ledger, received)
         self._due = 0 if busy else self._ledger.clock._monotonic() + int(POLL * SECOND)

@@ -238,17 +238,22 @@ class Runner:
         if self._wait_for(threads, deadline):
             for run in runs:
                 if run.supervisor is not current:
-                    run.supervisor.join(None if timeout is None else max(0, deadline - time.monotonic()))
+                    # Its last write may wait for a lock that an abandoned handler holds.
+                    run.supervisor.join(max(0, min(1, deadline - time.monotonic())))
 
     def _wait_for(self, threads: Sequence[_Thread], deadline: float) -> bool:
         """Returns whether they are all over."""
         lent, quiet_until = self.loop.lent, time.monotonic() + _QUIET_STOP
+        began = time.monotonic()
         for own in threads:
             while not own.over and (left := deadline - time.monotonic()) > 0:
                 if lent and lent.stalled:
                     if self.loop.holds_up(own.thread):
                         break
                     deadline = min(deadline, time.monotonic() + GRACE)
+                delivery = own.job.delivery if isinstance(own.job, Worker) else None
+                if self._closing and delivery and delivery.acknowledged and time.monotonic() > began + 1:
+                    break  # only its own transaction decides, and needs nothing of the manager
                 if time.monotonic() > quiet_until:
                     quiet_until = math.inf
                     self._log_handlers(threads)

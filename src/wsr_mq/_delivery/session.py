@@ -34,6 +34,11 @@ class Session:
         self._closed = False
 
     def _open(self) -> Transaction:
+        transaction = self._current()
+        transaction.check_changeable()
+        return transaction
+
+    def _current(self) -> Transaction:
         if self._closed:
             raise IllegalStateError("the session is closed: open another with session()", error_code="closed")
         self._ledger.check_open()
@@ -84,9 +89,17 @@ class Session:
         self._open().enlist(fn)
 
     @located
+    def acknowledge(self, connection: Any) -> None:
+        """Writes the receives and sends so far into your open transaction, which then decides alone.
+
+        Once that has ended, `commit` tells whether they committed.
+        """
+        self._current().acknowledge(connection)
+
+    @located
     def commit(self) -> None:
         try:
-            self._open().commit()
+            self._current().commit()
         finally:
             self._forget()
 
@@ -95,7 +108,7 @@ class Session:
         """Drops the sends, and puts the messages back in place, to be delivered again after `delay`."""
         wait = 0 if delay is None else micros(delay, "delay")
         try:
-            self._open().roll_back(None, wait)
+            self._current().roll_back(None, wait)
         finally:
             self._forget()
 

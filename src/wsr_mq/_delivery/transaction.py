@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import contextlib
 import threading
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 from wsr_mq._ledger import send, settle
-from wsr_mq._ledger.change import Change, log_keys
+from wsr_mq._ledger.acknowledgement import Acknowledgement, Verdict
+from wsr_mq._ledger.change import Change, Facts, log_keys
 from wsr_mq._ledger.claim import Outcome, Request, Taken, claim_without_sweep
 from wsr_mq._ledger.draft import Draft
 from wsr_mq._ledger.ledger import Ledger
@@ -25,7 +27,12 @@ from wsr_mq._model.functions import check_plain_function
 from wsr_mq._model.log import log
 from wsr_mq._model.message import ErrorInfo, Message, error_info
 from wsr_mq._model.text import quoted, text_of
+from wsr_mq._store.guest import unwrap
 from wsr_mq._store.rows import Row
+
+TIME_IS_UP = -1  # a deadline that has passed on any clock
+_PATIENCE = 0.3  # seconds that the caller's transaction gets to be seen to have ended
+_deciding = threading.RLock()  # between an acknowledgement and a time limit; never held over I/O
 
 
 class Transaction:
@@ -41,6 +48,10 @@ class Transaction:
         self._holder = ""
         self._listener = listener  # its number
         self.over = self.failed = False
+        self.deadline: int | None = None  # for an acknowledgement, by the monotonic clock
+        self.acknowledgement: Acknowledgement | None = None
+        self.refusal: ErrorInfo | None = None  # what `acknowledge` raised, after which nothing commits
+        self._unfinished = False  # its holder outlives it, until the caller's transaction ends
         self.taken: list[Taken] = []
         self.rejected: dict[int, ErrorInfo] = {}
         self.facts: dict[str, Any] = {}
@@ -129,6 +140,71 @@ class Transaction:
         self.drop_sends(after=0)
         self._enlisted.clear()
 
+    def check_changeable(self) -> None:
+        if self.acknowledgement:
+            raise IllegalStateError(
+                "acknowledge() has written this transaction's work: do all else before it, and in a session "
+                "call commit() once your own transaction has ended"
+            )
+
+    def _settle(self, change: Change, excused: ErrorInfo | None = None) -> None:
+        if self._repeats:
+            change.tx.touch()
+        held = [row for row, _ in self.taken]
+        settle.commit(
+            change,
+            settle.Settlement(
+                self._holder, held, self.rejected, excused, self._drafts, self._enlisted, self.facts
+            ),
+        )
+
+    def acknowledge(self, connection: Any, *, mixed: bool = False) -> None:
+        """Writes what `commit` would into the caller's transaction. `mixed`: it is marked for rollback."""
+
+        def write(change: Change) -> None:
+            acknowledgement.write(change, self._settle)
+            change.flush()
+            with _deciding:  # raising here takes it out of the caller's transaction again
+                self._check_in_time()
+                self.acknowledgement = acknowledgement
+
+        self.check_changeable()
+        try:
+            if mixed or self._enlisted:
+                raise IllegalStateError(
+                    "acknowledge() cannot be mixed with enlist(), defer() or set_rollback_only(): use one"
+                )
+            if self.refusal:
+                raise self.rolled_back()
+            self._check_in_time()
+            acknowledgement = Acknowledgement(self._ledger, guest := unwrap(connection))
+            self._ledger.write(write, connection=guest)
+        except BaseException as error:
+            self.refusal = self.refusal or error_info(error)
+            raise
+
+    def _check_in_time(self) -> None:
+        if self.inherited:
+            raise settle.claim_lost()
+        if self.deadline is not None and self._ledger.clock._monotonic() > self.deadline:
+            raise TransactionRolledBackError(
+                "the delivery is past its time limit, so it cannot be acknowledged: roll your own work back",
+                error_code="claim_lost",
+            )
+
+    def time_is_up(self) -> None:
+        """From now on it cannot be acknowledged."""
+        with _deciding:
+            self.deadline = TIME_IS_UP
+
+    def rolled_back(self) -> TransactionRolledBackError:
+        why = (
+            f"acknowledge() raised {self.refusal}" if self.refusal else "its own transaction was rolled back"
+        )
+        return TransactionRolledBackError(
+            f"nothing was committed, as {why}: receive again", error_code="not_acknowledged"
+        )
+
     def commit(
         self,
         *,
@@ -137,15 +213,12 @@ class Transaction:
         next_claim: Request | None = None,
     ) -> Outcome | None:
         """If it fails, rolls back with `wait` and raises. `next_claim` shares the commit, to save a sync."""
-        held = [row for row, _ in self.taken]
-        work = settle.Settlement(
-            self._holder, held, self.rejected, excused, self._drafts, self._enlisted, self.facts
-        )
+        if self.acknowledgement or self.refusal:
+            self._confirm(wait)
+            return None
 
         def commit(change: Change) -> Outcome | None:
-            if self._repeats:
-                change.tx.touch()
-            settle.commit(change, work)
+            self._settle(change, excused)
             return claim_without_sweep(change, next_claim) if next_claim else None
 
         try:
@@ -153,7 +226,7 @@ class Transaction:
                 return None
             if self.inherited:
                 raise settle.claim_lost()
-            sync = bool(held or self._enlisted or self._repeats) or any(
+            sync = bool(self.taken or self._enlisted or self._repeats) or any(
                 draft.persistent for draft in self._drafts
             )
             result = self._ledger.write(commit, sync=sync, alone=bool(self._enlisted))
@@ -171,11 +244,51 @@ class Transaction:
         finally:
             self.release()
 
+    def _confirm(self, wait: int | None) -> None:
+        """A commit after `acknowledge` only finds out what the caller did."""
+        if self.acknowledgement and self.acknowledgement.verdict(_PATIENCE) is Verdict.OPEN:
+            raise IllegalStateError(
+                "the transaction that acknowledge() joined is still open: end it, and then commit the session"
+            )
+        if self.roll_back(None, wait, quietly=True) is not Verdict.COMMITTED:
+            raise self.rolled_back()
+
     def roll_back(
         self, error: ErrorInfo | None, wait: int | None, mishap: Mishap = "failed", *, quietly: bool = False
-    ) -> None:
+    ) -> Verdict:
+        """It never undoes an acknowledgement, and while that is undecided the messages stay in flight."""
+        verdict, first = Verdict.ROLLED_BACK, not self._unfinished
+        if self.acknowledgement and not self.inherited:
+            verdict = Verdict.OPEN
+            with contextlib.suppress(JMSException):  # the store is down, or closed
+                verdict = self.acknowledgement.verdict(_PATIENCE * first)
+            self._unfinished = verdict is Verdict.OPEN and bool(self.taken)
+            if verdict is not Verdict.ROLLED_BACK:
+                if self._unfinished:
+                    self._ledger.unfinished.append(partial(self.roll_back, error, wait, quietly=True))
+                if verdict is Verdict.COMMITTED:
+                    self.acknowledgement.announce()
+                    if self._ledger.observer is not None:
+                        self._ledger.observer.sent(self._drafts)
+                if first and self._unfinished:
+                    advice = (
+                        "the transaction that acknowledge() joined is still open: commit it or roll it back"
+                    )
+                    self._log("acknowledge.unfinished", error, {"advice": advice})
+                elif first and error:
+                    self._log("acknowledge.late_error", error, {})
+                self.release()
+                return verdict
+        if self.acknowledgement or self.refusal:
+            error = error or self.refusal or error_info(self.rolled_back())
         work = partial(settle.roll_back, mishap=mishap, error=error, wait=wait, facts=self.facts)
         self._let_go(work, error, quietly)
+        return verdict
+
+    def _log(self, event: str, error: ErrorInfo | None, more: Facts) -> None:
+        for row, _ in self.taken:
+            keys = {**self.facts, **log_keys(row, threading.get_ident()), "manager": self._ledger.name}
+            log("error", event, {**keys, **more}, error)
 
     def defer(self, wait: int, error: ErrorInfo | None) -> None:
         self._let_go(partial(settle.defer, wait=wait, facts=self.facts, error=error), error, quietly=True)
@@ -189,15 +302,14 @@ class Transaction:
             if held and not self.inherited:
                 self._ledger.write(lambda change: work(change, held))
         except JMSException as failure:
-            for row in held:
-                keys = {**self.facts, **log_keys(row, threading.get_ident()), "manager": self._ledger.name}
-                log("error", DELIVERY_FAILED, keys, error or error_info(failure))
+            self._log(DELIVERY_FAILED, error or error_info(failure), {})
             if not quietly:
                 raise
         finally:
             self.release()
 
     def release(self) -> None:
-        self._identity.holders.pop(self._holder, None)
+        if not self._unfinished:
+            self._identity.holders.pop(self._holder, None)
         self._ledger.turns.end(self._holder)
         self.over = True

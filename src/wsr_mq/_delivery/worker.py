@@ -15,6 +15,7 @@ from wsr_mq._delivery.listener import Listener
 from wsr_mq._delivery.loop import Loop
 from wsr_mq._delivery.receiver import Receiver
 from wsr_mq._delivery.transaction import Transaction
+from wsr_mq._ledger.acknowledgement import Verdict
 from wsr_mq._ledger.claim import Claimed, Miss, Request
 from wsr_mq._ledger.send import handling
 from wsr_mq._model.errors import ApplicationError
@@ -87,7 +88,11 @@ class Worker:
             transaction.facts["application_error"] = True
         elif info:
             self._call = None
-        if context._deferred:
+        if transaction.acknowledgement or transaction.refusal:
+            wait = None if context._deferred else context._wait
+            if transaction.roll_back(info, wait, quietly=True) is Verdict.ROLLED_BACK and error is None:
+                error = transaction.rolled_back()
+        elif context._deferred:
             transaction.defer(context._wait or 0, info)
         elif context._rollback_only or (info and policy == "rollback"):
             transaction.roll_back(info, context._wait, quietly=True)

@@ -14,6 +14,7 @@ from wsr_mq._ledger.observer import Observer
 from wsr_mq._model.clock import Clock
 from wsr_mq._model.log import log
 from wsr_mq._store.contract import Store, closed
+from wsr_mq._store.guest import unwrap
 from wsr_mq._store.sql import Tx
 
 T = TypeVar("T")
@@ -28,6 +29,9 @@ class Ledger:
         self.identity = Identity(clock)
         self.turns = turns.PROCESS
         self.closed = False
+        self.spent_keys: list[str] = []  # to be deleted together
+        # For each delivery that waits for the application's own transaction to end, a call that tries again.
+        self.unfinished: list[Callable[[], object]] = []
         self.observer: Observer | None = None
         self.revision = 0  # moves whenever this process changes a queue's definition
         clock._on_jump(self.bell.ring_all)
@@ -48,8 +52,13 @@ class Ledger:
             return change, result
 
         if connection is not None:  # not committed yet: the slow poll will find it when it is
-            return self.store.within(connection, transaction)[1]
+            return self.store.within(unwrap(connection), transaction)[1]
         change, result = self.store.write(transaction, sync=sync, alone=alone)
+        self.announce(change)
+        return result
+
+    def announce(self, change: Change) -> None:
+        """Of a change that has committed."""
         if change.rings:
             self.store.signal(change.rings)
             for queue in change.rings:
@@ -58,7 +67,6 @@ class Ledger:
             log(level, event, {**keys, "manager": self.name}, error)
             if self.observer is not None:
                 self.observer.note(event, keys, error)
-        return result
 
     def lost(self, holders: set[str]) -> set[str]:
         """Those that have given up, or whose process has died."""
@@ -80,4 +88,5 @@ class Ledger:
 
     def start_anew(self) -> None:
         self.identity = Identity(self.clock)
+        self.unfinished = []
         self.bell.forget()

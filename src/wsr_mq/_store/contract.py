@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection
-from typing import Any, Protocol, TypeVar
+from typing import Protocol, TypeVar
 
-from wsr_mq._model.errors import ConfigurationError, IllegalStateError, TransactionRolledBackError
+from wsr_mq._model.errors import IllegalStateError, TransactionRolledBackError
 from wsr_mq._model.message import error_info
+from wsr_mq._store.guest import Guest
 from wsr_mq._store.sql import Tx
 
 T = TypeVar("T")
@@ -43,8 +44,11 @@ class Store(Protocol):
     def settled(self) -> int:
         """Up to this seq, no row can still commit behind one that a reader has seen."""
 
-    def within(self, connection: Any, work: Work[T]) -> T:
+    def within(self, guest: Guest, work: Work[T]) -> T:
         """Runs `work` in the application's open transaction, which is left open and usable."""
+
+    def has_ended(self, key: str, guest: Guest | None) -> bool:
+        """Whether the transaction that called `hold_until_end(key)` is sure to be over. It does not wait."""
 
     def attend(self, owner: str) -> None:
         """Makes `owner` count as alive until this store closes or its process ends. Cheap to repeat."""
@@ -83,10 +87,4 @@ def enlist_failed(error: BaseException) -> TransactionRolledBackError:
         f"an enlisted function failed, so nothing was committed: {error_info(error)}",
         error_code="enlist_failed",
         linked_exception=error,
-    )
-
-
-def no_transaction() -> ConfigurationError:
-    return ConfigurationError(
-        "the connection is in autocommit mode: begin a transaction on it first", error_code="wrong_connection"
     )

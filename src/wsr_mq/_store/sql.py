@@ -99,6 +99,9 @@ class Tx(abc.ABC):
     def give_way(self) -> None:  # noqa: B027
         """Has the write raise `GaveWay`, rather than wait long for another's keys."""
 
+    def hold_until_end(self, key: str) -> None:  # noqa: B027
+        """In the application's transaction, lets the store's `has_ended` tell when that is over."""
+
     def lock_schema(self) -> None:  # noqa: B027
         """Keeps other processes from creating or migrating the tables."""
 
@@ -375,6 +378,10 @@ class Tx(abc.ABC):
     def values(self, prefix: str, now: int) -> dict[str, str]:
         sql = f"SELECT key, value FROM wsr_mq_keys WHERE {self._mine} AND key >= ? AND key < ?"
         return dict(self.query(f"{sql} AND (expires = 0 OR expires > ?)", (*_span(prefix), now)))
+
+    def drop_keys(self, keys: Sequence[str]) -> None:
+        for marks, some in self._pages(keys):
+            self.run(f"DELETE FROM wsr_mq_keys WHERE {self._mine} AND key {marks}", some)
 
     def drop_values(self, prefix: str) -> None:
         self.run(f"DELETE FROM wsr_mq_keys WHERE {self._mine} AND key >= ? AND key < ?", _span(prefix))

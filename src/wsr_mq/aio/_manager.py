@@ -49,6 +49,13 @@ class AsyncQueueManager:
         self, queue: str, body: Any, *, connection: Any = None, **options: Unpack[SendOptions]
     ) -> str:
         """As `QueueManager.send`. If it is cancelled, the message may be stored all the same."""
+        if hasattr(connection, "session_factory"):  # SQLAlchemy's scoped sessions go by thread or task
+            connection = connection()
+        if hasattr(connection, "run_sync"):  # SQLAlchemy's, which awaits each statement on this loop
+            id: str = await connection.run_sync(
+                lambda own: self._manager.send(queue, body, connection=own, **options)
+            )
+            return id
         work = partial(self._manager.send, queue, body, connection=connection, **options)
         sending = bridge_of(self._manager).writers.submit(work)
         # The caller must not get its connection back while a thread still uses it.

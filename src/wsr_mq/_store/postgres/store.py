@@ -9,21 +9,21 @@ import threading
 import time
 import weakref
 from collections.abc import Callable, Collection
-from typing import Any
 
 import psycopg
-from psycopg.pq import TransactionStatus
 
 from wsr_mq._model.errors import ConfigurationError, JMSException, StoreError
-from wsr_mq._store.contract import LOCK_WAIT, GaveWay, T, Work, closed, inside_commit, no_transaction
+from wsr_mq._store.contract import LOCK_WAIT, GaveWay, T, Work, closed, inside_commit
+from wsr_mq._store.guest import Guest
 from wsr_mq._store.opening import open_manager
+from wsr_mq._store.postgres import guest as guests
 from wsr_mq._store.postgres.address import READ_ONLY, Address, is_loss
 from wsr_mq._store.postgres.channel import Channel
 from wsr_mq._store.postgres.dialect import AS_LOGIN, AS_USUAL, HOLDERS, IDENTITY, NOW, Site
 from wsr_mq._store.postgres.pipelined import STALE, ReadingTx, WritingTx
 from wsr_mq._store.postgres.pool import Pool
 from wsr_mq._store.postgres.presence import Presence
-from wsr_mq._store.postgres.tx import QUEUES, GuestTx
+from wsr_mq._store.postgres.tx import QUEUES
 from wsr_mq._store.postgres.writers import Writers, look_at_writers
 from wsr_mq._store.sql import Tx
 
@@ -191,38 +191,17 @@ class PostgresStore:
         self._writers = restarts, found
         return found
 
-    def within(self, connection: Any, work: Work[T]) -> T:
+    def within(self, guest: Guest, work: Work[T]) -> T:
         if self._pool.closed:
             raise closed()
-        if not isinstance(connection, psycopg.Connection) or connection.closed:
-            raise self._foreign()
-        if connection.info.encoding != "utf-8":
-            raise self._foreign()
-        if connection.autocommit and connection.info.transaction_status == TransactionStatus.IDLE:
-            raise no_transaction()
         try:
-            tx = GuestTx(self._site, connection)
-            tx.run("SAVEPOINT wsr_mq")
-            try:
-                if not tx.join():
-                    raise self._foreign()
-                result = work(tx)
-            except BaseException:
-                with contextlib.suppress(psycopg.Error):
-                    tx.run("ROLLBACK TO wsr_mq")
-                    tx.run("RELEASE wsr_mq")
-                raise
-            tx.run("RELEASE wsr_mq")
-            return result
+            return guests.within(guest, self._site, self._address.shown, work)
         except psycopg.Error as error:
             raise self._address.failure(error) from error
 
-    def _foreign(self) -> ConfigurationError:
-        return ConfigurationError(
-            "the connection is not to this manager's store: "
-            f"pass an open, synchronous psycopg 3 connection in UTF8 to {self._address.shown}",
-            error_code="wrong_connection",
-        )
+    def has_ended(self, key: str, guest: Guest | None) -> bool:
+        sql, number = "SELECT pg_try_advisory_xact_lock(?)", self._site.lock_number(key)
+        return self.read(lambda tx: tx.query(sql, (number,))) == [(True,)]
 
     def attend(self, owner: str) -> None:
         if not self._presence.renews(owner):

@@ -1,4 +1,4 @@
-"""The statements and locks that differ on PostgreSQL, and a transaction on the application's connection.
+"""The statements and locks that differ on PostgreSQL.
 
 Each writer shares one lock for its manager, which a change of definitions takes alone. Groups, counters
 and keys have advisory locks of their own. All of them end with the transaction, as a pooler needs.
@@ -10,11 +10,7 @@ import abc
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
-import psycopg
-from psycopg.rows import tuple_row
-
-from wsr_mq._model.errors import ConfigurationError
-from wsr_mq._store.postgres.dialect import IDENTITY, SEQUENCE, Site, translate
+from wsr_mq._store.postgres.dialect import SEQUENCE, Site
 from wsr_mq._store.rows import EventRow, Row
 from wsr_mq._store.sql import INSERTED, PAGE, Tx, inserted
 
@@ -114,47 +110,3 @@ class PostgresTx(Tx):
     ) -> list[Row]:
         rest = f"AND ({column}, seq) > (?, ?) ORDER BY {column}, seq LIMIT {limit}"
         return self._rows(f"{where} {rest}", [*values, *after])
-
-
-class GuestTx(PostgresTx):
-    """Inside the application's transaction, whose planner and timeouts it leaves alone."""
-
-    _many_keys = 2000  # the lock for all keys would hold up other writers until the application commits
-
-    def __init__(self, site: Site, connection: psycopg.Connection[Any]) -> None:
-        super().__init__(site)
-        self._cursor = psycopg.RawCursor(connection, row_factory=tuple_row)
-        self._definition += " FOR KEY SHARE"  # fails if an old snapshot shows a queue that has gone
-        self._isolation = ""
-
-    def join(self) -> bool:
-        """Returns whether the connection is to this store."""
-        try:
-            [(identity, self._isolation, keys, _)] = self.query(
-                f"SELECT {IDENTITY}, current_setting('transaction_isolation'), "
-                "current_setting('wsr_mq.keys', true), pg_advisory_xact_lock_shared(?) FROM wsr_mq_meta",
-                (self._site.lock_number(QUEUES),),
-            )
-        except psycopg.errors.UndefinedTable:
-            return False
-        self._keys_locked = int(keys or 0)  # by earlier sends in this transaction
-        return bool(identity == self._site.identity)
-
-    def query(self, sql: str, values: Sequence[Any] = ()) -> list[Any]:
-        self.run(sql, values)
-        return self._cursor.fetchall()
-
-    def run(self, sql: str, values: Sequence[Any] = ()) -> None:
-        self._cursor.execute(translate(sql, self._site.schema), values, prepare=False)
-
-    _wait_for = run
-
-    def lock(self, keys: Collection[str]) -> None:
-        if not self._isolation.startswith("read"):  # its snapshot would hide what the lock's last holder did
-            raise ConfigurationError(
-                f"the connection's transaction is {self._isolation}: a send with a group or a dedup_key, "
-                "or to an ordered or bounded queue, needs READ COMMITTED",
-                error_code="wrong_connection",
-            )
-        super().lock(keys)
-        self.run("SELECT set_config('wsr_mq.keys', ?, true)", (str(self._keys_locked),))

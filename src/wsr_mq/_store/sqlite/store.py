@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import contextlib
 import os
-import sqlite3
 import threading
 import time
 from collections.abc import Callable, Collection
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from wsr_mq._model.errors import ConfigurationError, StoreError
+from wsr_mq._model.errors import StoreError
 from wsr_mq._store import schema
-from wsr_mq._store.contract import LOCK_WAIT, T, Work, closed, inside_commit, no_transaction
+from wsr_mq._store.contract import LOCK_WAIT, T, Work, closed, inside_commit
+from wsr_mq._store.guest import Guest
 from wsr_mq._store.opening import open_manager
+from wsr_mq._store.sqlite import guest as guests
 from wsr_mq._store.sqlite.connections import MEMORY as MEMORY
 from wsr_mq._store.sqlite.connections import Connections
 from wsr_mq._store.sqlite.failures import FAILURES, check_version, failure
@@ -186,46 +187,20 @@ class SqliteStore:
     def settled(self) -> int:
         return 2**63 - 1  # with one writer at a time, rows commit in the order of their seqs
 
-    def within(self, connection: Any, work: Work[T]) -> T:
-        # This takes no turn: the caller may already hold SQLite's write lock, which a turn waits for.
+    def within(self, guest: Guest, work: Work[T]) -> T:
         if self._closed:
             raise closed()
         try:
             self._connections.check_for_guest()
-            tx = self._join(connection)
-            tx.run("SAVEPOINT wsr_mq")
-            try:
-                tx.run("UPDATE wsr_mq_meta SET format = format WHERE 0")  # takes the lock before any read
-                return work(tx)
-            except BaseException:
-                if connection.in_transaction:
-                    tx.run("ROLLBACK TO wsr_mq")
-                raise
-            finally:
-                if connection.in_transaction:
-                    tx.run("RELEASE wsr_mq")
+            return guests.within(guest, self._path, self._where, work)
         except FAILURES as error:
             raise self._failure(error) from error
 
-    def _join(self, connection: Any) -> SqliteTx:
+    def has_ended(self, key: str, guest: Guest | None) -> bool:
         try:
-            tx = SqliteTx(connection) if isinstance(connection, sqlite3.Connection) else None
-            file = tx.query("PRAGMA database_list")[0][2] if tx else ""
-        except sqlite3.ProgrammingError as error:
-            raise ConfigurationError(
-                f"the connection cannot be used ({error}): pass one that is open, from its own thread",
-                error_code="wrong_connection",
-            ) from error
-        if not (tx and file and self._locks and os.path.samefile(file, self._path)):
-            raise ConfigurationError(
-                f"the connection is not to this manager's store: pass a sqlite3 connection to {self._where}",
-                error_code="wrong_connection",
-            )
-        if not connection.in_transaction:
-            if connection.isolation_level is None or getattr(connection, "autocommit", None) is True:
-                raise no_transaction()
-            tx.run("BEGIN IMMEDIATE")  # as the driver would before the application's own first write
-        return tx
+            return guests.has_ended(guest, self._path)
+        except FAILURES as error:
+            raise self._failure(error) from error
 
     def _in_turn(self, action: Callable[[], None]) -> None:
         self._not_enlisted()

@@ -53,7 +53,8 @@ class SqliteTx(Tx):
         super().__init__(1)
         self.connection = connection
         self._cursor = connection.cursor()
-        self._cursor.row_factory = None
+        if isinstance(self._cursor, sqlite3.Cursor):  # and not an adapter's for an async driver
+            self._cursor.row_factory = None
 
     def query(self, sql: str, values: Sequence[Any] = ()) -> list[Any]:
         try:

@@ -1,0 +1,58 @@
+"""The application's own connection, taken out of whatever its ORM wraps it in.
+
+Each library is known by its attributes, so that none is imported.
+"""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+from wsr_mq._model.errors import ConfigurationError
+
+
+class Guest(NamedTuple):
+    connection: Any  # with the DB-API's cursor(); for an async driver, SQLAlchemy's adapter
+    driver: Any  # the driver's own object
+
+    @property
+    def package(self) -> str:
+        """The driver's, also for a subclass of its connection."""
+        packages = (base.__module__.partition(".")[0] for base in type(self.driver).__mro__)
+        return next((name for name in packages if name in _DRIVERS), "")
+
+
+_DRIVERS = ("sqlite3", "aiosqlite", "psycopg", "psycopg2", "asyncpg")
+
+
+def wrong_connection(problem: str) -> ConfigurationError:
+    return ConfigurationError(f"the connection {problem}", error_code="wrong_connection")
+
+
+def no_transaction() -> ConfigurationError:
+    return wrong_connection("is in autocommit mode: begin a transaction on it first, in Django with atomic()")
+
+
+def unwrap(connection: Any) -> Guest:
+    if isinstance(connection, Guest):
+        return connection
+    if hasattr(connection, "run_sync") or hasattr(connection, "__aenter__"):
+        raise wrong_connection(
+            "is async: give SQLAlchemy's to AsyncQueueManager.send, or write "
+            "`await db.run_sync(context.acknowledge)`"
+        )
+    if hasattr(connection, "ensure_connection"):  # Django's
+        if connection.needs_rollback or connection.closed_in_transaction:
+            raise wrong_connection(
+                "is in an atomic() block that an earlier error has broken: leave that first"
+            )
+        connection.ensure_connection()
+        return Guest(connection.connection, connection.connection)
+    if hasattr(connection, "get_bind"):  # SQLAlchemy's Session
+        connection = connection.connection()
+    if hasattr(connection, "exec_driver_sql"):  # its Connection
+        if connection.closed or connection.invalidated:
+            raise wrong_connection("is closed: pass one that is open")
+        if not connection.in_transaction():
+            connection.begin()  # as its own first statement would; otherwise its commit() does nothing
+        return Guest(connection.connection.dbapi_connection, connection.connection.driver_connection)
+    return Guest(connection, connection)

@@ -1,0 +1,122 @@
+"""Work in the application's own transaction, on any driver. Its planner and timeouts are left alone."""
+
+from __future__ import annotations
+
+import contextlib
+import re
+import sys
+from collections.abc import Collection, Sequence
+from typing import Any
+
+import psycopg
+from psycopg.rows import tuple_row
+
+from wsr_mq._model.errors import ConfigurationError
+from wsr_mq._store.contract import T, Work
+from wsr_mq._store.guest import Guest, no_transaction, wrong_connection
+from wsr_mq._store.postgres.dialect import IDENTITY, Site, translate
+from wsr_mq._store.postgres.tx import QUEUES, PostgresTx
+
+_NO_TRANSACTION, _NO_TABLE = "25P01", ("42P01", "3F000")
+
+
+def within(guest: Guest, site: Site, where: str, work: Work[T]) -> T:
+    """Raises psycopg's errors, whichever the driver."""
+    if guest.package not in ("psycopg", "psycopg2", "asyncpg") or getattr(guest.driver, "closed", False):
+        raise _foreign(where)
+    tx = GuestTx(site, guest)
+    try:
+        tx.run("SAVEPOINT wsr_mq")
+    except psycopg.Error as error:
+        if error.sqlstate == _NO_TRANSACTION:
+            raise no_transaction() from None
+        raise
+    try:
+        if not tx.join():
+            raise _foreign(where)
+        result = work(tx)
+    except BaseException:
+        with contextlib.suppress(psycopg.Error):
+            tx.run("ROLLBACK TO wsr_mq")
+            tx.run("RELEASE wsr_mq")
+        raise
+    tx.run("RELEASE wsr_mq")
+    return result
+
+
+def _foreign(where: str) -> ConfigurationError:
+    return wrong_connection(
+        f"is not to this manager's store: pass an open psycopg, psycopg2, Django or SQLAlchemy connection "
+        f"in UTF8 to {where}"
+    )
+
+
+class GuestTx(PostgresTx):
+    _many_keys = 2000  # the lock for all keys would hold up other writers until the application commits
+
+    def __init__(self, site: Site, guest: Guest) -> None:
+        super().__init__(site)
+        self._definition += " FOR KEY SHARE"  # fails if an old snapshot shows a queue that has gone
+        self._isolation = ""
+        self._numbered = guest.package == "asyncpg"  # whether it takes $1, and not %s
+        self._options = {"prepare": False} if guest.package == "psycopg" else {}
+        self._cursor: Any
+        # The application may have chosen rows of another shape.
+        if isinstance(guest.connection, psycopg.Connection):
+            self._cursor, self._numbered = psycopg.RawCursor(guest.connection, row_factory=tuple_row), True
+        elif guest.package == "psycopg2":
+            self._cursor = guest.connection.cursor(cursor_factory=sys.modules["psycopg2.extensions"].cursor)
+        else:
+            self._cursor = guest.connection.cursor()
+
+    def join(self) -> bool:
+        """Returns whether the connection is to this store."""
+        try:
+            [(identity, encoding, self._isolation, keys, _)] = self.query(
+                f"SELECT {IDENTITY}, current_setting('client_encoding'), "
+                "current_setting('transaction_isolation'), current_setting('wsr_mq.keys', true), "
+                "pg_advisory_xact_lock_shared(?) FROM wsr_mq_meta",
+                (self._site.lock_number(QUEUES),),
+            )
+        except psycopg.Error as error:
+            if error.sqlstate in _NO_TABLE:
+                return False
+            raise
+        self._keys_locked = int(keys or 0)  # by earlier sends in this transaction
+        return bool(identity == self._site.identity and encoding == "UTF8")
+
+    def query(self, sql: str, values: Sequence[Any] = ()) -> list[Any]:
+        self.run(sql, values)
+        return [tuple(row) for row in self._cursor.fetchall()]
+
+    def run(self, sql: str, values: Sequence[Any] = ()) -> None:
+        sql = translate(sql, self._site.schema)
+        if not self._numbered:
+            sql = re.sub(r"(?<=[ (])\$\d+", "%s", sql.replace("%", "%%"))
+        try:
+            self._cursor.execute(sql, tuple(values), **self._options)
+        except psycopg.Error:
+            raise
+        except Exception as error:
+            state = getattr(error, "pgcode", None) or getattr(error, "sqlstate", None)
+            text = str(error).partition("\n")[0]  # the other lines may quote a body
+            converted = psycopg.DatabaseError(text) if state else psycopg.OperationalError(text)
+            converted.sqlstate = state
+            raise converted from None
+
+    _wait_for = run
+
+    def _need_fresh_reads(self, what: str) -> None:
+        if not self._isolation.startswith("read"):  # its snapshot would hide what others have committed
+            raise wrong_connection(
+                f"has a transaction that is {self._isolation}: {what} needs READ COMMITTED"
+            )
+
+    def lock(self, keys: Collection[str]) -> None:
+        self._need_fresh_reads("a send with a group or a dedup_key, or to an ordered or bounded queue,")
+        super().lock(keys)
+        self.run("SELECT set_config('wsr_mq.keys', ?, true)", (str(self._keys_locked),))
+
+    def hold_until_end(self, key: str) -> None:
+        self._need_fresh_reads("acknowledge()")
+        self.run("SELECT pg_advisory_xact_lock(?)", (self._site.lock_number(key),))

@@ -1,0 +1,82 @@
+"""Work in the application's own transaction. It takes no turn, as the caller may hold the write lock."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import sqlite3
+import time
+from pathlib import Path
+
+from wsr_mq._model.errors import StoreError
+from wsr_mq._store.contract import T, Work
+from wsr_mq._store.guest import Guest, no_transaction, wrong_connection
+from wsr_mq._store.sqlite.tx import SqliteTx
+
+
+def within(guest: Guest, path: str, where: str, work: Work[T]) -> T:
+    tx = _join(guest, path, where)
+    tx.run("SAVEPOINT wsr_mq")
+    try:
+        _take_lock(tx, where)
+        return work(tx)
+    except BaseException:
+        if guest.driver.in_transaction:
+            tx.run("ROLLBACK TO wsr_mq")
+        raise
+    finally:
+        if guest.driver.in_transaction:
+            tx.run("RELEASE wsr_mq")
+
+
+def _join(guest: Guest, path: str, where: str) -> SqliteTx:
+    try:
+        tx = SqliteTx(guest.connection) if guest.package in ("sqlite3", "aiosqlite") else None
+        file = tx.query("PRAGMA database_list")[0][2] if tx else ""
+    except sqlite3.ProgrammingError as error:
+        raise wrong_connection(
+            f"cannot be used ({error}): pass one that is open, from its own thread"
+        ) from error
+    if not (tx and file and os.path.exists(path) and os.path.samefile(file, path)):
+        raise wrong_connection(
+            f"is not to this manager's store: pass a sqlite3, Django or SQLAlchemy connection to {where}"
+        )
+    if not guest.driver.in_transaction:
+        if guest.driver.isolation_level is None or getattr(guest.driver, "autocommit", None) is True:
+            raise no_transaction()
+        tx.run("BEGIN IMMEDIATE")  # as the driver would before the application's own first write
+    return tx
+
+
+def _take_lock(tx: SqliteTx, where: str) -> None:
+    """Before any read. SQLite waits for the lock only if the transaction has read nothing yet."""
+    began = time.monotonic()
+    try:
+        tx.run("UPDATE wsr_mq_meta SET format = format WHERE 0")
+    except sqlite3.OperationalError as error:
+        waited = (time.monotonic() - began) * 1000
+        if "is locked" not in str(error) or waited >= tx.query("PRAGMA busy_timeout")[0][0] / 2:
+            raise
+        raise StoreError(
+            f"this transaction on {where} read before it wrote, and another connection has written since, "
+            "so SQLite cannot let it write: repeat it, and begin it with BEGIN IMMEDIATE "
+            '(in Django, OPTIONS = {"transaction_mode": "IMMEDIATE"})',
+            error_code="store_locked",
+            linked_exception=error,
+        ) from error
+
+
+def has_ended(guest: Guest | None, path: str) -> bool:
+    """A transaction that has written holds the write lock. Another's hold on it gives a false "no"."""
+    try:
+        if guest and not guest.driver.in_transaction:
+            return True
+    except (sqlite3.ProgrammingError, ValueError):  # closed
+        return True
+    uri = f"{Path(path).as_uri()}?mode=rw"
+    with contextlib.closing(sqlite3.connect(uri, timeout=0, uri=True)) as probe:
+        try:
+            probe.execute("BEGIN IMMEDIATE")
+        except sqlite3.OperationalError:
+            return False
+    return True

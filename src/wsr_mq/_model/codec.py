@@ -12,7 +12,7 @@ from wsr_mq._model.errors import MessageFormatError
 from wsr_mq._model.message import DEFAULT_PRIORITY
 from wsr_mq._model.queue import MAX_NAME, check_name
 from wsr_mq._model.selector import is_identifier
-from wsr_mq._model.text import quoted
+from wsr_mq._model.text import cut, printable, quoted, type_name
 
 TEXT, BYTES, JSON = 0, 1, 2
 
@@ -39,7 +39,10 @@ def encode_body(body: object) -> tuple[int, bytes]:
         check_size(len(body))
         format, data = TEXT, _utf8(body)
     else:
-        _measure(body, _MAX_NESTING, {})
+        try:
+            _measure(body, _MAX_NESTING, {})
+        except _Unfit as unfit:
+            raise MessageFormatError(printable(f"{unfit.path()} {unfit}")) from None
         try:
             format, data = JSON, _utf8(_to_json(body))
         except ValueError as error:  # an integer with more digits than Python will convert
@@ -76,6 +79,22 @@ def check_size(size: int) -> None:
         raise _too_large("the body is over the limit of 64 MiB")
 
 
+class _Unfit(Exception):
+    """A part that JSON cannot carry. Its path is gathered on the way out, so a good body pays nothing."""
+
+    def __init__(self, complaint: str) -> None:
+        super().__init__(complaint)
+        self._steps: list[str] = []  # innermost first
+
+    def inside(self, container: Any, item: object) -> None:
+        pairs = container.items() if type(container) is dict else enumerate(container)
+        step = next((step for step, other in pairs if other is item), ...)  # a thread may have removed it
+        self._steps.append(f"[{cut(quoted(step), 60)}]")
+
+    def path(self) -> str:
+        return cut("body" + "".join(reversed(self._steps)), 240)
+
+
 def _measure(value: Any, levels: int, seen: dict[tuple[int, int], int]) -> int:
     """Checks a JSON value and returns a lower bound of its size. `seen` keeps shared parts cheap."""
     kind = type(value)
@@ -86,9 +105,9 @@ def _measure(value: Any, levels: int, seen: dict[tuple[int, int], int]) -> int:
     if kind is bool or value is None or (kind is float and math.isfinite(value)):
         return 3
     if kind not in (dict, list, tuple):
-        what = value if kind is float else f"a value of type {kind.__name__}"
-        raise MessageFormatError(
-            f"the body holds {what}, which would not come back as it is: "
+        what = value if kind is float else f"a value of type {cut(type_name(value), 60)}"
+        raise _Unfit(
+            f"is {what}, which would not come back as it is: "
             "send str, bytes, or JSON (dict, list, str, finite number, bool, None)"
         )
     if levels == 0:
@@ -100,10 +119,14 @@ def _measure(value: Any, levels: int, seen: dict[tuple[int, int], int]) -> int:
         items = value.values()
         for key in value:
             if type(key) is not str:
-                raise MessageFormatError(f"the body has the key {quoted(key)}: JSON keys must be str")
+                raise _Unfit(f"has the key {quoted(key)}: JSON keys must be str")
             size += len(key) + 3
-    for item in items:
-        size += _measure(item, levels - 1, seen) + 1
+    try:
+        for item in items:
+            size += _measure(item, levels - 1, seen) + 1
+    except _Unfit as unfit:
+        unfit.inside(value, item)
+        raise
     check_size(size)
     if size > 256:  # smaller parts cost more to remember than to walk again
         seen[id(value), levels] = size

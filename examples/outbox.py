@@ -34,7 +34,6 @@ def main(store):
         f"postgresql+psycopg://{store.split('://')[1]}" if postgres else f"sqlite:///{store}"
     )
     Base.metadata.create_all(engine)
-    insert_invoice = f"INSERT INTO invoices VALUES ({'%s' if postgres else '?'})"
 
     with QueueManager("shop", store) as qm:
         qm.create_queue("billing")
@@ -42,14 +41,15 @@ def main(store):
         def place(sku):
             with Session(engine) as session, session.begin():
                 session.add(Order(sku=sku))
-                qm.send("billing", sku, connection=session.connection().connection.driver_connection)
+                qm.send("billing", sku, connection=session)
                 if sku == "B2":
                     raise ValueError("out of stock")  # undoes the row and the message
 
         @qm.listener("billing")
         def bill(message, context):
-            # The inbox: this row commits with the acknowledgement.
-            context.enlist(lambda connection: connection.execute(insert_invoice, [message.body]))
+            with Session(engine) as session, session.begin():
+                session.add(Invoice(sku=message.body))
+                context.acknowledge(session)  # the inbox: the row commits with the acknowledgement
 
         for sku in ("A1", "B2"):
             with contextlib.suppress(ValueError):

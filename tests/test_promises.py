@@ -38,6 +38,7 @@ def describe(name, value):
 
 def public_api():
     found = [module.name for module in pkgutil.walk_packages(wsr_mq.__path__, "wsr_mq.")]
+    found = [name for name in found if not name.startswith("wsr_mq.django.")]  # only Django imports these
     for module in ["wsr_mq", *(name for name in found if "._" not in name)]:
         for name in sorted((imported := importlib.import_module(module)).__all__):
             yield from describe(f"{module}.{name}", getattr(imported, name))

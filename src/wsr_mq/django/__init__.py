@@ -1,0 +1,8 @@
+"""A Django app: a queue manager in the project's own database, as `settings.WSR_MQ` describes it."""
+
+from wsr_mq._model.extras import needs
+
+with needs("django"):
+    from wsr_mq.django._current import manager, send
+
+__all__ = ["manager", "send"]

@@ -1,0 +1,90 @@
+"""A manager that looks after Django's connections around its deliveries."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Awaitable
+from typing import Any
+
+from asgiref.sync import sync_to_async
+from django.db import connections
+
+from wsr_mq import Context, IllegalStateError, Message, QueueManager, Session
+from wsr_mq._delivery.listener import Handler, Listener
+
+_IN_TRANSACTION = (1, 2, 3)  # libpq's ACTIVE, INTRANS and INERROR
+
+
+class DjangoManager(QueueManager):
+    def __init__(self, name: str, store: str, alias: str) -> None:
+        self._alias = alias
+        super().__init__(name, store)
+
+    def listen(self, queue: str, handler: Handler, **options: Any) -> None:
+        listener = Listener(queue, handler, None, 1, "reject")  # checks the handler, and makes its instances
+
+        class WithFreshConnections:
+            call: Any = None
+
+            def on_message(self, message: Message, context: Context) -> object:
+                _close_stale_connections()
+                try:
+                    self.call = self.call or listener.instantiate()
+                    result = self.call(message, context)
+                finally:
+                    _close_stale_connections()
+                return _with_fresh_connections(result) if inspect.isawaitable(result) else result
+
+        super().listen(queue, WithFreshConnections, **options)
+
+    def start(self) -> None:
+        self._refuse_in_test_case()
+        super().start()
+
+    def run(self, grace: Any = None) -> None:
+        self._refuse_in_test_case()
+        super().run(grace)
+
+    def receive(self, queue: str, **options: Any) -> Message | None:
+        self._refuse_in_test_case()
+        return super().receive(queue, **options)
+
+    def session(self) -> Session:
+        self._refuse_in_test_case()
+        return super().session()
+
+    def _agents(self) -> Any:
+        self._refuse_in_test_case()  # run_until_idle asks for these before it delivers anything
+        return super()._agents()
+
+    def _refuse_in_test_case(self) -> None:
+        if any(getattr(block, "_from_testcase", False) for block in connections[self._alias].atomic_blocks):
+            raise IllegalStateError(
+                "a TestCase never commits, so nothing can be delivered in it: use a TransactionTestCase, "
+                "or pytest.mark.django_db(transaction=True)",
+                manager=self.name,
+            )
+
+
+async def _with_fresh_connections(handling: Awaitable[object]) -> object:
+    """An async handler's queries run on the thread of sync_to_async, which has connections of its own."""
+    await sync_to_async(_close_stale_connections)()
+    try:
+        return await handling
+    finally:
+        await sync_to_async(_close_stale_connections)()
+
+
+def _close_stale_connections() -> None:
+    """Django's close_old_connections would also roll back a transaction that a handler left open."""
+    for connection in connections.all(initialized_only=True):
+        if not (connection.in_atomic_block or _in_transaction(connection)):
+            connection.close_if_unusable_or_obsolete()
+
+
+def _in_transaction(connection: Any) -> bool:
+    if (driver := connection.connection) is None:
+        return False
+    if connection.vendor == "postgresql":
+        return not driver.closed and driver.info.transaction_status in _IN_TRANSACTION
+    return bool(driver.in_transaction if connection.vendor == "sqlite" else not connection.autocommit)

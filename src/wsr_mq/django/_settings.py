@@ -1,0 +1,102 @@
+"""Reads and checks `settings.WSR_MQ`, and the entry of `DATABASES` that it names."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Callable, Mapping
+from typing import Any
+from urllib.parse import quote, unquote, urlencode, urlsplit
+
+import attrs
+from django.conf import settings
+from django.core import checks
+from django.db import DEFAULT_DB_ALIAS, connections
+from django.utils.module_loading import import_string
+
+from wsr_mq import ConfigurationError, QueueManager
+from wsr_mq._model.functions import check_plain_function
+from wsr_mq._model.queue import check_name
+
+_FORM = 'write WSR_MQ = {"NAME": "shop", "SETUP": "shop.queues.setup"}, with "DATABASE" if it is not "default"'
+# Arguments of the Python drivers, which libpq does not know.
+_NOT_FOR_LIBPQ = ("autocommit", "connection_factory", "context", "cursor_factory", "prepare_threshold", "row_factory")
+_READ_COMMITTED = 2  # psycopg's IsolationLevel
+
+
+@attrs.frozen
+class Settings:
+    name: str
+    setup: str
+    alias: str
+
+    @property
+    def connection(self) -> Any:
+        """This thread's."""
+        return connections[self.alias]
+
+    @property
+    def in_memory(self) -> bool:
+        return bool(self.connection.vendor == "sqlite" and self.connection.is_in_memory_db())
+
+    def load_setup(self) -> Callable[[QueueManager], object]:
+        try:
+            setup: Callable[[QueueManager], object] = import_string(self.setup)
+        except ImportError as error:
+            raise ConfigurationError(
+                f'WSR_MQ["SETUP"] is {self.setup!r}, which cannot be imported ({error}): '
+                "give the dotted path of a function setup(qm)",
+                linked_exception=error,
+            ) from error
+        check_plain_function(setup, 'WSR_MQ["SETUP"]')
+        return setup
+
+
+def read_settings() -> Settings:
+    given = getattr(settings, "WSR_MQ", None)
+    if not isinstance(given, Mapping):
+        raise ConfigurationError(f"settings.WSR_MQ is missing, or is not a dict: {_FORM}")
+    given = {"NAME": None, "SETUP": None, "DATABASE": DEFAULT_DB_ALIAS, **given}
+    for key, value in given.items():
+        if key not in ("NAME", "SETUP", "DATABASE"):
+            raise ConfigurationError(f"settings.WSR_MQ has the unknown key {key!r}: {_FORM}")
+        if not isinstance(value, str):
+            raise ConfigurationError(f'WSR_MQ["{key}"] is missing, or is not a str: {_FORM}')
+    if (alias := given["DATABASE"]) not in connections:
+        raise ConfigurationError(f'WSR_MQ["DATABASE"] is {alias!r}: give a key of settings.DATABASES')
+    if (vendor := connections[alias].vendor) not in ("sqlite", "postgresql"):
+        raise ConfigurationError(
+            f'the database {alias!r} is of the kind {vendor!r}: set WSR_MQ["DATABASE"] to SQLite or PostgreSQL'
+        )
+    return Settings(check_name(given["NAME"], 'WSR_MQ["NAME"]'), given["SETUP"], alias)
+
+
+def store_of(connection: Any) -> str:
+    """The path or URL that leads where the Django connection does."""
+    parameters = connection.get_connection_params()
+    if connection.vendor == "sqlite":
+        name: str = os.fspath(parameters["database"])
+        return unquote(urlsplit(name).path) if name.startswith("file:") else name
+    if role := connection.settings_dict["OPTIONS"].get("assume_role"):
+        others = parameters.get("options", os.environ.get("PGOPTIONS", ""))
+        parameters["options"] = f"{others} -c role=" + re.sub(r"[\\\s]", r"\\\g<0>", role)
+    kept = {key: value for key, value in parameters.items() if key not in _NOT_FOR_LIBPQ and value is not None}
+    return f"postgresql://?{urlencode(kept, quote_via=quote)}"
+
+
+def check_settings(**_: object) -> list[checks.CheckMessage]:
+    try:
+        found = read_settings()
+        found.load_setup()
+    except ConfigurationError as error:
+        return [checks.Error(str(error), id="wsr_mq.E001")]
+    options, where = found.connection.settings_dict["OPTIONS"], f'DATABASES["{found.alias}"]["OPTIONS"]'
+    if found.connection.vendor == "sqlite":
+        if str(options.get("transaction_mode")).upper() not in ("IMMEDIATE", "EXCLUSIVE"):
+            text = "On SQLite, an atomic() that has read fails to write once a worker has committed."
+            hint = f'Put "transaction_mode": "IMMEDIATE" in {where}.'
+            return [checks.Warning(text, hint=hint, id="wsr_mq.W001")]
+    elif options.get("isolation_level", 0) > _READ_COMMITTED:
+        text = "On PostgreSQL, acknowledge() needs READ COMMITTED."
+        return [checks.Warning(text, hint=f'Remove "isolation_level" from {where}.', id="wsr_mq.W002")]
+    return []

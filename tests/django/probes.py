@@ -88,7 +88,9 @@ class RollingBack(TestCase):
 
     def test_delivery_says_what_it_needs(self):
         send("mail", 1)
-        error, text = (ConfigurationError, '"TEST"') if IN_MEMORY else (IllegalStateError, "TransactionTestCase")
+        error, text = (
+            (ConfigurationError, '"TEST"') if IN_MEMORY else (IllegalStateError, "TransactionTestCase")
+        )
         for deliver in (run_until_idle, lambda qm: qm.receive("mail"), lambda qm: qm.start()):
             with self.assertRaisesMessage(error, text):
                 deliver(manager())

@@ -28,10 +28,14 @@ on_both = pytest.mark.parametrize("shop", ["sqlite", "postgres"], indirect=True)
 class Shop:
     def __init__(self, folder):
         self.folder = shutil.copytree(
-            HERE.parent.parent / "examples" / "django_shop", folder, ignore=shutil.ignore_patterns("*.sqlite3*")
+            HERE.parent.parent / "examples" / "django_shop",
+            folder,
+            ignore=shutil.ignore_patterns("*.sqlite3*"),
         )
         shutil.copy(HERE / "probes.py", folder)
-        self.env = {name: value for name, value in os.environ.items() if not name.startswith(("PG", "DJANGO"))}
+        self.env = {
+            name: value for name, value in os.environ.items() if not name.startswith(("PG", "DJANGO"))
+        }
 
     def append(self, file, text):
         with open(self.folder / "shop" / file, "a") as source:
@@ -39,7 +43,12 @@ class Shop:
 
     def run(self, *arguments):
         result = subprocess.run(
-            [sys.executable, *arguments], cwd=self.folder, env=self.env, capture_output=True, text=True, timeout=80
+            [sys.executable, *arguments],
+            cwd=self.folder,
+            env=self.env,
+            capture_output=True,
+            text=True,
+            timeout=80,
         )
         assert result.returncode == 0, result.stdout + result.stderr
         return result.stdout
@@ -49,7 +58,9 @@ class Shop:
 
     @contextlib.contextmanager
     def running(self, *arguments, **options):
-        with subprocess.Popen([sys.executable, *arguments], cwd=self.folder, env=self.env, **options) as process:
+        with subprocess.Popen(
+            [sys.executable, *arguments], cwd=self.folder, env=self.env, **options
+        ) as process:
             try:
                 yield
             finally:
@@ -74,13 +85,17 @@ def shop(request, tmp_path):
 
 @on_both
 @pytest.mark.parametrize(
-    "command", ["-m pytest probes.py shop/tests.py", "manage.py test probes", "manage.py test probes --parallel 2"]
+    "command",
+    ["-m pytest probes.py shop/tests.py", "manage.py test probes", "manage.py test probes --parallel 2"],
 )
 def test_tests_use_the_test_database_and_never_the_real_one(shop, command):
     shop.run(*command.split())
-    assert list(shop.folder.glob("*.sqlite3")) == []
+    assert list(shop.folder.glob("*.sqlite3*")) == []
     if "PGDATABASE" in shop.env:
-        assert shop.evaluate("from django.db import connection as c; print(c.introspection.table_names())") == "[]"
+        assert (
+            shop.evaluate("from django.db import connection as c; print(c.introspection.table_names())")
+            == "[]"
+        )
 
 
 def test_tests_in_memory_can_send_and_are_told_what_delivery_needs(shop):
@@ -97,7 +112,8 @@ def test_importing_and_checking_open_nothing(shop):
 @on_both
 def test_a_real_flush_or_migration_keeps_the_messages(shop):
     shop.run("manage.py", "migrate")
-    commands = "from django.core.management import call_command as c; c('flush', interactive=False); c('migrate', verbosity=0)"
+    commands = "from django.core.management import call_command as c\n"
+    commands += "c('flush', interactive=False); c('migrate', verbosity=0)"
     assert shop.evaluate(f"send('mail', 1)\n{commands}\nprint(manager().depth('mail'))") == "1"
 
 
@@ -158,7 +174,9 @@ def test_under_gunicorn_each_order_is_charged_once(shop, preload):
             shop.running("manage.py", "mq_worker", "--grace", "20"),
             ThreadPoolExecutor(6) as clients,
         ):
-            orders = [f"/{found['order']}" for found in clients.map(call, [""] * 30, [b"sku=A1&cents=5"] * 30)]
+            orders = [
+                f"/{found['order']}" for found in clients.map(call, [""] * 30, [b"sku=A1&cents=5"] * 30)
+            ]
             for order in orders:
                 eventually(lambda: call(order)["receipts"], 60)  # noqa: B023
             receipts = [receipt for order in orders for receipt in call(order)["receipts"]]

@@ -7,7 +7,8 @@ import sys
 import threading
 from typing import TYPE_CHECKING, Any
 
-from wsr_mq import ConfigurationError, QueueManager
+from wsr_mq._manager import QueueManager
+from wsr_mq._model.errors import ConfigurationError
 from wsr_mq.django._manager import DjangoManager
 from wsr_mq.django._settings import Settings, read_settings, store_of
 
@@ -75,7 +76,8 @@ def manager() -> QueueManager:
     if settings.in_memory:
         raise ConfigurationError(
             "a manager cannot share an in-memory SQLite database, so it needs a file: for tests, put "
-            f'"TEST": {{"NAME": "test.sqlite3"}} in DATABASES["{settings.alias}"], and use a TransactionTestCase',
+            f'"TEST": {{"NAME": "test.sqlite3"}} in DATABASES["{settings.alias}"], '
+            "and use a TransactionTestCase",
             manager=settings.name,
         )
     return current.get(settings)

@@ -14,13 +14,23 @@ from django.core import checks
 from django.db import DEFAULT_DB_ALIAS, connections
 from django.utils.module_loading import import_string
 
-from wsr_mq import ConfigurationError, QueueManager
+from wsr_mq._manager import QueueManager
+from wsr_mq._model.errors import ConfigurationError
 from wsr_mq._model.functions import check_plain_function
 from wsr_mq._model.queue import check_name
 
-_FORM = 'write WSR_MQ = {"NAME": "shop", "SETUP": "shop.queues.setup"}, with "DATABASE" if it is not "default"'
+_FORM = (
+    'write WSR_MQ = {"NAME": "shop", "SETUP": "shop.queues.setup"}, with "DATABASE" if it is not "default"'
+)
 # Arguments of the Python drivers, which libpq does not know.
-_NOT_FOR_LIBPQ = ("autocommit", "connection_factory", "context", "cursor_factory", "prepare_threshold", "row_factory")
+_NOT_FOR_LIBPQ = (
+    "autocommit",
+    "connection_factory",
+    "context",
+    "cursor_factory",
+    "prepare_threshold",
+    "row_factory",
+)
 _READ_COMMITTED = 2  # psycopg's IsolationLevel
 
 
@@ -66,7 +76,7 @@ def read_settings() -> Settings:
         raise ConfigurationError(f'WSR_MQ["DATABASE"] is {alias!r}: give a key of settings.DATABASES')
     if (vendor := connections[alias].vendor) not in ("sqlite", "postgresql"):
         raise ConfigurationError(
-            f'the database {alias!r} is of the kind {vendor!r}: set WSR_MQ["DATABASE"] to SQLite or PostgreSQL'
+            f'the database {alias!r} is {vendor}: set WSR_MQ["DATABASE"] to one on SQLite or PostgreSQL'
         )
     return Settings(check_name(given["NAME"], 'WSR_MQ["NAME"]'), given["SETUP"], alias)
 
@@ -80,7 +90,9 @@ def store_of(connection: Any) -> str:
     if role := connection.settings_dict["OPTIONS"].get("assume_role"):
         others = parameters.get("options", os.environ.get("PGOPTIONS", ""))
         parameters["options"] = f"{others} -c role=" + re.sub(r"[\\\s]", r"\\\g<0>", role)
-    kept = {key: value for key, value in parameters.items() if key not in _NOT_FOR_LIBPQ and value is not None}
+    kept = {
+        key: value for key, value in parameters.items() if key not in _NOT_FOR_LIBPQ and value is not None
+    }
     return f"postgresql://?{urlencode(kept, quote_via=quote)}"
 
 

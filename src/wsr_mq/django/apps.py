@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import contextlib
+import os
+import shutil
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -12,7 +14,7 @@ from django.core import checks
 from django.db.backends.signals import connection_created
 from django.db.models.signals import post_migrate
 
-from wsr_mq import ConfigurationError
+from wsr_mq._model.errors import ConfigurationError
 from wsr_mq.django._current import current, manager, under_test
 from wsr_mq.django._settings import check_settings, read_settings
 
@@ -56,6 +58,8 @@ def _follow_tests(connection: Any) -> None:
     creation, operations = connection.creation, connection.ops
     creation.clone_test_db = partial(_when_closed, connection, creation.clone_test_db)
     creation.destroy_test_db = partial(_when_closed, connection, creation.destroy_test_db)
+    if connection.vendor == "sqlite":
+        creation._destroy_test_db = partial(_remove_file, creation._destroy_test_db)
     operations.execute_sql_flush = partial(_flush, connection, operations.execute_sql_flush)
 
 
@@ -63,6 +67,11 @@ def _when_closed(connection: Any, action: Callable[..., object], *args: object, 
     current.close()
     connection.close()  # the last one to close moves SQLite's log into the file
     return action(*args, **kwargs)
+
+
+def _remove_file(remove: Callable[[str, int], None], name: str, verbosity: int) -> None:
+    remove(name, verbosity)
+    shutil.rmtree(f"{os.path.realpath(name)}-wsr_mq", ignore_errors=True)  # the manager's lock files
 
 
 def _flush(connection: Any, execute: Callable[[list[str]], None], statements: list[str]) -> None:

@@ -4,7 +4,7 @@ from typing import Any
 
 from django.core.management.base import BaseCommand, CommandError, CommandParser
 
-from wsr_mq import JMSException
+from wsr_mq._model.errors import JMSException
 from wsr_mq.django import manager
 
 

@@ -10,11 +10,11 @@ from asgiref.sync import sync_to_async
 from django.db import connections
 
 from wsr_mq._delivery.context import Context
+from wsr_mq._delivery.listener import Handler, Listener
 from wsr_mq._delivery.session import Session
 from wsr_mq._manager import QueueManager
 from wsr_mq._model.errors import IllegalStateError
 from wsr_mq._model.message import Message
-from wsr_mq._delivery.listener import Handler, Listener
 
 _IN_TRANSACTION = (1, 2, 3)  # libpq's ACTIVE, INTRANS and INERROR
 

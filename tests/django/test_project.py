@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 import shutil
 import socket
 import subprocess
@@ -145,6 +146,27 @@ def test_every_part_of_a_postgres_entry_reaches_the_manager(shop, postgres_url):
         finally:
             admin.execute(sql.SQL("DROP DATABASE {} WITH (FORCE)").format(role))
             admin.execute(sql.SQL("DROP ROLE {}").format(role))
+
+
+@pytest.mark.parametrize("shop", ["postgres"], indirect=True)
+def test_django_may_use_psycopg2(shop):
+    shop.append(
+        "settings.py",
+        "import sys\nsys.modules['psycopg'] = None\n"  # Django takes psycopg 3 if it can
+        "from django.db.backends.postgresql.base import is_psycopg3\n"
+        "assert not is_psycopg3\ndel sys.modules['psycopg']",
+    )
+    shop.run("-m", "pytest", "probes.py", "shop/tests.py")
+
+
+def test_the_manuals_django_blocks_make_a_passing_test(shop):
+    page = (HERE.parent.parent / "docs" / "orm.md").read_text()
+    blocks = dict(re.findall(r"```python\n# (?:shop/)?(\w+\.py)\n(.*?)```", page, re.DOTALL))
+    shop.append("settings.py", 'INSTALLED_APPS = ["shop"]\ndel WSR_MQ\n' + blocks.pop("settings.py"))
+    assert list(blocks) == ["queues.py", "tests.py"]
+    for file, code in blocks.items():
+        (shop.folder / "shop" / file).write_text(code)
+    assert "Found 1 test" in shop.run("manage.py", "test", "shop")
 
 
 def test_a_sqlite_uri_names_the_same_file(shop):

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import contextlib
-import os
 import shutil
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from django.apps import AppConfig
@@ -70,8 +70,12 @@ def _when_closed(connection: Any, action: Callable[..., object], *args: object, 
 
 
 def _remove_file(remove: Callable[[str, int], None], name: str, verbosity: int) -> None:
+    """Django removes only the database. A parallel worker leaves its log, which would harm the next run."""
+    file = Path(name).resolve()
     remove(name, verbosity)
-    shutil.rmtree(f"{os.path.realpath(name)}-wsr_mq", ignore_errors=True)  # the manager's lock files
+    shutil.rmtree(f"{file}-wsr_mq", ignore_errors=True)
+    for suffix in ("-wal", "-shm"):
+        Path(f"{file}{suffix}").unlink(missing_ok=True)
 
 
 def _flush(connection: Any, execute: Callable[[list[str]], None], statements: list[str]) -> None:

@@ -5,7 +5,7 @@ from typing import Any
 from django.core.management.base import BaseCommand, CommandError, CommandParser
 
 from wsr_mq._model.errors import JMSException
-from wsr_mq.django import manager
+from wsr_mq.django._current import current, manager
 
 
 class Command(BaseCommand):
@@ -27,3 +27,5 @@ class Command(BaseCommand):
             qm.run(options["grace"])
         except JMSException as error:
             raise CommandError(str(error)) from error
+        finally:
+            current.close()

@@ -5,6 +5,7 @@ Each library is known by its attributes, so that none is imported.
 
 from __future__ import annotations
 
+import inspect
 from typing import Any, NamedTuple
 
 from wsr_mq._model.errors import ConfigurationError
@@ -17,7 +18,8 @@ class Guest(NamedTuple):
     @property
     def package(self) -> str:
         """The driver's, also for a subclass of its connection."""
-        packages = (base.__module__.partition(".")[0] for base in type(self.driver).__mro__)
+        bases = (base for base in type(self.driver).__mro__ if base.__name__.lower().endswith("connection"))
+        packages = (base.__module__.partition(".")[0] for base in bases)
         return next((name for name in packages if name in _DRIVERS), "")
 
 
@@ -35,7 +37,7 @@ def no_transaction() -> ConfigurationError:
 def unwrap(connection: Any) -> Guest:
     if isinstance(connection, Guest):
         return connection
-    if hasattr(connection, "run_sync") or hasattr(connection, "__aenter__"):
+    if hasattr(connection, "run_sync") or inspect.iscoroutinefunction(getattr(connection, "close", None)):
         raise wrong_connection(
             "is async: give SQLAlchemy's to AsyncQueueManager.send, or write "
             "`await db.run_sync(context.acknowledge)`"
@@ -48,6 +50,12 @@ def unwrap(connection: Any) -> Guest:
         connection.ensure_connection()
         return Guest(connection.connection, connection.connection)
     if hasattr(connection, "get_bind"):  # SQLAlchemy's Session
+        try:
+            connection.get_bind()
+        except Exception as error:
+            raise wrong_connection(
+                "is a Session with no single engine: pass its connection(bind_arguments={'mapper': Model})"
+            ) from error
         connection = connection.connection()
     if hasattr(connection, "exec_driver_sql"):  # its Connection
         if connection.closed or connection.invalidated:

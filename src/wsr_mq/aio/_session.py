@@ -78,6 +78,11 @@ class AsyncSession:
         self._session.enlist(fn)
         return _Done()
 
+    def acknowledge(self, connection: Any) -> Awaitable[None]:
+        """As `Session.acknowledge`, on the calling thread: write `await db.run_sync(session.acknowledge)`."""
+        self._session.acknowledge(connection)
+        return _Done()
+
     async def commit(self) -> None:
         await self._call(self._session.commit)
 

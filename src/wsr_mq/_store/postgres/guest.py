@@ -18,6 +18,7 @@ from wsr_mq._store.postgres.dialect import IDENTITY, Site, translate
 from wsr_mq._store.postgres.tx import QUEUES, PostgresTx
 
 _NO_TRANSACTION, _NO_TABLE = "25P01", ("42P01", "3F000")
+_READ_TYPES = [psycopg.postgres.types[name].oid for name in ("bool", "bytea", "int2", "int4", "int8", "text")]
 
 
 def within(guest: Guest, site: Site, where: str, work: Work[T]) -> T:
@@ -51,6 +52,24 @@ def _foreign(where: str) -> ConfigurationError:
     )
 
 
+def _plain_cursor(guest: Guest) -> Any:
+    """One that is free of the application's row factory, and of its readers for the store's types."""
+    cursor: Any
+    if isinstance(guest.connection, psycopg.Connection):
+        cursor = psycopg.RawCursor(guest.connection, row_factory=tuple_row)
+        for oid in _READ_TYPES:
+            cursor.adapters.register_loader(oid, psycopg.adapters.get_loader(oid, psycopg.pq.Format.TEXT))
+    elif guest.package == "psycopg2":
+        types = sys.modules["psycopg2.extensions"]
+        cursor = guest.connection.cursor(cursor_factory=types.cursor)
+        binary = sys.modules["psycopg2"].BINARY
+        for reader in (types.BOOLEAN, binary, types.LONGINTEGER, types.INTEGER, types.UNICODE):
+            types.register_type(reader, cursor)
+    else:
+        cursor = guest.connection.cursor()
+    return cursor
+
+
 class GuestTx(PostgresTx):
     _many_keys = 2000  # the lock for all keys would hold up other writers until the application commits
 
@@ -58,16 +77,10 @@ class GuestTx(PostgresTx):
         super().__init__(site)
         self._definition += " FOR KEY SHARE"  # fails if an old snapshot shows a queue that has gone
         self._isolation = ""
-        self._numbered = guest.package == "asyncpg"  # whether it takes $1, and not %s
-        self._options = {"prepare": False} if guest.package == "psycopg" else {}
-        self._cursor: Any
-        # The application may have chosen rows of another shape.
-        if isinstance(guest.connection, psycopg.Connection):
-            self._cursor, self._numbered = psycopg.RawCursor(guest.connection, row_factory=tuple_row), True
-        elif guest.package == "psycopg2":
-            self._cursor = guest.connection.cursor(cursor_factory=sys.modules["psycopg2.extensions"].cursor)
-        else:
-            self._cursor = guest.connection.cursor()
+        blocking_psycopg = isinstance(guest.connection, psycopg.Connection)
+        self._numbered = blocking_psycopg or guest.package == "asyncpg"  # whether it takes $1, and not %s
+        self._options = {"prepare": False} if blocking_psycopg else {}
+        self._cursor = _plain_cursor(guest)
 
     def join(self) -> bool:
         """Returns whether the connection is to this store."""
@@ -87,7 +100,10 @@ class GuestTx(PostgresTx):
 
     def query(self, sql: str, values: Sequence[Any] = ()) -> list[Any]:
         self.run(sql, values)
-        return [tuple(row) for row in self._cursor.fetchall()]
+        return [
+            tuple(bytes(value) if type(value) is memoryview else value for value in row)  # psycopg2's bytea
+            for row in self._cursor.fetchall()
+        ]
 
     def run(self, sql: str, values: Sequence[Any] = ()) -> None:
         sql = translate(sql, self._site.schema)
@@ -95,12 +111,11 @@ class GuestTx(PostgresTx):
             sql = re.sub(r"(?<=[ (])\$\d+", "%s", sql.replace("%", "%%"))
         try:
             self._cursor.execute(sql, tuple(values), **self._options)
-        except psycopg.Error:
-            raise
         except Exception as error:
             state = getattr(error, "pgcode", None) or getattr(error, "sqlstate", None)
             text = str(error).partition("\n")[0]  # the other lines may quote a body
-            converted = psycopg.DatabaseError(text) if state else psycopg.OperationalError(text)
+            kind = psycopg.DatabaseError if state else psycopg.OperationalError
+            converted = type(error)(text) if isinstance(error, psycopg.Error) else kind(text)
             converted.sqlstate = state
             raise converted from None
 

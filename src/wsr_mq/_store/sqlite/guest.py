@@ -6,41 +6,67 @@ import contextlib
 import os
 import sqlite3
 import time
+from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
-from wsr_mq._model.errors import StoreError
+from wsr_mq._model.errors import ConfigurationError, StoreError
 from wsr_mq._store.contract import T, Work
 from wsr_mq._store.guest import Guest, no_transaction, wrong_connection
 from wsr_mq._store.sqlite.tx import SqliteTx
 
 
+class GuestTx(SqliteTx):
+    def query(self, sql: str, values: Sequence[Any] = ()) -> list[Any]:
+        self.run(sql, values)  # an async driver's adapter returns no cursor from execute()
+        return self._cursor.fetchall()
+
+
 def within(guest: Guest, path: str, where: str, work: Work[T]) -> T:
-    tx = _join(guest, path, where)
-    tx.run("SAVEPOINT wsr_mq")
+    if guest.package not in ("sqlite3", "aiosqlite"):
+        raise _foreign(where)
+    with _plain_rows(guest.driver):
+        tx = _join(guest, path, where)
+        tx.run("SAVEPOINT wsr_mq")
+        try:
+            _take_lock(tx, where)
+            return work(tx)
+        except BaseException:
+            if guest.driver.in_transaction:
+                tx.run("ROLLBACK TO wsr_mq")
+            raise
+        finally:
+            if guest.driver.in_transaction:
+                tx.run("RELEASE wsr_mq")
+
+
+@contextlib.contextmanager
+def _plain_rows(driver: Any) -> Iterator[None]:
+    """Sets the application's factories aside. A damaged text must not hide the rest of its row."""
+    factories = driver.row_factory, driver.text_factory
+    driver.row_factory, driver.text_factory = None, lambda data: data.decode(errors="replace")
     try:
-        _take_lock(tx, where)
-        return work(tx)
-    except BaseException:
-        if guest.driver.in_transaction:
-            tx.run("ROLLBACK TO wsr_mq")
-        raise
+        yield
     finally:
-        if guest.driver.in_transaction:
-            tx.run("RELEASE wsr_mq")
+        driver.row_factory, driver.text_factory = factories
+
+
+def _foreign(where: str) -> ConfigurationError:
+    return wrong_connection(
+        f"is not to this manager's store: pass a sqlite3, Django or SQLAlchemy connection to {where}"
+    )
 
 
 def _join(guest: Guest, path: str, where: str) -> SqliteTx:
     try:
-        tx = SqliteTx(guest.connection) if guest.package in ("sqlite3", "aiosqlite") else None
-        file = tx.query("PRAGMA database_list")[0][2] if tx else ""
+        tx = GuestTx(guest.connection)
+        file = tx.query("PRAGMA database_list")[0][2]
     except sqlite3.ProgrammingError as error:
         raise wrong_connection(
             f"cannot be used ({error}): pass one that is open, from its own thread"
         ) from error
-    if not (tx and file and os.path.exists(path) and os.path.samefile(file, path)):
-        raise wrong_connection(
-            f"is not to this manager's store: pass a sqlite3, Django or SQLAlchemy connection to {where}"
-        )
+    if not (file and os.path.exists(path) and os.path.samefile(file, path)):
+        raise _foreign(where)
     if not guest.driver.in_transaction:
         if guest.driver.isolation_level is None or getattr(guest.driver, "autocommit", None) is True:
             raise no_transaction()

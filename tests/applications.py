@@ -5,6 +5,7 @@ import functools
 import importlib
 import sqlite3
 import sys
+import warnings
 from unittest import mock
 
 
@@ -14,7 +15,7 @@ def on_postgres(store):
 
 def connect(driver, store, **options):
     if driver == "sqlite3":
-        return sqlite3.connect(store, **options)
+        return sqlite3.connect(store, check_same_thread=False, **options)
     return importlib.import_module(driver).connect(store, **options)
 
 
@@ -117,6 +118,7 @@ class Django(Raw):
 
         self.driver, self.connection = driver, db.connection
         self.transaction = self.savepoint = transaction.atomic
+        warnings.filterwarnings("ignore", "Accessing the database during app init")  # there are no apps
         self._undo = contextlib.ExitStack()
         if not settings.configured:
             settings.configure()

@@ -4,7 +4,7 @@ import contextlib
 
 import pytest
 from applications import on_postgres, undone
-from support import bodies, drain, eventually
+from support import bodies, drain, eventually, logged
 
 from wsr_mq import (
     ApplicationError,
@@ -215,22 +215,26 @@ def test_a_group_goes_on_in_order_and_a_rolled_back_message_comes_again(qm, app,
 
 @slow
 @pytest.mark.parametrize("commits", [True, False])
-def test_a_transaction_left_open_keeps_its_message_in_flight(qm, app, deliver, work, state, logs, commits):
+def test_a_transaction_left_open_keeps_its_message_in_flight(qm, app, kind, work, state, logs, commits):
+    qm.create_queue("in", max_deliveries=1)
+    by_thread = kind[0] in ("django", "scoped")  # only the thread that began these can end them
     with contextlib.ExitStack() as left_open:
 
-        def handler(context):
+        def handler(message, context):
             left_open.enter_context(app.transaction() if commits else undone(app.transaction()))
             work(context)
 
-        deliver(handler)
+        if not by_thread:
+            qm.listen("in", handler)
+        qm.start()
+        qm.send("in", "order")
+        if by_thread:
+            session = qm.session()
+            handler(session.receive("in", timeout=0), session)
+            session.close()
+        eventually(lambda: logged(logs, "acknowledge.unfinished"))
         assert state() == WAITING and qm.stats("in").in_flight == 1
-        assert any("transaction" in repr(line) for line in logs if line["log_level"] in ("warning", "error"))
-
-    def settled():
-        run_until_idle(qm)
-        return state() == (DONE if commits else FAILED)
-
-    eventually(settled)
+    eventually(lambda: state() == (DONE if commits else FAILED))
 
 
 @slow

@@ -41,6 +41,18 @@ MUTATIONS = {
         "change.tx.run('COMMIT'); change.tx.run('BEGIN IMMEDIATE'); change.tx.enlist(",
         "store/test_sqlite.py::test_an_enlisted_function_that_fails_or_ends_the_transaction_commits_nothing",
     ),
+    "a-rollback-taken-for-a-commit": Mutation(
+        "_ledger/acknowledgement.py",
+        "Verdict.COMMITTED if self._marked() else Verdict.ROLLED_BACK",
+        "Verdict.COMMITTED",
+        "scenarios/test_acknowledge_races.py::test_a_missing_message_is_no_proof_of_a_commit",
+    ),
+    "acknowledged-past-the-time-limit": Mutation(
+        "_delivery/transaction.py",
+        "self._ledger.clock._monotonic() > self.deadline",
+        "False",
+        "scenarios/test_acknowledge_races.py::test_a_late_handler_cannot_acknowledge",
+    ),
     "transferred-without-a-receipt": Mutation(
         "_ledger/settle.py",
         'receipt and receipt.outcome == "accepted"',

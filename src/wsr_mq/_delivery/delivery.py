@@ -18,7 +18,7 @@ from wsr_mq._model.message import ErrorInfo
 class Delivery:
     def __init__(self, ledger: Ledger, transaction: Transaction, time_limit: int | None) -> None:
         self.context = Context(ledger, transaction)
-        self.task = Task()  # stays empty unless the handler is async
+        self.task = Task(lambda: transaction.acknowledgement is not None)  # for an async handler
         self.abandoned = False
         self._clock = ledger.clock
         self._transaction = transaction
@@ -34,7 +34,7 @@ class Delivery:
 
     @property
     def acknowledged(self) -> bool:
-        return self._transaction.acknowledgement is not None
+        return self.task.spared()
 
     def _late(self) -> bool:
         return self._limit is not None and self.elapsed() > self._limit
@@ -57,8 +57,7 @@ class Delivery:
             self.context._over = self.abandoned = True
             frame = sys._current_frames().get(self.context._thread)
             stack = self.task.stack() or (traceback.extract_stack(frame) if frame else [])
-            if not self.acknowledged:  # a cancel would roll the caller's transaction back
-                self.task.cancel()
+            self.task.cancel()
             self._time_out(
                 grace, "".join(["Traceback (most recent call last):\n", *traceback.format_list(stack)])
             )

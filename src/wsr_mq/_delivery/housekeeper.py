@@ -6,13 +6,11 @@ poll behind every wake-up. Each step is bounded, so that a receive can afford on
 
 from __future__ import annotations
 
-import contextlib
 import time
 from collections.abc import Callable, Collection, Sequence
 from functools import partial
 
 from wsr_mq._ledger import history, reorder, sweep
-from wsr_mq._ledger.acknowledgement import Verdict
 from wsr_mq._ledger.change import Change
 from wsr_mq._ledger.ledger import Ledger
 from wsr_mq._model.clock import SECOND
@@ -79,22 +77,23 @@ class Housekeeper:
             self.step_sparingly()
 
     def next_wake(self) -> int | None:
-        return max(0, self.wake - self._ledger.clock._time()) if self.wake else None
+        if not self.wake or self._ledger.locked_out:
+            return None
+        return max(0, self.wake - self._ledger.clock._time())
 
     def tend(self, queues: Collection[str]) -> bool:
         return self._tend_all(self._ledger.store.read(lambda tx: tx.probe(list(queues))))
 
     def _end_step(self, busy: bool) -> bool:
-        unfinished = self._ledger.unfinished
-        with contextlib.suppress(IndexError):  # another thread took the rest
-            for _ in range(len(unfinished)):
-                busy |= unfinished.pop(0)() is not Verdict.OPEN
         received, self.received = self.received, 0
-        busy |= history.prune(self._ledger, received)
+        busy |= not self._ledger.locked_out and history.prune(self._ledger, received)
         self._due = 0 if busy else self._ledger.clock._monotonic() + int(POLL * SECOND)
         return busy
 
     def _tend_all(self, probes: Sequence[QueueProbe]) -> bool:
+        settled = self._ledger.unfinished.try_all()
+        if self._ledger.locked_out:
+            return settled
         now, changed, start = self._ledger.clock._time(), 0, self._start
         for at in (at % len(probes) for at in range(start, start + len(probes))):
             probe = probes[at]
@@ -108,7 +107,7 @@ class Housekeeper:
                     self._start = at + 1
             if probe.ready and probe.queue.delivers:
                 self._ledger.bell.ring(probe.queue.name)
-        return changed > 0
+        return settled or changed > 0
 
     def _tend(self, probe: QueueProbe, now: int) -> bool:
         queue, busy = probe.queue, False

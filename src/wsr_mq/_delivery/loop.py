@@ -70,7 +70,12 @@ class Task:
     running: asyncio.Task[Any] | None = None
     cancelled = False
 
+    def __init__(self, spared: Callable[[], bool]) -> None:
+        self.spared = spared  # whether it has acknowledged: to end it would roll its transaction back
+
     def cancel(self) -> None:
+        if self.spared():
+            return
         self.cancelled = True
         if task := self.running:
             with contextlib.suppress(RuntimeError):  # the loop is closed
@@ -92,6 +97,7 @@ class Loop:
         self.lent: BorrowedLoop | None = None
         self._borrowers: dict[threading.Thread, threading.Event] = {}  # workers that wait for a lent loop
         self._own: asyncio.AbstractEventLoop | None = None
+        self._tasks: set[Task] = set()
         self._guest: Guest | None = None
         self._closed = False
         self._lock = threading.Lock()
@@ -129,11 +135,17 @@ class Loop:
 
         lent = self.lent
         try:
+            self._tasks.add(handle)
             loop, task = lent.loop if lent else self._own_loop(), outcome()
             error = (
-                self._borrow(loop, task) if lent else asyncio.run_coroutine_threadsafe(task, loop).result()
+                self._borrow(loop, task, handle)
+                if lent
+                else asyncio.run_coroutine_threadsafe(task, loop).result()
             )
         finally:
+            self._tasks.discard(handle)
+            if self._closed:
+                self._stop_own()
             if unbegun.acquire(blocking=False):  # closed, so that Python does not warn of them
                 if inspect.iscoroutine(awaitable):
                     awaitable.close()
@@ -162,7 +174,7 @@ class Loop:
                     return loop.close()
 
     def _borrow(
-        self, loop: asyncio.AbstractEventLoop, task: Coroutine[Any, Any, BaseException | None]
+        self, loop: asyncio.AbstractEventLoop, task: Coroutine[Any, Any, BaseException | None], handle: Task
     ) -> BaseException | None:
         import asyncio
 
@@ -176,7 +188,7 @@ class Loop:
                     woken.wait(POLL)
                 if future.done() and not future.cancelled():
                     return future.result()
-                if not loop.is_closed():
+                if not (loop.is_closed() or handle.spared()):
                     future.cancel()
         finally:
             del self._borrowers[thread]
@@ -198,11 +210,15 @@ class Loop:
         borrowers = self._borrowers.copy()
         with self._lock:
             self._closed = True
-            own, self._own = self._own, None
         for thread, woken in borrowers.items():
             woken.set()
             thread.join(GRACE)
         if self._guest:
             self._guest.close()
-        if own:
-            own.call_soon_threadsafe(own.stop)
+        self._stop_own()
+
+    def _stop_own(self) -> None:
+        with self._lock:
+            if (own := self._own) and not any(task.spared() for task in self._tasks.copy()):
+                self._own = None
+                own.call_soon_threadsafe(own.stop)

@@ -174,7 +174,10 @@ class Runner:
                     sleep = min([POLL, *map(self._enforce_limit, run.threads.values())])
                     self._spawn(run)
                     with contextlib.suppress(JMSException):  # the housekeeper logs a store that is down
-                        self._publish()
+                        if self._ledger.locked_out:
+                            last = False  # later, as a close would have to wait for this write
+                        else:
+                            self._publish()
                 except BaseException as error:
                     self._log(error)
                 if last:

@@ -264,8 +264,6 @@ class Transaction:
                 verdict = self.acknowledgement.verdict(_PATIENCE * first)
             self._unfinished = verdict is Verdict.OPEN and bool(self.taken)
             if verdict is not Verdict.ROLLED_BACK:
-                if self._unfinished:
-                    self._ledger.unfinished.append(partial(self.roll_back, error, wait, quietly=True))
                 if verdict is Verdict.COMMITTED:
                     self.acknowledgement.announce()
                     if self._ledger.observer is not None:
@@ -275,6 +273,9 @@ class Transaction:
                         "the transaction that acknowledge() joined is still open: commit it or roll it back"
                     )
                     self._log("acknowledge.unfinished", error, {"advice": advice})
+                    self._ledger.unfinished.add(
+                        lambda: self.roll_back(error, wait, quietly=True) is not Verdict.OPEN
+                    )
                 elif first and error:
                     self._log("acknowledge.late_error", error, {})
                 self.release()

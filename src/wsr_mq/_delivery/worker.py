@@ -37,10 +37,13 @@ class Worker:
         self._replaced = False  # nobody watches its time any more, so it must take no other message
 
     def next_wake(self) -> int | None:
-        return None if self._listener.stalled else self._receiver.until_wake(self.queue)
+        return None if self._held_up() else self._receiver.until_wake(self.queue)
+
+    def _held_up(self) -> bool:
+        return self._listener.stalled or self._ledger.locked_out
 
     def step(self, pace: Pace) -> bool:
-        if pace.stopping() or self._replaced or self._listener.stalled:
+        if pace.stopping() or self._replaced or self._held_up():
             return False
         following = Transaction(self._ledger, self.number)
         try:

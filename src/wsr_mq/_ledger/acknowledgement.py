@@ -31,6 +31,7 @@ class Acknowledgement:
     def __init__(self, ledger: Ledger, guest: Guest) -> None:
         self._ledger = ledger
         self._guest: Guest | None = guest
+        self._verdict = Verdict.OPEN
         self._key = f"\x02acknowledged {ledger.identity.token()}"
 
     def write(self, change: Change, settle: Callable[[Change], None]) -> None:
@@ -41,6 +42,11 @@ class Acknowledgement:
 
     def verdict(self, patience: float) -> Verdict:
         """Waits up to `patience` seconds for the caller's transaction to end."""
+        if self._verdict is Verdict.OPEN:  # any other is final, even if the store fails afterwards
+            self._verdict = self._find_out(patience)
+        return self._verdict
+
+    def _find_out(self, patience: float) -> Verdict:
         # Kept any longer, a connection that the application has dropped would never close.
         guest, self._guest, deadline = self._guest, None, time.monotonic() + patience
         while not self._marked():

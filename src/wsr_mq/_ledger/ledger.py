@@ -11,6 +11,7 @@ from wsr_mq._ledger.bell import Bell
 from wsr_mq._ledger.change import Change
 from wsr_mq._ledger.identity import Identity, owner_of
 from wsr_mq._ledger.observer import Observer
+from wsr_mq._ledger.unfinished import Unfinished
 from wsr_mq._model.clock import Clock
 from wsr_mq._model.log import log
 from wsr_mq._store.contract import Store, closed
@@ -30,8 +31,7 @@ class Ledger:
         self.turns = turns.PROCESS
         self.closed = False
         self.spent_keys: list[str] = []  # to be deleted together
-        # For each delivery that waits for the application's own transaction to end, a call that tries again.
-        self.unfinished: list[Callable[[], object]] = []
+        self.unfinished = Unfinished()
         self.observer: Observer | None = None
         self.revision = 0  # moves whenever this process changes a queue's definition
         clock._on_jump(self.bell.ring_all)
@@ -76,6 +76,11 @@ class Ledger:
             holder for holder in holders if holder not in identity.holders and owner_of(holder) not in alive
         }
 
+    @property
+    def locked_out(self) -> bool:
+        """Whether a transaction that a handler left open has the only write lock, so a write would stall."""
+        return bool(self.unfinished) and not self.store.read(lambda tx: tx.many_writers)
+
     def check_open(self) -> None:
         if self.closed:
             raise closed(self.name)
@@ -83,10 +88,11 @@ class Ledger:
     def close(self) -> None:
         self.store.close()
         self.closed = True
+        self.unfinished.close()
         self.identity.holders.clear()
         self.bell.ring_all()
 
     def start_anew(self) -> None:
         self.identity = Identity(self.clock)
-        self.unfinished = []
+        self.unfinished = Unfinished()
         self.bell.forget()

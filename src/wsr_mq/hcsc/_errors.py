@@ -29,6 +29,12 @@ class SendError(JMSException):
     error_code = "send_failed"
 
 
+class UnreadableAnswerError(SendError):
+    """The service answered, and so may have done its work. The request is rejected, and not sent again."""
+
+    error_code = "unreadable_answer"
+
+
 class ServiceFault(ApplicationError):
     """A service answered with a fault. A process may catch it; if none does, it is the reply."""
 

@@ -25,7 +25,7 @@ _CALL_ID = re.compile(r"[A-Za-z0-9_.-]{1,255}")
 
 @attrs.frozen
 class Request:
-    """A call as a service or process sees it. `common_id` is the same on every redelivery."""
+    """A call as a service or process sees it. `idempotency_key` is the same on each retry of one invoke."""
 
     body: Any
     service: str
@@ -33,6 +33,7 @@ class Request:
     client_correlation_id: str
     common_id: str
     message: Message
+    idempotency_key: str = ""
 
 
 @attrs.frozen
@@ -77,7 +78,9 @@ def read_request(message: Message) -> Request:
             check_name(properties[name], f"the request's {name}", InvalidRequestError)
     common_id = common_id_of(message)
     call_id = check_call_id(properties.get(CALL_ID, common_id[:255]), InvalidRequestError)
-    return Request(message.body, properties[SERVICE], properties.get(OPERATION), call_id, common_id, message)
+    return Request(
+        message.body, properties[SERVICE], properties.get(OPERATION), call_id, common_id, message, common_id
+    )
 
 
 def passed_on(request: Request) -> dict[str, Property]:

@@ -4,9 +4,17 @@ import subprocess
 
 from longrun import ROOT
 
-TESTS = ["tests/store", "tests/ledger", "tests/delivery", "tests/cli", "tests/wire"]
+TESTS = [
+    "tests/test_docs.py::test_a_pages_snippets_run_as_one_program[README.md]",
+    "tests/store",
+    "tests/ledger",
+    "tests/delivery",
+    "tests/cli",
+    "tests/wire",
+]
 
 
 def run() -> bool:
-    pytest = ["-m", "pytest", "-q", "-m", "", "-k", "not postgres", *TESTS]
+    # A test that times out ends the whole run on Windows, and Wine is several times slower.
+    pytest = ["-u", "-m", "pytest", "-q", "-m", "", "-k", "not postgres", "--timeout=600", *TESTS]
     return subprocess.call([ROOT / "longrun" / "windows.sh", *pytest]) == 0

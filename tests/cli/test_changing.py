@@ -53,6 +53,7 @@ def test_send_refuses_a_body_that_it_cannot_read(refused, qm, shop, data, option
     assert qm.depth("orders") == 0
 
 
+@pytest.mark.posix("a truncate that writes no zeros")
 def test_send_refuses_a_huge_file_without_reading_it_all(refused, shop, tmp_path):
     with open(tmp_path / "huge", "wb") as file:
         file.truncate(100_000 * MIB)  # sparse, and more than fits in memory

@@ -140,6 +140,7 @@ def live(open_manager, store):
 
 
 @pytest.mark.slow
+@pytest.mark.posix("signals")
 def test_after_the_grace_a_running_handler_is_timed_out_and_run_returns(live, store, spawn):
     id = live.send("in", "order")
     child = spawn(HEAD + HANG_PAST_THE_GRACE, store)
@@ -154,6 +155,7 @@ def test_after_the_grace_a_running_handler_is_timed_out_and_run_returns(live, st
 
 
 @pytest.mark.slow
+@pytest.mark.posix("signals")
 def test_the_run_command_waits_out_the_grace(live, store, spawn, tmp_path, monkeypatch):
     (tmp_path / "app.py").write_text(HEAD.replace("sys.argv[1]", repr(store)) + FINISH_WHEN_WAITED_FOR)
     monkeypatch.chdir(tmp_path)

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import errno
 import io
+import os
 import re
 import sys
 
@@ -58,9 +60,21 @@ def main() -> int:
         hint = f" (see {error.ctx.command_path} --help)" if error.ctx else ""
         return _fail(error.format_message() + hint, 2)
     except (click.ClickException, JMSException, OSError) as error:
+        if _is_broken_pipe_on_windows(error):
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # for the flush at exit
+            return 1
         return _fail(str(error), 1)
     except click.Abort:
         return _fail("interrupted", 130)
+
+
+def _is_broken_pipe_on_windows(error: Exception) -> bool:
+    """There it is EINVAL, which click does not know. A bad path is EINVAL too, but names its file."""
+    return (
+        os.name == "nt"
+        and isinstance(error, OSError)
+        and (error.errno, error.filename) == (errno.EINVAL, None)
+    )
 
 
 def _fail(text: str, status: int) -> int:

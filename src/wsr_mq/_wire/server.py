@@ -17,7 +17,8 @@ import sys
 import threading
 import time
 import weakref
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 from wsr_mq._model.extras import needs
 from wsr_mq._model.log import log
@@ -37,7 +38,9 @@ MAX_CONNECTIONS = 256
 _MAX_HEAD = 32 * 2**10  # bytes
 _MAX_CHUNK = 2**20  # bytes
 _LINGER = 2.0  # seconds
-_GLANCE = 1.0  # seconds between looks at `hung_up`: on Windows a shutdown need not wake a reader
+# Seconds between looks at `hung_up`: on Windows a shutdown need not wake a reader.
+_GLANCE = 0.1 if os.name == "nt" else 1.0
+_T = TypeVar("_T")
 
 
 class _Paced(io.RawIOBase):
@@ -53,20 +56,23 @@ class _Paced(io.RawIOBase):
         return True
 
     def readinto(self, buffer: Any) -> int:
+        size = self.wait_for(self._socket.recv_into, buffer)
+        self.kept_up_until = min(self.kept_up_until + size / MIN_RATE, time.monotonic())
+        return size
+
+    def wait_for(self, read: Callable[..., _T], *arguments: object) -> _T:
+        """Repeats a call that reads the socket, until it succeeds or the client is given up."""
         while True:
             if self.hung_up or (left := self.kept_up_until + self.patience - time.monotonic()) <= 0:
                 raise TimeoutError("timed out")  # the words that cheroot looks for
             self._socket.settimeout(min(left, _GLANCE))
             try:
-                size = self._socket.recv_into(buffer)
-                break
+                return read(*arguments)
             except TimeoutError as error:
                 if error.errno:  # the network's, not this wait's
                     raise
             finally:
                 self._socket.settimeout(PATIENCE)  # for writing
-        self.kept_up_until = min(self.kept_up_until + size / MIN_RATE, time.monotonic())
-        return size
 
     def restart(self, patience: float) -> None:
         self.kept_up_until, self.patience = time.monotonic(), patience
@@ -113,7 +119,7 @@ class _Connection(HTTPConnection):
     def converse(self) -> None:
         with contextlib.suppress(OSError):
             if isinstance(self.socket, ssl.SSLSocket):
-                self.socket.do_handshake()
+                self.paced.wait_for(self.socket.do_handshake)
             while self.rfile.peek(1):
                 self.paced.restart(PATIENCE)
                 if not self.communicate():  # type: ignore[no-untyped-call]

@@ -136,7 +136,7 @@ class _Connection(HTTPConnection):
         self.socket.shutdown(socket.SHUT_WR)
         self.socket.settimeout(_LINGER)
         end = time.monotonic() + _LINGER
-        while self.socket.recv(2**16) and time.monotonic() < end:
+        while not self.paced.hung_up and self.socket.recv(2**16) and time.monotonic() < end:
             pass
 
 

@@ -17,6 +17,7 @@ if sys.platform == "win32":
 
     def try_lock(descriptor: int, *, shared: bool = False) -> bool:
         """No lock is shared here, so one that is only being tested looks taken for that moment."""
+        unlock(descriptor)  # unlike flock, it refuses its own holder, whose unlock may have been interrupted
         try:
             msvcrt.locking(descriptor, msvcrt.LK_NBLCK, 1)
         except PermissionError:

@@ -154,15 +154,7 @@ class QueueManager:
 
         With `connection`, the send is part of the application's open transaction on the same database.
         """
-        draft = send.prepare(self._ledger, queue, body, options, None)
-        write: Callable[..., str] = self._ledger.write
-        if self._ledger.observer is not None:
-            write = partial(self._ledger.observer.send, draft, write)
-        return write(
-            lambda change: send.send_now(change, draft),
-            sync=draft.persistent,
-            connection=connection,
-        )
+        return send.send(self._ledger, send.prepare(self._ledger, queue, body, options, None), connection)
 
     @located
     def receive(

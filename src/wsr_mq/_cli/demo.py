@@ -18,8 +18,9 @@ from wsr_mq._cli.output import say
 from wsr_mq._delivery.context import Context
 from wsr_mq._diagnosis import Diagnosis, diagnose
 from wsr_mq._manager import QueueManager, run_until_idle
+from wsr_mq._model.calls import CALL_ID
 from wsr_mq._model.errors import ApplicationError, JMSException
-from wsr_mq._model.message import CALL_ID, Message
+from wsr_mq._model.message import Message
 from wsr_mq._model.parcel import Parcel, Receipt
 from wsr_mq._model.queue import QueueOptions
 from wsr_mq.hcsc import CallAdapter, Hcsc, QueueAdapter, Request, Requester

@@ -14,10 +14,13 @@ from wsr_mq._ledger.change import log_keys
 from wsr_mq._ledger.ledger import Ledger
 from wsr_mq._ledger.located import located
 from wsr_mq._ledger.send import SendOptions
+from wsr_mq._model.calls import STEP_ID
 from wsr_mq._model.clock import Duration, micros
+from wsr_mq._model.codec import make_header
 from wsr_mq._model.errors import IllegalStateError, InvalidDestinationError
 from wsr_mq._model.guard import Guard
 from wsr_mq._model.log import logger
+from wsr_mq._model.message import Message
 from wsr_mq._model.text import cut, text_of
 
 if TYPE_CHECKING:
@@ -66,6 +69,10 @@ class Context:
         options.setdefault(
             "correlation_id", message.id if message.correlation_id is None else message.correlation_id
         )
+        if STEP_ID in message.properties:  # by which a persistent process knows its reply
+            given = options.get("properties", body.properties if isinstance(body, Message) else None)
+            own = make_header({"properties": given}).get("properties", {})
+            options["properties"] = {**own, STEP_ID: message.properties[STEP_ID]}
         return self.send(message.reply_to, body, **options)
 
     @located

@@ -6,7 +6,7 @@ import contextlib
 import threading
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 from wsr_mq._ledger import send, settle
 from wsr_mq._ledger.acknowledgement import Acknowledgement, Verdict
@@ -30,6 +30,8 @@ from wsr_mq._model.text import quoted, text_of
 from wsr_mq._store.guest import unwrap
 from wsr_mq._store.rows import Row
 
+T = TypeVar("T")
+
 TIME_IS_UP = -1  # a deadline that has passed on any clock
 _PATIENCE = 0.3  # seconds that the caller's transaction gets to be seen to have ended
 _deciding = threading.RLock()  # between an acknowledgement and a time limit; never held over I/O
@@ -52,6 +54,8 @@ class Transaction:
         self.acknowledgement: Acknowledgement | None = None
         self.refusal: ErrorInfo | None = None  # what `acknowledge` raised, after which nothing commits
         self._unfinished = False  # its holder outlives it, until the caller's transaction ends
+        # For the hub: runs first in the commit, and returns whether it has settled the message itself.
+        self.before_commit: Callable[[Change], bool] | None = None
         self.taken: list[Taken] = []
         self.rejected: dict[int, ErrorInfo] = {}
         self.facts: dict[str, Any] = {}
@@ -87,16 +91,24 @@ class Transaction:
     def empty(self) -> bool:
         return not (self.taken or self._drafts or self._enlisted or self._repeats)
 
-    def send(self, queue: str, body: Any, options: SendOptions, draft: Draft | None = None) -> str:
-        """An observer calls back with the `draft`. Splitting this in two would slow every send."""
-        ledger = self._ledger
-        if draft is None:
-            draft = send.prepare(ledger, queue, body, options, self.taken[-1].message if self.taken else None)
-            if ledger.observer is not None:
-                return ledger.observer.stage(draft, partial(self.send, queue, body, options, draft))
+    def send(self, queue: str, body: Any, options: SendOptions) -> str:
+        return self.add(self.prepare(queue, body, options))
+
+    def prepare(self, queue: str, body: Any, options: SendOptions) -> Draft:
+        return send.prepare(
+            self._ledger, queue, body, options, self.taken[-1].message if self.taken else None
+        )
+
+    def add(self, draft: Draft) -> str:
+        observer = self._ledger.observer
+        return self._add(draft) if observer is None else observer.stage(draft, partial(self._add, draft))
+
+    def _add(self, draft: Draft) -> str:
+        ledger, queue = self._ledger, draft.row.queue
         if draft.dedup:
-            first = self._deduplicated.get(draft.dedup) or ledger.read(lambda c: send.earlier_id(c, draft))
-            if first:
+            if own := self._deduplicated.get(draft.dedup):
+                return send.repeat(draft, own)
+            if first := ledger.read(lambda change: send.earlier_id(change, draft)):
                 self._repeats |= draft.persistent
                 return first
         pending, revision = self._pending.get(queue, 0), ledger.revision
@@ -105,7 +117,7 @@ class Transaction:
             if not found.capacity:
                 self._unbounded[queue] = revision
         if draft.dedup:
-            self._deduplicated[draft.dedup] = draft.row.id
+            self._deduplicated[draft.dedup] = send.remembered(draft)
         self._pending[queue] = pending + 1
         self._drafts.append(draft)
         return draft.row.id
@@ -147,7 +159,25 @@ class Transaction:
                 "call commit() once your own transaction has ended"
             )
 
+    def checkpoint(self, key: str, work: Callable[[Change], T]) -> T:
+        """Commits `work`, under the lock `key`, and the sends so far. The messages stay held."""
+
+        def write(change: Change) -> T:
+            send.lock_for(change, self._drafts, [(row.queue, row.lane) for row, _ in self.taken], [key])
+            result = work(change)
+            send.send_all(change, self._drafts, self.facts)
+            return result
+
+        self._check_in_time()
+        result = self._ledger.write(write)
+        if self._ledger.observer is not None:
+            self._ledger.observer.sent(self._drafts)
+        self.drop_sends(after=0)
+        return result
+
     def _settle(self, change: Change, excused: ErrorInfo | None = None) -> None:
+        if self.before_commit and self.before_commit(change):
+            return
         if self._repeats:
             change.tx.touch()
         held = [row for row, _ in self.taken]
@@ -188,7 +218,7 @@ class Transaction:
             raise settle.claim_lost()
         if self.deadline is not None and self._ledger.clock._monotonic() > self.deadline:
             raise TransactionRolledBackError(
-                "the delivery is past its time limit, so it cannot be acknowledged: roll your own work back",
+                "the delivery is past its time limit, so nothing more can commit: roll your own work back",
                 error_code="claim_lost",
             )
 

@@ -7,6 +7,7 @@ from wsr_mq._model.events import Event
 from wsr_mq._model.text import cut, printable
 
 _FAILURES = {events.DELIVERY_FAILED, events.TRANSFER_FAILED, events.KEPT, events.DEAD, events.DISCARDED}
+_OUTCOMES = {"dropped": "queued, then dropped by the fault", "running": "still running"}
 
 
 def is_fault(event: Event) -> bool:
@@ -42,8 +43,34 @@ def describe(event: Event) -> str:
         events.DEAD: f"died ({fact('reason')}), moved from {queue} to {fact('dead_queue')}",
         events.DISCARDED: f"discarded from {queue} ({fact('reason')})",
         events.REDRIVEN: f"redriven from {fact('dead_queue')} to {queue}",
+        events.STARTED: f"started the process {fact('service')}",
+        events.STEP: f"step {fact('step')}, {fact('step_kind')} {fact('step_name')}: "
+        + (f"fault: {fact('step_fault')}" if fact("step_fault") else "done"),
+        events.WAITING: f"waits for {fact('waiting_for')}",
+        events.FILED: f"kept on {queue} for its instance",
         events.PURGED: f"purged from {queue}",
     }.get(event.kind, event.kind)
     if is_fault(event):
         text += f", answered with a fault: {fault_of(event)}"
-    return printable(cut(text, 300))
+    return printable(cut(text, 300) + cut(_invokes(event), 4000))
+
+
+def _invokes(event: Event) -> str:
+    """What the hub called in this delivery or step."""
+    invokes = event.facts.get("invokes") if at_hub(event) else None
+    if not isinstance(invokes, list) or event.kind not in (
+        events.CONSUMED,
+        events.DELIVERY_FAILED,
+        events.STEP,
+    ):
+        return ""
+    words = {
+        **_OUTCOMES,
+        **({"queued": "queued, then rolled back"} if event.kind == events.DELIVERY_FAILED else {}),
+    }
+    return "".join(
+        f"; {each['service']}: {words.get(each['outcome'], each['outcome'])}"
+        + (f" ({each['error']})" if "error" in each else "")
+        for each in invokes
+        if isinstance(each, dict) and {"service", "outcome"} <= each.keys()
+    )

@@ -11,7 +11,7 @@ from wsr_mq._diagnosis.trace import events_of, named, trace_ids
 from wsr_mq._diagnosis.verdict import Diagnosis, State, general_checks
 from wsr_mq._manager import QueueManager
 from wsr_mq._model.errors import JMSException
-from wsr_mq._model.events import SENT, Event
+from wsr_mq._model.events import SENT, STEP, Event
 from wsr_mq._model.message import error_info
 from wsr_mq._model.text import quoted
 
@@ -31,16 +31,27 @@ def diagnose(id_or_exception: str | JMSException, *managers: QueueManager) -> Di
         return _unheard_of(id_or_exception, managers)
     wanted = {event.message_id for event in found}
     journeys: dict[str, list[Event]] = {}
-    for event in events_of(trace_ids(found)[-1], managers):
+    # A signal, a cancel or a reply may begin a trace of its own, but belongs to the latest call before it.
+    traces = trace_ids(found)
+    inputs = {e.trace_id for e in found if e.message_id == e.trace_id and e.facts.get("input")}
+    latest = max((at for at, id in enumerate(traces) if id not in inputs), default=0)
+    story = [event for trace_id in traces[latest:] for event in events_of(trace_id, managers)]
+    ended_steps = {e.facts["step_id"] for e in story if e.kind == STEP and "step_id" in e.facts}
+    for event in story:
         if event.kind == SENT and event.facts.get("parent") in wanted:
             wanted.add(event.message_id)
         if event.message_id in wanted:
             journeys.setdefault(event.message_id, []).append(event)
     by_name = {manager.name: manager for manager in managers}
-    verdicts = [Journey(events, by_name).diagnosis() for events in reversed(journeys.values())]
+    verdicts = [Journey(events, by_name, ended_steps).diagnosis() for events in reversed(journeys.values())]
     if not verdicts:  # pruned between the two looks
         return _unheard_of(id_or_exception, managers)
     worst, *others = sorted(verdicts, key=_rank)
+    for other in others:
+        if worst.state == "waiting" and other.cause.startswith(
+            "the process "
+        ):  # the step's message comes first
+            worst = attrs.evolve(worst, cause=f"{other.cause}; {worst.cause}")
     also = [
         f"also, {other.message_id} is {other.state} on {other.manager!r}: {other.cause}"
         for other in others

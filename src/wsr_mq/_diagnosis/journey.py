@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 import attrs
 
@@ -17,14 +17,20 @@ from wsr_mq._model.events import Event
 from wsr_mq._model.message import ErrorInfo
 
 _FAILED = (kinds.DELIVERY_FAILED, kinds.TRANSFER_FAILED)
+_PROGRESS = (kinds.STEP, kinds.WAITING, kinds.FILED)  # after which earlier failures are over
 _OWN_FRAME = r"/wsr_mq/(_\w+|hcsc|aio|otel|testing)[/.]"
 _ENDS = {"max_deliveries": "reached max_deliveries", "expired": "expired", "rejected": "was rejected"}
 _LOST = CONSUMER_LOST.type
 
 
 class Journey:
-    def __init__(self, events: Sequence[Event], managers: Mapping[str, QueueManager]) -> None:
+    def __init__(
+        self, events: Sequence[Event], managers: Mapping[str, QueueManager], ended_steps: Collection[str]
+    ) -> None:
         first = events[0]
+        self._step_ended = first.facts.get("step_id") in ended_steps or any(
+            e.facts.get("step_ended") for e in events
+        )
         self._managers = managers
         self._from_hub = first.kind == kinds.SENT and at_hub(first)
         self._is_reply = self._from_hub and first.facts.get("reply") == first.message_id
@@ -39,6 +45,9 @@ class Journey:
         self._death = next((event for event in stay if event.kind == kinds.DEAD), None)
         before_death = stay[: stay.index(self._death)] if self._death else stay
         self._failure = next((event for event in reversed(before_death) if event.kind in _FAILED), None)
+        if self._failure and any(event.kind in _PROGRESS for event in stay[stay.index(self._failure) :]):
+            self._failure = None
+        self._is_request |= any(event.kind in _PROGRESS for event in events)
         self._error = self._failure.error if self._failure else None
         self._start = stay[0]
         self._elsewhere = [event for event in events if event.manager != self._start.manager]
@@ -118,7 +127,11 @@ class Journey:
             return self._troubled("dead", cause, [*checks, make_room(end.queue, dead_queue)])
         if self._last.kind == kinds.CONSUMED:
             return self._troubled("dead", f"{cause}has since been received from {dead_queue!r}", checks)
-        if self._failure and self._failure.facts.get("error_code") == "invalid_request":
+        if self._step_ended:
+            checks.append(
+                "the process has gone on without it: reconcile what was done by hand, and then purge it"
+            )
+        elif self._failure and self._failure.facts.get("error_code") == "invalid_request":
             checks.append("a redrive would fail the same way: send a corrected request, and purge this one")
         else:
             redrive = f"redrive({dead_queue!r}, ids=[{end.message_id!r}])"

@@ -30,6 +30,11 @@ def _reason(
 ) -> tuple[str, list[str]]:
     queue, name = found.queue, found.queue.name
     run = f"is a process running {manager.name!r} with start() or run()?"
+    if found.asleep and (instance := found.instance):
+        since = f"{instance.since:%Y-%m-%d %H:%M:%S} UTC"
+        return f"the process {instance.process!r} has waited since {since} for {instance.waiting_for}", []
+    if found.asleep:
+        return "it is kept until its instance reads it", []
     if found.holder:
         if manager._ledger.lost({found.holder}):
             return "its consumer was lost, and it returns when the manager next runs", [run]

@@ -9,11 +9,11 @@ from functools import partial
 
 import attrs
 
-from wsr_mq._ledger import reorder
+from wsr_mq._ledger import instances, reorder
 from wsr_mq._ledger.change import NO_FACTS, Change, place_of, queue_keys
 from wsr_mq._ledger.failure import reread
 from wsr_mq._ledger.ledger import Ledger
-from wsr_mq._ledger.reports import Filters, definition, depth, matching
+from wsr_mq._ledger.reports import Filters, definition, matching
 from wsr_mq._ledger.settle import finish
 from wsr_mq._ledger.views import FailureState, cause_of, failure_state, header_of
 from wsr_mq._model.errors import ConfigurationError, IllegalStateError, InvalidDestinationError, StoreError
@@ -22,7 +22,7 @@ from wsr_mq._model.fate import discards_expired_anyway
 from wsr_mq._model.log import log
 from wsr_mq._model.parcel import HORIZON
 from wsr_mq._model.queue import Queue, Side, check_choice, check_count, check_queue_name
-from wsr_mq._store.rows import HELD, STATES, Row
+from wsr_mq._store.rows import ASLEEP, HELD, STATES, Row
 from wsr_mq._store.sql import PAGE, START
 
 
@@ -118,18 +118,19 @@ def set_paused(ledger: Ledger, name: str, side: Side, paused: bool) -> None:
 
 def delete(ledger: Ledger, name: str, force: bool) -> None:
     def work(change: Change) -> None:
-        if count := depth(change, name):
+        change.queue(name)
+        if count := change.tx.count(name, "TRUE"):  # with the instances that wait
             if not force:
                 raise IllegalStateError(
                     f"the queue {name!r} is not empty (depth {count}): empty it first, or pass force=True",
                     error_code="queue_not_empty",
                 )
             change.lines.append(("warning", "queue.purged", {"queue": name, "count": count}, None))
-        for state in STATES:
+        for state in (*STATES, ASLEEP):
             for rows in _pages(change, name, state):
                 for row in rows:
                     row.lane = ""  # no turn is passed on
-                finish(change, rows, PURGED, NO_FACTS)
+                _purge(change, rows)
                 change.flush()
         change.tx.drop_queue(name)
         change.tx.drop_values(queue_keys(name))
@@ -139,6 +140,13 @@ def delete(ledger: Ledger, name: str, force: bool) -> None:
         sum(purge(ledger, name, {}))  # in steps, so that other queues are not kept waiting
     definition(ledger, name)
     _redefine(ledger, work)
+
+
+def _purge(change: Change, rows: list[Row]) -> None:
+    finish(change, rows, PURGED, NO_FACTS)
+    for row in rows:
+        if row.call_id:
+            instances.end(change, row, NO_FACTS)
 
 
 def _in_steps(ledger: Ledger, queue: str, filters: Filters) -> Iterator[list[Row]]:
@@ -154,7 +162,7 @@ def purge(ledger: Ledger, queue: str, filters: Filters, *, dry_run: bool = False
 
     def work(change: Change, rows: list[Row]) -> int:
         if rows := reread(change, rows):
-            finish(change, rows, PURGED, NO_FACTS)
+            _purge(change, rows)
             change.lines.append(("warning", "queue.purged", {"queue": queue, "count": len(rows)}, None))
         return len(rows)
 
@@ -206,6 +214,8 @@ def _return(change: Change, rows: list[Row], limit: int) -> int:
     for row, queue in found:
         ttl, dead_queue = row.ttl if 0 < row.ttl < HORIZON else queue.ttl, row.queue
         row.due, row.expires, row.cause = 0, change.now + ttl if ttl else 0, ""
-        row.trouble = FailureState(in_doubt=True).dumps() if failure_state(row).in_doubt else ""
+        old = failure_state(row)
+        kept = FailureState(in_doubt=old.in_doubt, edition=old.edition)
+        row.trouble = "" if kept == FailureState() else kept.dumps()
         change.add(queue, row, header_of(row), None, REDRIVEN, {"dead_queue": dead_queue})
     return len(found)

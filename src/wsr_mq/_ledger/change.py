@@ -14,13 +14,14 @@ import attrs
 
 from wsr_mq._ledger.identity import Identity
 from wsr_mq._ledger.views import header_of
+from wsr_mq._model.calls import STEP_ID, call_id_of, input_of
 from wsr_mq._model.clock import Clock
 from wsr_mq._model.codec import Header, dumps
 from wsr_mq._model.errors import InvalidDestinationError
 from wsr_mq._model.events import FINAL
-from wsr_mq._model.message import CALL_ID, DEFAULT_PRIORITY, ErrorInfo
+from wsr_mq._model.message import DEFAULT_PRIORITY, ErrorInfo
 from wsr_mq._model.queue import Queue, damaged_definition
-from wsr_mq._model.text import index_key
+from wsr_mq._model.text import cut, index_key
 from wsr_mq._store.rows import BLOCKED, DELAYED, INLINE, READY, EventRow, Row, checksum
 from wsr_mq._store.sql import Tx
 
@@ -126,7 +127,7 @@ class Change:
             if not row.stream:
                 row.stream, row.number = self.identity.number(queue.name)
         if row.call_id:
-            facts = {**facts, "client_correlation_id": header["properties"][CALL_ID]}
+            facts = {**facts, **_call_facts(row, header.get("properties", {}))}
         if body is not None:
             self.put_body(row, body)
         blocked = False
@@ -175,7 +176,7 @@ class Change:
 
     def remove(self, rows: Sequence[Row], *, keep_bodies: bool = False) -> None:
         self.tx.delete([row.seq for row in rows])
-        names = [row.queue for row in rows]
+        names = [row.queue for row in rows if not row.exempt]
         for name in set(names):
             self.grow(self.queue(name), -names.count(name))
         for row in rows:
@@ -251,6 +252,15 @@ class Change:
             self.tx.update(heads)
 
 
+def _call_facts(row: Row, properties: Mapping[str, Any]) -> Facts:
+    facts = {"client_correlation_id": call_id_of(properties) or row.call_id}
+    if input_of(properties):
+        facts["input"] = True
+        if STEP_ID in properties:
+            facts["step_id"] = cut(str(properties[STEP_ID]), 2000)
+    return facts
+
+
 def log_keys(row: Row, thread: int) -> dict[str, Any]:
     header = header_of(row)
     keys = {
@@ -259,6 +269,6 @@ def log_keys(row: Row, thread: int) -> dict[str, Any]:
         "trace_id": row.trace_id or row.id,
         "thread_id": thread,
         "correlation_id": header.get("correlation_id"),
-        "client_correlation_id": header.get("properties", {}).get(CALL_ID),
+        "client_correlation_id": call_id_of(header.get("properties", {})),
     }
     return {key: value for key, value in keys.items() if value is not None}

@@ -15,6 +15,7 @@ class Draft:
     body: bytes
     dedup: str  # the key in the store
     parent: str  # the id of the message that was being handled
+    first_call_id: str = ""  # of the earlier send that it turned out to repeat
 
     @property
     def persistent(self) -> bool:

@@ -9,6 +9,7 @@ import attrs
 from wsr_mq._ledger.change import NO_FACTS, Change, Facts, place_of, queue_keys
 from wsr_mq._ledger.views import failure_state, header_of
 from wsr_mq._model import events
+from wsr_mq._model.calls import SERVICE, common_id_of
 from wsr_mq._model.clock import SECOND
 from wsr_mq._model.codec import dumps
 from wsr_mq._model.fate import Fate, Mishap, fate
@@ -57,6 +58,13 @@ def report(change: Change, row: Row, error: ErrorInfo | None, facts: Facts) -> N
     change.record_repeat(kind, row, row.deliveries, facts, error)
 
 
+def _common_id(change: Change, queue: Queue, row: Row) -> str:
+    """For a failure on a hub that no handler saw: of a request, or of what the hub sent for one."""
+    if queue.kind == "local" and SERVICE in header_of(row).get("properties", {}):
+        return common_id_of(row.id)
+    return change.tx.common_id(row.id) if row.call_id else ""
+
+
 def fail(
     change: Change,
     row: Row,
@@ -69,6 +77,8 @@ def fail(
 ) -> None:
     """A retry comes after `wait`, or if that is None after the queue's back-off."""
     queue, trouble = change.queue(row.queue), failure_state(row)
+    if "common_id" not in facts and (common_id := _common_id(change, queue, row)):
+        facts = {**facts, "common_id": common_id}
     if mishap != "expired" and row.state != PARKED:
         report(change, row, error, facts)
         trouble.crashed |= crashed
@@ -100,7 +110,8 @@ def fail(
         trouble.died_at, trouble.died_after, trouble.crashed = change.now, row.deliveries, False
         row.cause = dumps([queue.name, reason, trouble.error and trouble.error.type])
         change.vacate(row)
-        change.grow(queue, -1)
+        change.grow(queue, 0 if row.exempt else -1)
+        row.exempt = 0
         change.grow(dead, 1)
         # It keeps its seq, so a redrive can restore the first order.
         row.queue, row.lane, row.due, row.deliveries, row.ready_at = dead.name, "", 0, 0, 0

@@ -48,7 +48,7 @@ def step(change: Change, name: str) -> bool:
 
 def _move(change: Change, queue: Queue, rows: list[Row]) -> None:
     for row in sorted(rows, key=lambda row: row.seq):
-        if row.state != PARKED:
+        if row.state != PARKED and not row.exempt:
             row.rank, row.lane = place_of(queue, header_of(row))
             if row.state == HELD:
                 change.update(row)

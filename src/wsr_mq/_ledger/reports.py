@@ -14,14 +14,15 @@ from wsr_mq._ledger.failure import last_error_key
 from wsr_mq._ledger.ledger import Ledger
 from wsr_mq._ledger.turns import noted_wait
 from wsr_mq._ledger.views import body_or_bytes, cause_of, event_of, message_of, pin_of, stored_error
-from wsr_mq._model.clock import SECOND
+from wsr_mq._model.clock import SECOND, to_datetime
 from wsr_mq._model.errors import ConfigurationError
-from wsr_mq._model.events import Event, QueueStats
+from wsr_mq._model.events import Event, Instance, QueueStats
 from wsr_mq._model.message import ErrorInfo, Message, Reason
 from wsr_mq._model.queue import Queue, Side, check_choice, check_queue_name
 from wsr_mq._model.selector import Selector, parse_selector
 from wsr_mq._model.text import index_key, quoted
-from wsr_mq._store.rows import BLOCKED, DELAYED, HELD, PARKED, READY, STATES, Row
+from wsr_mq._store import instances as table
+from wsr_mq._store.rows import ASLEEP, BLOCKED, DELAYED, HELD, PARKED, READY, STATES, Row
 from wsr_mq._store.sql import START, Pin, Position, Tx
 
 _PAGE = 200
@@ -157,6 +158,8 @@ class MessageStatus(NamedTuple):
     last_error: ErrorInfo | None  # the queue's
     held_for: int
     waits_for: str | None  # under the rules for suspects
+    asleep: bool
+    instance: Instance | None  # whose request it is
 
 
 def status(change: Change, queue: str, id: str) -> MessageStatus | None:
@@ -173,8 +176,25 @@ def status(change: Change, queue: str, id: str) -> MessageStatus | None:
                 _last_error(change, queue),
                 max(0, change.now - row.due),
                 noted_wait(change, row),
+                row.state == ASLEEP,
+                _instance(found)
+                if (found := table.get(change.tx, row.call_id)) and found.message_id == id
+                else None,
             )
     return None
+
+
+def _instance(row: table.InstanceRow) -> Instance:
+    return Instance(
+        row.process, row.call_id, row.waiting_for or "its next step to run", to_datetime(row.since)
+    )
+
+
+def instances(ledger: Ledger, reception: str | None) -> Iterator[Instance]:
+    after = ""
+    while rows := ledger.store.read(partial(table.page, after=after, limit=_PAGE)):
+        after = rows[-1].call_id
+        yield from (_instance(row) for row in rows if reception in (None, row.queue))
 
 
 def trace_events(ledger: Ledger, trace_id: str) -> list[Event]:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextvars import ContextVar
+from functools import partial
 from typing import Any, TypedDict
 
 from wsr_mq._ledger.change import NO_FACTS, Change, Facts, place_of, queue_keys
@@ -70,7 +71,18 @@ def prepare(ledger: Ledger, queue: str, body: Any, options: SendOptions, parent:
 
 
 def earlier_id(change: Change, draft: Draft) -> str | None:
-    return change.tx.value(draft.dedup, change.now)
+    return repeat(draft, first) if (first := change.tx.value(draft.dedup, change.now)) else None
+
+
+def remembered(draft: Draft) -> str:
+    """What its dedup key stands for."""
+    return f"{draft.row.id} {draft.row.call_id}"
+
+
+def repeat(draft: Draft, first: str) -> str:
+    """The id of the send that was remembered as `first`."""
+    id, _, draft.first_call_id = first.partition(" ")
+    return id
 
 
 def open_for_sending(change: Change, name: str, pending: int = 0) -> Queue:
@@ -92,14 +104,24 @@ def open_for_sending(change: Change, name: str, pending: int = 0) -> Queue:
     return queue
 
 
-def lock_for(change: Change, drafts: Sequence[Draft], others: Sequence[tuple[str, str]] = ()) -> None:
+def lock_for(
+    change: Change, drafts: Sequence[Draft], others: Sequence[tuple[str, str]] = (), keys: Sequence[str] = ()
+) -> None:
     if not change.tx.many_writers:
         return
     places = [(d.row.queue, place_of(change.queue(d.row.queue), d.header)[1]) for d in drafts]
-    change.lock([*places, *others], [draft.dedup for draft in drafts if draft.dedup])
+    change.lock([*places, *others], [*keys, *(draft.dedup for draft in drafts if draft.dedup)])
 
 
-def send_now(change: Change, draft: Draft) -> str:
+def send(ledger: Ledger, draft: Draft, connection: Any) -> str:
+    """In a commit of its own, or in the application's transaction."""
+    write: Callable[..., str] = ledger.write
+    if ledger.observer is not None:
+        write = partial(ledger.observer.send, draft, write)
+    return write(lambda change: _send_now(change, draft), sync=draft.persistent, connection=connection)
+
+
+def _send_now(change: Change, draft: Draft) -> str:
     lock_for(change, [draft])
     if draft.dedup and (first := earlier_id(change, draft)):
         change.tx.touch()  # the first may not have reached the disk
@@ -110,6 +132,8 @@ def send_now(change: Change, draft: Draft) -> str:
 
 def send_all(change: Change, drafts: Sequence[Draft], facts: Facts) -> None:
     """Stores a session's sends, whose ids the application has already been given."""
+    if "invokes" in facts:  # they are the delivery's story, and grow with its sends
+        facts = {name: value for name, value in facts.items() if name != "invokes"}
     for draft in drafts:
         if draft.dedup and (first := earlier_id(change, draft)):
             raise TransactionRolledBackError(
@@ -129,4 +153,4 @@ def _store(change: Change, draft: Draft, facts: Facts) -> None:
         facts = {**facts, "parent": draft.parent}
     change.add(queue, row, draft.header, draft.body, SENT, facts)
     if draft.dedup and queue.dedup_window:
-        change.tx.put_value(draft.dedup, row.id, change.now + queue.dedup_window)
+        change.tx.put_value(draft.dedup, remembered(draft), change.now + queue.dedup_window)

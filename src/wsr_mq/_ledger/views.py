@@ -13,12 +13,13 @@ from typing import Any, NamedTuple
 
 import attrs
 
+from wsr_mq._model.calls import CALL_ID
 from wsr_mq._model.clock import to_datetime
 from wsr_mq._model.codec import HEADERS, TRACE_CONTEXT, Header, decode_body, dumps, trace_context
 from wsr_mq._model.errors import MessageFormatError
 from wsr_mq._model.events import Event
 from wsr_mq._model.fate import Mishap
-from wsr_mq._model.message import CALL_ID, DeadInfo, ErrorInfo, Message, Reason
+from wsr_mq._model.message import DeadInfo, ErrorInfo, Message, Reason
 from wsr_mq._model.selector import Selector
 from wsr_mq._model.text import index_key
 from wsr_mq._store.rows import EventRow, Row, checksum
@@ -44,6 +45,7 @@ class FailureState:
     died_at: int = 0
     died_after: int = 0  # deliveries
     deferrals: int = 0
+    edition: int = 0  # how often a redrive has mended its body
 
     def dumps(self) -> str:
         return dumps(attrs.asdict(self))

@@ -23,6 +23,10 @@ CONSUMED = "message.consumed"
 TRANSFERRED = "message.transferred"
 DISCARDED = "message.discarded"
 PURGED = "message.purged"
+STARTED = "process.started"
+STEP = "process.step"
+WAITING = "process.waiting"
+FILED = "process.input"
 
 # With one of these a message begins a stay on a queue.
 ARRIVALS = frozenset({SENT, ACCEPTED, REDRIVEN})
@@ -83,3 +87,13 @@ class WorkerInfo:
     pid: int
     concurrency: int
     handling: Mapping[str, datetime] = attrs.field(hash=False)
+
+
+@attrs.frozen
+class Instance:
+    """A live instance of a persistent process. `waiting_for` is text for people, and holds `since` then."""
+
+    process: str
+    client_correlation_id: str
+    waiting_for: str
+    since: datetime

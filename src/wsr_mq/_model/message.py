@@ -16,7 +16,6 @@ Property = str | bool | int | float
 Reason = Literal["max_deliveries", "expired", "rejected"]
 
 DEFAULT_PRIORITY = 4
-CALL_ID = "CSCCorrelationID"  # the property that holds a service call's client correlation id
 
 
 def _text(text: str) -> str:

@@ -7,13 +7,14 @@ from typing import NamedTuple
 
 import attrs
 
+from wsr_mq._model.calls import call_id_of
 from wsr_mq._model.codec import Header, dumps
-from wsr_mq._model.message import CALL_ID
 from wsr_mq._model.queue import Queue
 from wsr_mq._model.text import index_key
 
 # HELD sorts next to READY, so that a claim moves an index entry within one page.
 HELD, READY, DELAYED, BLOCKED, PARKED = STATES = range(5)
+ASLEEP = 5  # a process instance that waits, or its input. Nothing that counts or lists messages sees it.
 
 INLINE = 2000  # bytes; a longer body is stored apart, so that changing a state never rewrites it
 PART = 2**20  # bytes in each piece of such a body, so that no driver copies all of it at once
@@ -53,6 +54,7 @@ class Row:
     deliveries: int = 0
     returned: int = 0  # a rising stamp, which the store renews at each update
     cause: str = ""  # for a dead message, JSON: [source, reason, error type]
+    exempt: int = 0  # 1 if it is outside its queue's order, expiry and capacity, as it belongs to an instance
 
 
 def new_row(queue: str, id: str, trace_id: str, sent_at: int, header: Header, format: int) -> Row:
@@ -60,8 +62,8 @@ def new_row(queue: str, id: str, trace_id: str, sent_at: int, header: Header, fo
     row = Row(queue, READY, 0, "", 0, 0, 0, id, trace_id, "", "", sent_at, 0, "", format, b"", "", "", 0, "")
     if header:
         row.header, row.correlation = dumps(header), index_key(header.get("correlation_id"))
-        if CALL_ID in header.get("properties", ()):
-            row.call_id = index_key(str(header["properties"][CALL_ID]))
+        if "properties" in header and (call_id := call_id_of(header["properties"])) is not None:
+            row.call_id = index_key(str(call_id))
     return row
 
 

@@ -77,6 +77,15 @@ MIGRATIONS = (
     UPDATE wsr_mq_messages SET size = COALESCE(
         (SELECT MAX(number * 1048576 + LENGTH(data)) FROM wsr_mq_parts WHERE key = parts), 1)
         WHERE parts <> '';
+    ALTER TABLE wsr_mq_messages ADD COLUMN exempt INTEGER NOT NULL DEFAULT 0;
+    CREATE TABLE wsr_mq_instances (
+        manager INTEGER NOT NULL, call_id {text} NOT NULL, process {text} NOT NULL, queue {text} NOT NULL,
+        message_id {text} NOT NULL, trace_id {text} NOT NULL, since BIGINT NOT NULL,
+        waiting_for {text} NOT NULL, awaits {text} NOT NULL, PRIMARY KEY (manager, call_id));
+    CREATE INDEX wsr_mq_instances_by_trace ON wsr_mq_instances (trace_id);
+    CREATE TABLE wsr_mq_steps (
+        manager INTEGER NOT NULL, call_id {text} NOT NULL, number INTEGER NOT NULL, record {text} NOT NULL,
+        format INTEGER NOT NULL, body {blob} NOT NULL, PRIMARY KEY (manager, call_id, number));
     {identify_meta}
     """,
 )

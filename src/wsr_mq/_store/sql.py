@@ -14,8 +14,9 @@ from typing import Any, ClassVar, Literal
 import attrs
 
 from wsr_mq._model.errors import StoreError
+from wsr_mq._model.events import FINAL, SENT
 from wsr_mq._model.queue import Queue, load_queue
-from wsr_mq._store.rows import HELD, PARKED, PART, READY, Census, EventRow, QueueProbe, Row
+from wsr_mq._store.rows import ASLEEP, HELD, PARKED, PART, READY, Census, EventRow, QueueProbe, Row
 
 Position = tuple[int, int]  # (rank, seq)
 Pin = tuple[Literal["correlation", "call_id"], str] | None  # a column, and the key that it must hold
@@ -25,7 +26,7 @@ PAGE = 500  # rows that one statement names, and that one bounded step of a long
 _FIELDS = [field.name for field in attrs.fields(Row)]
 INSERTED = _FIELDS[: _FIELDS.index("seq")]
 _PLACE = ("queue", "state", "rank", "lane", "due", "wake", "ready_at")
-_CHANGING = (*_PLACE, "trouble", "holder", "deliveries", "cause")
+_CHANGING = (*_PLACE, "trouble", "holder", "deliveries", "cause", "exempt", "expires", "call_id")
 inserted = operator.attrgetter(*INSERTED)
 _changing = operator.attrgetter(*_CHANGING, "seq")
 _EVENT = ", ".join(EventRow._fields)
@@ -45,7 +46,7 @@ class Tx(abc.ABC):
     among: ClassVar[str] = "IN ({})"  # compares with a subquery that is run first
 
     def __init__(self, manager: int) -> None:
-        self._manager = manager
+        self.manager = manager
         self._mine = f"manager = {manager}"
         self._mine_unindexed = f"manager + 0 = {manager}"  # keeps the planner to a better index
         self._definition = (
@@ -117,9 +118,9 @@ class Tx(abc.ABC):
 
     def put_queue(self, queue: Queue) -> None:
         self.run(
-            f"INSERT INTO wsr_mq_destinations VALUES ({self._manager}, ?, ?, ?) ON CONFLICT (manager, name) "
+            f"INSERT INTO wsr_mq_destinations VALUES ({self.manager}, ?, ?, ?) ON CONFLICT (manager, name) "
             "DO UPDATE SET definition = excluded.definition, depth = excluded.depth",
-            (queue.name, queue.dumps(), self.count(queue.name) if queue.capacity else 0),
+            (queue.name, queue.dumps(), self.count(queue.name, "exempt = 0") if queue.capacity else 0),
         )
 
     def drop_queue(self, name: str) -> None:
@@ -236,6 +237,11 @@ class Tx(abc.ABC):
         where = f"{self._on_queue} AND lane BETWEEN ? AND ? AND lane <> '' ORDER BY lane, seq LIMIT {limit}"
         return self._rows(where, (queue, lane, lane))
 
+    def of_call(self, queue: str, call_id: str) -> list[Row]:
+        """In any state, in the order of their arrival."""
+        rows = self._rows(f"{self._on_queue} AND call_id = ? AND call_id <> ''", (queue, call_id))
+        return sorted(rows, key=lambda row: row.seq)
+
     def waking(self, queue: str, now: int, limit: int) -> list[Row]:
         where = f"{self._on_queue} AND wake <> 0 AND wake <= ? ORDER BY wake LIMIT {limit}"
         return self._rows(where, (queue, now))
@@ -261,13 +267,14 @@ class Tx(abc.ABC):
             lanes.update(self.query(f"{sql} {marks}{self.for_update}", [holder, *some]))
         return lanes
 
-    def count(self, queue: str) -> int:
-        return int(self.query(f"SELECT COUNT(*) FROM wsr_mq_messages {self._on_queue}", (queue,))[0][0])
+    def count(self, queue: str, which: str = f"state < {ASLEEP}") -> int:
+        sql = f"SELECT COUNT(*) FROM wsr_mq_messages {self._on_queue} AND {which}"
+        return int(self.query(sql, (queue,))[0][0])
 
     def census(self, queue: str, now: int) -> list[Census]:
         found = self.query(
             f"SELECT state, due <= ?, cause, COUNT(*), MIN(sent_at), MIN({_READY_AT}) "
-            f"FROM wsr_mq_messages {self._on_queue} GROUP BY 1, 2, 3",
+            f"FROM wsr_mq_messages {self._on_queue} AND state < {ASLEEP} GROUP BY 1, 2, 3",
             (now, queue),
         )
         return [Census(*values) for values in found]
@@ -300,7 +307,7 @@ class Tx(abc.ABC):
         """Stores a deleted row under its old seq, and forgets the event of that `kind` which ended it."""
         self.run(
             f"INSERT INTO wsr_mq_messages (manager, {', '.join(_FIELDS)}) VALUES (?{', ?' * len(_FIELDS)})",
-            (self._manager, *attrs.astuple(row)),
+            (self.manager, *attrs.astuple(row)),
         )
         self.run(
             f"DELETE FROM wsr_mq_events WHERE {self._mine_unindexed} AND message_id = ? AND kind = ? "
@@ -329,6 +336,23 @@ class Tx(abc.ABC):
         )
         return [EventRow(*values) for values in found]
 
+    def arrived_at(self, seq: int) -> int:
+        found = self.query("SELECT at FROM wsr_mq_events WHERE number = ?", (seq,))
+        return int(found[0][0]) if found else 0
+
+    def common_id(self, message_id: str) -> str:
+        """Of the request that the hub sent this message for, or ""."""
+        sql = f"SELECT common_id FROM wsr_mq_events WHERE {self._mine_unindexed} AND message_id = ?"
+        return next((found for (found,) in self.query(f"{sql} AND kind = ?", (message_id, SENT))), "")
+
+    def release_history(self, trace_id: str) -> None:
+        """Lets the events be pruned again that `prune` kept for a live instance."""
+        self.run(
+            f"UPDATE wsr_mq_events SET final = 1 WHERE {self._mine_unindexed} AND trace_id = ? "
+            f"AND trace_id <> '' AND final = 0 AND kind IN ({', '.join(map(repr, sorted(FINAL)))})",
+            (trace_id,),
+        )
+
     def drop_event(self, message_id: str, kind: str, after: int) -> None:
         """Deletes the message's event of that kind which has `after` such events before it."""
         one = (
@@ -352,6 +376,20 @@ class Tx(abc.ABC):
         return ends, [key for (key,) in keys]
 
     def prune(self, ends: Sequence[tuple[int, str]], keys: Sequence[str], now: int) -> None:
+        if self.query(f"SELECT 1 FROM wsr_mq_instances WHERE {self._mine} LIMIT 1"):
+            same = f"{self._mine_unindexed} AND trace_id = e.trace_id"
+            live = f"SELECT 1 FROM wsr_mq_instances WHERE {same} LIMIT 1"
+            kept = {
+                number
+                for marks, some in self._pages([number for number, _ in ends])
+                for (number,) in self.query(
+                    f"SELECT number FROM wsr_mq_events e WHERE number {marks} AND ({live}) = 1", some
+                )
+            }
+            self.run_many(
+                "UPDATE wsr_mq_events SET final = 0 WHERE number = ?", [(number,) for number in kept]
+            )
+            ends = [end for end in ends if end[0] not in kept]
         # A message may have come back to this manager since, and then its arrival must stay.
         self.run_many(
             f"DELETE FROM wsr_mq_events WHERE {self._mine_unindexed} AND number + 0 <= ? AND message_id = ? "
@@ -370,7 +408,7 @@ class Tx(abc.ABC):
 
     def put_value(self, key: str, value: str, expires: int = 0) -> None:
         self.run(
-            f"INSERT INTO wsr_mq_keys VALUES ({self._manager}, ?, ?, ?) ON CONFLICT (manager, key) "
+            f"INSERT INTO wsr_mq_keys VALUES ({self.manager}, ?, ?, ?) ON CONFLICT (manager, key) "
             "DO UPDATE SET value = excluded.value, expires = excluded.expires",
             (key, value, expires),
         )
@@ -396,7 +434,7 @@ class Tx(abc.ABC):
     def replace_ranges(self, stream: str, old: set[tuple[int, int]], new: set[tuple[int, int]]) -> None:
         sql = f"DELETE FROM wsr_mq_ranges WHERE {self._mine} AND stream = ? AND high = ?"
         self.run_many(sql, [(stream, high) for _, high in old - new])
-        sql = f"INSERT INTO wsr_mq_ranges (manager, stream, low, high) VALUES ({self._manager}, ?, ?, ?)"
+        sql = f"INSERT INTO wsr_mq_ranges (manager, stream, low, high) VALUES ({self.manager}, ?, ?, ?)"
         self.run_many(sql, [(stream, *found) for found in new - old])
 
 

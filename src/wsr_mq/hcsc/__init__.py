@@ -1,6 +1,8 @@
 """The service hub (HCSC), its adapters, and the requester that calls it."""
 
+from wsr_mq._model.events import Instance
 from wsr_mq.hcsc._adapters import CallAdapter, QueueAdapter
+from wsr_mq.hcsc._call import Process
 from wsr_mq.hcsc._errors import (
     InvalidRequestError,
     SendError,
@@ -8,7 +10,7 @@ from wsr_mq.hcsc._errors import (
     ServiceUnavailableError,
     TransformError,
 )
-from wsr_mq.hcsc._hub import Hcsc, Process
+from wsr_mq.hcsc._hub import Hcsc
 from wsr_mq.hcsc._messages import Fault, Reply, Request
 from wsr_mq.hcsc._requester import Requester
 from wsr_mq.hcsc._soap import SoapAdapter
@@ -18,6 +20,7 @@ __all__ = [
     "CallAdapter",
     "Fault",
     "Hcsc",
+    "Instance",
     "InvalidRequestError",
     "Process",
     "QueueAdapter",

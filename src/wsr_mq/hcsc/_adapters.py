@@ -8,16 +8,21 @@ from typing import Any, ClassVar
 
 import attrs
 
-from wsr_mq._delivery.context import Context
+from wsr_mq._hosting import Context, Host, SendOptions
+from wsr_mq._model.calls import STEP_ID
 from wsr_mq._model.errors import InvalidDestinationError
 from wsr_mq._model.functions import check_plain_function
 from wsr_mq._model.queue import check_name
 from wsr_mq.hcsc._errors import ServiceUnavailableError
-from wsr_mq.hcsc._messages import OPERATION, Request, passed_on
+from wsr_mq.hcsc._messages import OPERATION, Request, passed_on, step_id_of
 
 
 class Adapter(abc.ABC):
     _answers: ClassVar[bool] = True
+
+    @property
+    def _replies_later(self) -> bool:
+        return False
 
     @abc.abstractmethod
     def _call(self, request: Request, context: Context) -> Any: ...
@@ -25,23 +30,41 @@ class Adapter(abc.ABC):
 
 @attrs.frozen
 class QueueAdapter(Adapter):
-    """An asynchronous service: a listener behind a queue of the hub's manager. It gives no reply."""
+    """An asynchronous service: a listener behind a queue of the hub's manager.
+
+    With `reply_via`, the component's queue that leads to the reception, a persistent process waits for its
+    reply. With `inherit_expiry`, the component's message expires when the request would have.
+    """
 
     queue: str = attrs.field(validator=lambda _, __, name: check_name(name, "the adapter's queue"))
+    reply_via: str | None = attrs.field(
+        default=None,
+        kw_only=True,
+        validator=lambda _, __, name: name is None or check_name(name, "reply_via"),
+    )
+    inherit_expiry: bool = attrs.field(default=False, kw_only=True)
     _answers: ClassVar[bool] = False
+
+    @property
+    def _replies_later(self) -> bool:
+        return self.reply_via is not None
 
     def _call(self, request: Request, context: Context) -> None:
         properties, message = passed_on(request), request.message
         if request.operation:
             properties[OPERATION] = request.operation
+        if self.reply_via:
+            properties[STEP_ID] = step_id_of(request)
+        options: SendOptions = {
+            "properties": properties,
+            "correlation_id": message.correlation_id,
+            "priority": message.priority,
+            "group": message.group,
+            "reply_to": self.reply_via,
+        }
         try:
-            context.send(
-                self.queue,
-                request.body,
-                properties=properties,
-                correlation_id=message.correlation_id,
-                priority=message.priority,
-                group=message.group,
+            Host(context).send(
+                self.queue, request.body, options, message.expires_at if self.inherit_expiry else None
             )
         except InvalidDestinationError as error:
             raise ServiceUnavailableError(

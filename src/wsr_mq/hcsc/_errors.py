@@ -39,6 +39,7 @@ class ServiceFault(ApplicationError):
     """A service answered with a fault. A process may catch it; if none does, it is the reply."""
 
     service: str | None = None
+    _origin = "process"  # or "service", "send" or "wait"
 
     @property
     def message(self) -> str:

@@ -3,43 +3,44 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, Literal, TypeVar
+from typing import Any, TypeVar
 
 import attrs
 
-from wsr_mq._delivery.context import Context
+from wsr_mq import _hosting
+from wsr_mq._hosting import Context
 from wsr_mq._manager import QueueManager
+from wsr_mq._model.calls import call_id_of, common_id_of, input_of
 from wsr_mq._model.clock import Duration
-from wsr_mq._model.errors import ApplicationError, ConfigurationError, JMSException
+from wsr_mq._model.errors import ConfigurationError, JMSException
+from wsr_mq._model.events import Instance
 from wsr_mq._model.functions import check_plain_function
-from wsr_mq._model.log import log
 from wsr_mq._model.message import ErrorInfo, Message, error_info
 from wsr_mq._model.queue import check_choice, check_name
-from wsr_mq._model.text import quoted, text_of, type_name
+from wsr_mq._model.text import cut, quoted, text_of, type_name
+from wsr_mq.hcsc import _instance
 from wsr_mq.hcsc._adapters import Adapter
-from wsr_mq.hcsc._errors import SendError, ServiceFault, ServiceUnavailableError, TransformError
+from wsr_mq.hcsc._call import (
+    BusinessProcess,
+    Call,
+    OnSendError,
+    ProcessFunction,
+    Service,
+    Services,
+    Transform,
+)
+from wsr_mq.hcsc._errors import InvalidRequestError, SendError, ServiceFault, UnreadableAnswerError
 from wsr_mq.hcsc._messages import (
     FAULT_TYPE,
     REPLY_QUEUE,
     Request,
-    common_id_of,
+    check_call_id,
     fault_body,
     passed_on,
     read_request,
 )
 
-OnSendError = Literal["raise", "fault"]
-Transform = Callable[[Any], Any]
-ProcessFunction = Callable[[Request, "Process"], Any]
 F = TypeVar("F", bound=ProcessFunction)
-
-
-@attrs.frozen
-class _Service:
-    adapter: Adapter
-    transform: Transform | None
-    transform_reply: Transform | None
-    on_send_error: OnSendError
 
 
 class Hcsc:
@@ -54,9 +55,9 @@ class Hcsc:
         time_limit: Duration | None = None,
     ) -> None:
         self._manager = manager
-        self._services: dict[str, _Service | ProcessFunction] = {}
-        self._stopped: set[str] = set()
-        manager.listen(reception, self._on_request, concurrency=concurrency, time_limit=time_limit)
+        self._reception = reception
+        self._services = Services(manager.name)
+        manager.listen(reception, self._on_message, concurrency=concurrency, time_limit=time_limit)
 
     def add_service(
         self,
@@ -76,68 +77,101 @@ class Hcsc:
             if function is not None:
                 check_plain_function(function, "a transform")
         check_choice(on_send_error, "on_send_error", OnSendError)
-        self._add(name, _Service(adapter, transform, transform_reply, on_send_error))
+        self._add(name, Service(adapter, transform, transform_reply, on_send_error))
 
-    def process(self, name: str) -> Callable[[F], F]:
-        """Registers `function(request, process)` as a business process. What it returns is the reply."""
+    def process(self, name: str, *, persistent: bool = False) -> Callable[[F], F]:
+        """Registers `function(request, process)` as a business process. What it returns is the reply.
+
+        A persistent one can wait. It is run again from the top over its recorded steps, so between steps
+        it must be deterministic.
+        """
 
         def register(function: F) -> F:
             check_plain_function(function, "process()")
-            self._add(name, function)
+            self._add(name, BusinessProcess(function, bool(persistent)))
             return function
 
         return register
 
-    def _add(self, name: str, service: _Service | ProcessFunction) -> None:
-        if check_name(name, "the service's name") in self._services:
+    def _add(self, name: str, service: Service | BusinessProcess) -> None:
+        if check_name(name, "the service's name") in self._services.by_name:
             raise ConfigurationError(f"there is already a service or process {name!r}: choose another name")
-        self._services[name] = service
+        self._services.by_name[name] = service
 
     def stop_service(self, name: str) -> None:
         """Requests for it fail and are retried until `start_service`. It lasts as long as this object."""
-        self._find(name)
-        self._stopped.add(name)
+        self._services.find(name)
+        self._services.stopped.add(name)
 
     def start_service(self, name: str) -> None:
-        self._find(name)
-        self._stopped.discard(name)
+        self._services.find(name)
+        self._services.stopped.discard(name)
 
-    def _find(self, name: str) -> _Service | ProcessFunction:
-        if name not in self._services:
-            raise ServiceUnavailableError(
-                f"the service {quoted(name)} is unknown: check its name, or register it with add_service()",
-                error_code="unknown_service",
-            )
-        return self._services[name]
+    def instances(self) -> list[Instance]:
+        """The live instances of persistent processes on this reception."""
+        return _hosting.instances(self._manager, self._reception)
 
-    def _on_request(self, message: Message, context: Context) -> None:
-        context.annotate(role="hcsc", common_id=common_id_of(message))
+    def _on_message(self, message: Message, context: Context) -> None:
+        call = Call(self._services, context)
+        host = call.host
+        host.facts.update(role="hcsc", common_id=common_id_of(message.id))
         try:
-            request = read_request(message)
-            context.annotate(service=request.service, client_correlation_id=request.client_correlation_id)
-            self._answer(request, context)
+            if input_of(message.properties):
+                call_id = check_call_id(call_id_of(message.properties), InvalidRequestError)
+                host.facts["client_correlation_id"] = call_id
+                host.file_input()
+                return
+            request = read_request(message, host.edition)
+            host.facts.update(service=request.service, client_correlation_id=request.client_correlation_id)
+            self._answer(call, request)
+        except _instance.Suspended as suspended:
+            host.sleep(suspended.wait)
+        except _instance.Stuck as stuck:
+            host.log("error", "hcsc.failed", info := ErrorInfo("Rejected", str(stuck)))
+            host.reject(info)
         except Exception as error:
             if isinstance(error, JMSException):
                 error.manager = error.manager or self._manager.name
-                context.annotate(error_code=error.error_code)
-            log("error", "hcsc.failed", context._log_keys(), attrs.evolve(error_info(error), traceback=""))
-            raise
+                host.facts["error_code"] = error.error_code
+            host.log("error", "hcsc.failed", attrs.evolve(info := error_info(error), traceback=""))
+            if not isinstance(error, UnreadableAnswerError):
+                raise
+            host.reject(info)
 
-    def _answer(self, request: Request, context: Context) -> None:
+    def _serve(self, call: Call, request: Request) -> Any:
+        service = self._services.by_name.get(request.service)
+        if isinstance(service, Service) and service.waits:  # an instance of one step waits for the reply
+            return _instance.run(
+                call,
+                request,
+                lambda _, process: process.invoke(request.service, request.body, operation=request.operation),
+            )
+        if not isinstance(service, BusinessProcess):
+            return call.invoke(request)
+        self._services.running(request.service)
+        if not service.waits:
+            return call.run(service.function, request)
+        timeless = attrs.evolve(request.message, expires_at=None)
+        return _instance.run(call, attrs.evolve(request, message=timeless), service.function)
+
+    def _answer(self, call: Call, request: Request) -> None:
         queue, fault = request.message.properties.get(REPLY_QUEUE), None
         try:
-            body = self._invoke(request, context)
-            service = self._services[request.service]
-            if queue is None or (isinstance(service, _Service) and not service.adapter._answers):
+            body = self._serve(call, request)
+            service = self._services.find(request.service)
+            if queue is None or (
+                isinstance(service, Service) and not (service.adapter._answers or service.waits)
+            ):
                 return
-        except ApplicationError as error:
+        except ServiceFault as error:
             body = fault_body(error)
-            origin = error.service if isinstance(error, ServiceFault) else None
-            context.annotate(
-                fault=body["message"],
-                fault_code=body["code"],
-                fault_service=origin,
-                fault_from_send=isinstance(error.__cause__, SendError),
+            code = body["code"]
+            call.host.facts.update(
+                fault=cut(text_of(body["message"]), 2000),
+                fault_code=code if code is None or isinstance(code, int) else cut(text_of(code), 2000),
+                fault_service=error.service,
+                fault_from_send=error._origin == "send",
+                fault_origin=error._origin,
             )
             if queue is None:
                 raise SendError(
@@ -148,7 +182,7 @@ class Hcsc:
                 ) from error
             fault = ErrorInfo(type_name(error), text_of(error))
         try:
-            reply = context.send(
+            reply = call.context.send(
                 str(queue),
                 body,
                 type=FAULT_TYPE if fault else None,
@@ -162,78 +196,6 @@ class Hcsc:
                 queue=str(queue),
                 linked_exception=error,
             ) from error
-        context.annotate(reply=reply)
+        call.host.facts["reply"] = reply
         if fault:
-            log("warning", "hcsc.failed", context._log_keys(), fault)
-
-    def _invoke(self, request: Request, context: Context) -> Any:
-        name, service = request.service, self._find(request.service)
-        if name in self._stopped:
-            raise ServiceUnavailableError(
-                f"service {name!r} is stopped: start_service({name!r})", error_code="service_stopped"
-            )
-        if not isinstance(service, _Service):
-            sent = context._transaction.sends
-            try:
-                return service(request, Process(self, request, context))
-            except ApplicationError as error:
-                context._transaction.drop_sends(after=sent)
-                if isinstance(error, ServiceFault):
-                    raise
-                raise _fault_of(error, name) from error
-        request = attrs.evolve(request, body=_transformed(service.transform, request.body, "request", name))
-        try:
-            body = _send(service, request, context)
-        except ApplicationError as error:
-            raise _fault_of(error, name) from error
-        except SendError as error:
-            if service.on_send_error == "raise":
-                raise
-            as_fault = ApplicationError(str(error), code=error.error_code, actor=self._manager.name)
-            raise _fault_of(as_fault, name) from error
-        return (
-            _transformed(service.transform_reply, body, "reply", name) if service.adapter._answers else None
-        )
-
-
-def _fault_of(error: ApplicationError, service: str) -> ServiceFault:
-    fault = ServiceFault(text_of(error), code=error.code, actor=error.actor, detail=error.detail)
-    fault.service = service
-    return fault
-
-
-def _send(service: _Service, request: Request, context: Context) -> Any:
-    try:
-        return service.adapter._call(request, context)
-    except Exception as error:
-        if isinstance(error, ApplicationError) or (
-            isinstance(error, ServiceUnavailableError) and not service.adapter._answers
-        ):
-            raise
-        raise SendError(
-            f"the call to the service {request.service!r} failed: {error_info(error)}", linked_exception=error
-        ) from error
-
-
-def _transformed(transform: Transform | None, body: Any, what: str, service: str) -> Any:
-    try:
-        return transform(body) if transform else body
-    except Exception as error:
-        raise TransformError(
-            f"transforming the {what} of the service {service!r} failed: {error_info(error)}",
-            linked_exception=error,
-        ) from error
-
-
-class Process:
-    """A business process's second argument."""
-
-    def __init__(self, hub: Hcsc, request: Request, context: Context) -> None:
-        self._hub = hub
-        self._request = request
-        self._context = context
-
-    def invoke(self, service: str, body: Any, *, operation: str | None = None) -> Any:
-        """Calls a service, and returns its reply, or None if it is asynchronous. Raises ServiceFault."""
-        request = attrs.evolve(self._request, body=body, service=service, operation=operation)
-        return self._hub._invoke(request, self._context)
+            call.host.log("warning", "hcsc.failed", fault)

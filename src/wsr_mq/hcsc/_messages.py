@@ -7,17 +7,17 @@ from typing import Any
 
 import attrs
 
+from wsr_mq._model.calls import CALL_ID, CANCEL, SERVICE, SIGNAL, STEP_ID, common_id_of
 from wsr_mq._model.codec import encode_body
 from wsr_mq._model.errors import ApplicationError, MessageFormatError
-from wsr_mq._model.message import CALL_ID, Message, Property
+from wsr_mq._model.message import Message, Property
 from wsr_mq._model.queue import check_name
 from wsr_mq._model.text import cut, quoted, text_of
 from wsr_mq.hcsc._errors import InvalidRequestError
 
-SERVICE = "CSCServiceName"
 OPERATION = "CSCServiceOperationName"
 REPLY_QUEUE = "CSCReplyToQueueName"
-_RESERVED = (SERVICE, OPERATION, CALL_ID, REPLY_QUEUE)
+_RESERVED = (SERVICE, OPERATION, CALL_ID, REPLY_QUEUE, STEP_ID, SIGNAL, CANCEL)
 FAULT_TYPE = "CSCFault"  # a fault reply's `type`; its body holds Fault's fields
 
 _CALL_ID = re.compile(r"[A-Za-z0-9_.-]{1,255}")
@@ -62,12 +62,11 @@ def check_call_id(value: object, error: type[InvalidRequestError | MessageFormat
     return value
 
 
-def common_id_of(message: Message) -> str:
-    """Derived rather than stored, so that it survives rollbacks, crashes and redrives."""
-    return "CSC-" + re.sub(r"[^A-Za-z0-9_.-]", lambda m: f"_{ord(m[0]):x}_", message.id.removeprefix("ID:"))
+def step_id_of(request: Request) -> str:
+    return f"{request.client_correlation_id}/{request.idempotency_key}"
 
 
-def read_request(message: Message) -> Request:
+def read_request(message: Message, edition: int) -> Request:
     properties: Any = message.properties
     if SERVICE not in properties:
         raise InvalidRequestError(
@@ -76,10 +75,11 @@ def read_request(message: Message) -> Request:
     for name in (SERVICE, OPERATION, REPLY_QUEUE):
         if name in properties:
             check_name(properties[name], f"the request's {name}", InvalidRequestError)
-    common_id = common_id_of(message)
+    common_id = common_id_of(message.id)
     call_id = check_call_id(properties.get(CALL_ID, common_id[:255]), InvalidRequestError)
+    key = f"{common_id}.v{edition}" if edition else common_id
     return Request(
-        message.body, properties[SERVICE], properties.get(OPERATION), call_id, common_id, message, common_id
+        message.body, properties[SERVICE], properties.get(OPERATION), call_id, common_id, message, key
     )
 
 

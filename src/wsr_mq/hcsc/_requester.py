@@ -5,14 +5,17 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
+from wsr_mq import _hosting
+from wsr_mq._hosting import Context, Session
 from wsr_mq._ledger.located import located
 from wsr_mq._manager import QueueManager
+from wsr_mq._model.calls import CALL_ID, CANCEL, SERVICE, SIGNAL
 from wsr_mq._model.clock import Duration
 from wsr_mq._model.codec import make_header
 from wsr_mq._model.errors import IllegalStateError, MessageFormatError
-from wsr_mq._model.message import CALL_ID, Property
+from wsr_mq._model.message import DEFAULT_PRIORITY, Property
 from wsr_mq._model.queue import check_name
-from wsr_mq.hcsc._messages import OPERATION, REPLY_QUEUE, SERVICE, Reply, check_call_id, read_reply
+from wsr_mq.hcsc._messages import OPERATION, REPLY_QUEUE, Reply, check_call_id, read_reply
 
 
 class Requester:
@@ -40,10 +43,22 @@ class Requester:
         client_correlation_id: str | None = None,
         correlation_id: str | None = None,
         properties: Mapping[str, Property] | None = None,
+        *,
+        priority: int = DEFAULT_PRIORITY,
+        ttl: Duration | None = None,
+        delay: Duration | None = None,
+        group: str | None = None,
+        dedup_key: str | None = None,
+        connection: Any = None,
+        session: Session | Context | None = None,
     ) -> str:
-        """Queues a call, and returns its client correlation id, which is generated if not given."""
+        """Queues a call, and returns its client correlation id, which is generated if not given.
+
+        The keywords are those of `send`, and `session` is a session or a context to send in. A duplicate
+        returns the first call's id.
+        """
         call_id = (
-            self._ledger.clock._entropy(12).hex() if client_correlation_id is None else client_correlation_id
+            _hosting.new_call_id(self._manager) if client_correlation_id is None else client_correlation_id
         )
         layout = {
             **make_header({"properties": properties}).get("properties", {}),
@@ -54,8 +69,31 @@ class Requester:
             layout[OPERATION] = check_name(operation, "the operation", MessageFormatError)
         if self._reply_via:
             layout[REPLY_QUEUE] = self._reply_via
-        self._manager.send(self._queue, body, properties=layout, correlation_id=correlation_id)
-        return call_id
+        options: _hosting.SendOptions = {
+            "properties": layout,
+            "correlation_id": correlation_id,
+            "ttl": ttl,
+            "delay": delay,
+            "dedup_key": dedup_key,
+        }
+        if priority != DEFAULT_PRIORITY:  # otherwise a Message as the body keeps its own
+            options["priority"] = priority
+        if group is not None:
+            options["group"] = group
+        return _hosting.send_call(self._manager, self._queue, body, options, session, connection) or call_id
+
+    @located
+    def signal(self, call_id: str, name: str, body: Any = None) -> None:
+        """Gives `body` to the call's `process.receive(name)`. One that comes early is kept."""
+        name = check_name(name, "the signal's name", MessageFormatError)
+        properties = {CALL_ID: check_call_id(call_id, MessageFormatError), SIGNAL: name}
+        self._manager.send(self._queue, body, properties=properties)
+
+    @located
+    def cancel(self, call_id: str) -> None:
+        """Has the call's present or next wait raise a fault with the code `cancelled`."""
+        properties = {CALL_ID: check_call_id(call_id, MessageFormatError), CANCEL: "true"}
+        self._manager.send(self._queue, None, properties=properties)
 
     @located
     def reply(self, call_id: str, timeout: Duration | None = None) -> Reply | None:

@@ -18,10 +18,11 @@ from wsr_mq._ledger.change import Facts
 from wsr_mq._ledger.draft import Draft
 from wsr_mq._manager import QueueManager
 from wsr_mq._model import events
+from wsr_mq._model.calls import CALL_ID
 from wsr_mq._model.codec import TRACE_CONTEXT, trace_context
 from wsr_mq._model.guard import Guard
 from wsr_mq._model.log import log
-from wsr_mq._model.message import CALL_ID, ErrorInfo, Message, Reason, error_info
+from wsr_mq._model.message import ErrorInfo, Message, Reason, error_info
 from wsr_mq._model.text import cut
 from wsr_mq.otel._gauges import Gauges, place_of
 

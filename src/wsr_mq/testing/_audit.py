@@ -12,6 +12,7 @@ from wsr_mq._model.queue import Queue
 from wsr_mq.testing._node import Node
 
 Place = tuple[str, str]  # (manager, queue)
+_OF_INSTANCES = (kinds.STEP, kinds.WAITING, kinds.FILED)  # each leaves the order, and restarts the count
 
 
 class Audit:
@@ -27,11 +28,12 @@ class Audit:
         self._commits = self._rows("SELECT id, queue, rejected, sent FROM wsr_mq_sim_commits ORDER BY rowid")
         self._present = self._rows("SELECT id, queue FROM wsr_mq_messages")
         self._consumed = Counter((name, id) for name, id, _, rejected, _ in self._commits if not rejected)
-        # A receive by hand enlists no witness, so here the library's history has to be believed.
+        # A receive by hand, or by a process's step, enlists no witness, so here history has to be believed.
         self._consumed |= Counter(
             (event.manager, event.message_id)
             for event in events
-            if event.kind == kinds.CONSUMED and event.message_id in nodes[event.manager].received
+            if event.kind == kinds.CONSUMED
+            and (event.message_id in nodes[event.manager].received or event.facts.get("input"))
         )
 
     def _rows(self, sql: str) -> list[tuple[str, ...]]:
@@ -85,7 +87,9 @@ class Audit:
             (e.manager, e.facts["dead_queue"], e.message_id) for e in self._events if e.kind == kinds.DEAD
         )
         fresh_starts.update(
-            (e.manager, e.queue, e.message_id) for e in self._events if e.kind == kinds.DEFERRED
+            (e.manager, e.queue, e.message_id)
+            for e in self._events
+            if e.kind in (kinds.DEFERRED, *_OF_INSTANCES)
         )
         last: dict[tuple[str, str, str], int] = {}
         for name, node in self._nodes.items():
@@ -102,7 +106,8 @@ class Audit:
         died = {
             event.message_id
             for event in self._events
-            if event.kind in (kinds.DEAD, kinds.KEPT, kinds.DISCARDED)
+            if event.kind in (kinds.DEAD, kinds.KEPT, kinds.DISCARDED, *_OF_INSTANCES)
+            or event.facts.get("input")
         }
         joined: dict[tuple[Place, str], tuple[str, int]] = {}
         arrived: dict[Place, list[str]] = defaultdict(list)

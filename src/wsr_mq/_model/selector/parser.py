@@ -6,8 +6,8 @@ the limit on nesting bounds the stack.
 
 from typing import NamedTuple
 
+from wsr_mq._model.calls import CALL_ID
 from wsr_mq._model.errors import InvalidSelectorError
-from wsr_mq._model.message import CALL_ID
 from wsr_mq._model.selector import operators
 from wsr_mq._model.selector.like import compile_like
 from wsr_mq._model.selector.operators import COMPARISONS, EQUALITIES, Evaluate

@@ -71,11 +71,11 @@ class PostgresTx(Tx):
             self.run(sql, values)
 
     def record(self, events: Sequence[EventRow]) -> None:
-        self.run_many(_EVENT, [(self._manager, *event) for event in events])
+        self.run_many(_EVENT, [(self.manager, *event) for event in events])
 
     def insert(self, rows: Sequence[Row], arrivals: Sequence[EventRow]) -> None:
         for row, event in zip(rows, arrivals, strict=True):
-            self.run(_MESSAGE, (self._manager, *event, *inserted(row)))
+            self.run(_MESSAGE, (self.manager, *event, *inserted(row)))
 
     def next_stamp(self) -> str:
         return f"nextval({SEQUENCE})"

@@ -185,7 +185,8 @@ def test_a_hung_a_poisonous_and_a_rate_limited_queue_leave_a_fourth_served(open_
         return here and (qm.depth("DMQ") or hung in diagnose(poison, qm).cause) and is_third_delivery_due()
 
     def is_third_delivery_due():
-        return all(message.delivery_count == 2 for message in qm.browse("poisonous"))
+        counts = [message.delivery_count for message in qm.browse("poisonous")]
+        return all(count == 2 for count in counts) and not qm.stats("poisonous").in_flight
 
     eventually(settled, 60)
     for n in range(20):
@@ -195,6 +196,6 @@ def test_a_hung_a_poisonous_and_a_rate_limited_queue_leave_a_fourth_served(open_
     assert str(child.pid) in diagnose(hung, qm).cause
     assert diagnose(poison, qm).error.type == "ConsumerLost"
     assert "defer" in diagnose(limited, qm).cause
-    command = [os.path.join(os.path.dirname(sys.executable), "wsr-mq"), "health", store, "--max-wait", "0.01"]
+    command = [sys.executable, "-m", "wsr_mq", "health", store, "--max-wait", "0.01"]
     health = subprocess.run(command, capture_output=True, text=True, timeout=30)
     assert (health.returncode, "hung" in health.stdout + health.stderr) == (1, True)

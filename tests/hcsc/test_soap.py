@@ -1,5 +1,7 @@
 """The SOAP adapter, against a server that answers as each test says."""
 
+import base64
+import gzip
 import socket
 import ssl
 import subprocess
@@ -10,7 +12,7 @@ import trustme
 from lxml import etree
 
 from wsr_mq import ConfigurationError, diagnose
-from wsr_mq.hcsc import ServiceFault, SoapAdapter
+from wsr_mq.hcsc import ServiceFault, SoapAdapter, Xslt
 
 NAMESPACES = {
     "1.1": "http://schemas.xmlsoap.org/soap/envelope/",
@@ -137,7 +139,9 @@ def test_the_reply_is_all_of_the_body(call, service):
     assert [(part.tag, part.tail) for part in parts] == [("{urn:stock}a", "<"), ("{urn:stock}Fault", None)]
 
 
-@pytest.mark.parametrize(("data", "status"), [(envelope(""), 200), ("", 202)])
+@pytest.mark.parametrize(
+    ("data", "status"), [(envelope(""), 200), ("", 202), ("", 200), ("", 204), ("\r\n", 200)]
+)
 def test_an_operation_with_no_output_has_an_empty_reply(call, service, data, status):
     service.answer(data, status)
     assert call().body == ""
@@ -205,18 +209,11 @@ def test_a_process_catches_a_fault_however_little_it_holds(system, service, vers
 @pytest.mark.parametrize(
     ("data", "options", "cause"),
     [
-        ("", {}, "HTTP 200"),
+        ("", {"status": 500}, "HTTP 500"),
         ("<html><body>Welcome</body></html>", {"content_type": "text/html"}, "'html'"),
         ("Bad Gateway", {"status": 502}, "HTTP 502"),
-        ("<Envelope><Body/></Envelope>", {}, "no Envelope"),
-        (f'<Envelope xmlns="{NAMESPACES["1.1"]}"/>', {}, "with a Body"),
-        (envelope()[:-5], {}, "not well-formed"),
-        (envelope(), {"status": 500}, "no Fault"),
-        (envelope(), {"content_type": "text/xml; charset=martian"}, "martian"),
-        (b"<a>\x81</a>", {"content_type": "text/xml; charset=Windows-31J"}, "decode"),
-        ('<!DOCTYPE a [<!ENTITY e "x">]>' + envelope("&e;"), {}, "DTD"),
+        (envelope()[:-5], {"status": 503}, "not well-formed"),
         (envelope(), {"status": 307, "Location": "/elsewhere"}, "redirect"),
-        (envelope(), {"Content-Length": 2**26 + 1}, "over the limit"),
     ],
 )
 def test_an_answer_that_is_not_soap_is_a_failed_send(call, system, service, data, options, cause):
@@ -226,9 +223,166 @@ def test_an_answer_that_is_not_soap_is_a_failed_send(call, system, service, data
     assert len(service.requests) == 3
 
 
-def test_an_answer_that_swells_past_the_limit_with_its_namespaces_is_refused(call, service):
-    service.answer(envelope("<a/>" * 100_000).replace("urn:stock", "urn:" + "x" * 40_000))
-    assert "content is over the limit" in call(on_send_error="fault").fault.message
+MTOM = 'multipart/related; type="application/xop+xml"; start="<root>"; boundary="u:1"'
+INCLUDE = '<x:Include xmlns:x="http://www.w3.org/2004/08/xop/include" href="cid:a%40b"/>'
+PART = bytes(range(256)) + b"\r\n\r"
+
+
+def mtom(content, part=PART, encoding=b"binary"):
+    return b"".join(
+        [
+            b"--u:1\r\nContent-ID: <a@b>\r\nContent-Transfer-Encoding: %b\r\n\r\n%b" % (encoding, part),
+            b"\r\n--u:1\r\nContent-ID: <root>\r\nContent-Type: text/xml; charset=ISO-8859-1\r\n\r\n",
+            envelope(content).encode("latin-1") + b"\r\n--u:1--\r\n",
+        ]
+    )
+
+
+def stylesheet(template, output=""):
+    return Xslt(f"""<xsl:transform version="1.0" xmlns:xsl="http://www.w3.org/1999/XSL/Transform">
+        <xsl:output {output}/><xsl:template match="/">{template}</xsl:template></xsl:transform>""")
+
+
+@pytest.mark.parametrize(
+    ("data", "options", "cause"),
+    [
+        ("<Envelope><Body/></Envelope>", {}, "no Envelope"),
+        (f'<Envelope xmlns="{NAMESPACES["1.1"]}"/>', {}, "with a Body"),
+        (envelope()[:-5], {}, "not well-formed"),
+        (envelope("&#x1B;"), {"content_type": "text/plain"}, "not well-formed"),
+        (envelope("<s:Fault>ü</s:Fault>").encode("latin-1"), {"status": 500}, "not well-formed"),
+        (envelope(), {"status": 500}, "no Fault"),
+        (envelope(), {"content_type": "text/xml; charset=martian"}, "martian"),
+        (b"<a>\x81</a>", {"content_type": "text/xml; charset=Windows-31J"}, "decode"),
+        ('<!DOCTYPE a [<!ENTITY e "x">]>' + envelope("&e;"), {}, "DTD"),
+        (envelope(), {"Content-Length": 2**26 + 1}, "over the limit"),
+        (envelope(), {"Content-Encoding": "gzip"}, "Content-Encoding"),
+        (envelope(INCLUDE), {}, "lacks the MTOM part"),
+        (mtom("<a/>")[:-9], {"content_type": MTOM}, "closing boundary"),
+        (mtom(INCLUDE * 700, b"x" * 100_000), {"content_type": MTOM}, "content is over"),
+        (envelope("<a/>" * 100_000).replace("urn:stock", "urn:" + "x" * 40_000), {}, "content is over"),
+    ],
+    ids=lambda value: str(value)[:20],
+)
+def test_an_xml_answer_that_cannot_be_read_is_never_posted_again(call, system, service, data, options, cause):
+    service.answer(data, **options)
+    assert call() is None
+    [message] = system.hub.browse("DMQ")
+    assert cause in message.dead.error.text
+    assert "may have done its work" in message.dead.error.text
+    assert len(service.requests) == 1
+
+
+@pytest.mark.parametrize(
+    ("data", "headers"),
+    [
+        ("\r\n" + declared("UTF-8") + envelope("<a>é</a>"), {}),
+        ("\n\ufeff" + declared("UTF-8") + envelope("<a>é</a>"), {}),
+        ('<!DOCTYPE Envelope SYSTEM "soap.dtd">' + envelope("<a>é</a>"), {}),
+        (gzip.compress(envelope("<a>é</a>").encode(), mtime=0), {"Content-Encoding": "gzip"}),
+        (mtom("<a>é</a>"), {"content_type": MTOM}),
+    ],
+    ids=["blank line", "blank line and BOM", "DOCTYPE", "gzip", "MTOM"],
+)
+def test_an_answer_is_read_as_stacks_send_it(call, service, data, headers):
+    service.answer(data, **headers)
+    assert etree.XML(call().body).text == "é"
+
+
+@pytest.mark.parametrize(
+    ("part", "encoding"), [(PART, b"binary"), (base64.encodebytes(PART), b"BASE64")], ids=["binary", "base64"]
+)
+def test_mtom_parts_are_inlined_as_base64(call, service, part, encoding):
+    service.answer(mtom(f"<a>\n {INCLUDE}\n</a>", part, encoding), content_type=MTOM)
+    reply = etree.XML(call().body)
+    assert (reply.text, len(reply)) == (base64.b64encode(PART).decode(), 0)
+
+
+def test_a_fault_in_mtom_is_unwrapped(call, service):
+    service.answer(
+        mtom(f"<s:Fault><faultstring>no</faultstring><detail>{INCLUDE}</detail></s:Fault>"), 500, MTOM
+    )
+    fault = call().fault
+    assert (fault.message, base64.b64decode(fault.detail)) == ("no", PART)
+
+
+@pytest.mark.parametrize(("words", "version", "code"), [("1.1", "1.2", "Client"), ("1.2", "1.1", "Sender")])
+def test_a_fault_is_read_in_the_other_versions_words(call, service, words, version, code):
+    service.answer(envelope(FAULTS[words], version), 500)
+    fault = call().fault
+    assert (fault.code, fault.message, fault.actor) == (f"s:{code}.SoldOut", "none & no more", "urn:depot")
+    assert etree.XML(fault.detail).text == "A1"
+
+
+@pytest.mark.parametrize(
+    ("fields", "server_faults", "posts"),
+    [
+        ("<faultcode>s:Server</faultcode>", "fault", 1),
+        ("<faultcode>s:Server</faultcode>", "retry", 3),
+        ("<faultcode>Server.Busy</faultcode><detail> </detail>", "retry", 3),
+        ("<s:Code><s:Value>s:Receiver</s:Value></s:Code>", "retry", 3),
+        ("<faultcode>s:Server</faultcode><detail><m:SoldOut/></detail>", "retry", 1),
+        ("<faultcode>s:Client.Server</faultcode>", "retry", 1),
+        ("<faultcode>m:ServerName</faultcode>", "retry", 1),
+    ],
+)
+def test_only_a_server_fault_without_detail_can_be_retried(
+    call, system, service, fields, server_faults, posts
+):
+    service.answer(envelope(f"<s:Fault>{fields}<faultstring>busy</faultstring></s:Fault>"), 500)
+    reply = call(server_faults=server_faults)
+    assert "busy" in (reply.fault.message if posts == 1 else send_error(system))
+    assert len(service.requests) == posts
+
+
+def test_the_idempotency_key_is_the_same_on_a_retry_and_differs_between_calls(call, system, service):
+    service.answer("busy", 503)
+    call()
+    system.call("stock", "<check/>")
+    keys = [headers["Idempotency-Key"] for headers, _ in service.requests]
+    assert keys == [keys[0]] * 3 + [keys[3]] * 3
+    assert keys[0] != keys[3]
+
+
+@pytest.mark.parametrize("status", [100, 102, 103])
+def test_an_interim_status_is_skipped_and_each_caller_gets_its_own_reply(system, service, status):
+    def respond(handler):
+        handler.wfile.write(b"HTTP/1.1 %d Wait\r\nLink: </a>\r\n\r\n" % status * 2)
+        handler.wfile.write(
+            b"HTTP/1.1 200 OK\r\nContent-Length: %d\r\n\r\n" % len(handler.body) + handler.body
+        )
+
+    service.respond = respond
+    system.hcsc.add_service("echo", SoapAdapter(service.url))
+    assert [etree.XML(system.call("echo", f"<{name}/>").body).tag for name in "ab"] == ["a", "b"]
+    assert len(service.requests) == 2
+
+
+@pytest.mark.parametrize(
+    ("data", "reply"), [(envelope('<r href="#1"/><multiRef>14C</multiRef>'), "14C"), ("", "")]
+)
+def test_a_reply_of_several_elements_or_none_can_be_transformed(system, service, data, reply):
+    service.answer(data)
+    transform = stylesheet('<xsl:value-of select="/multiRef"/>', 'method="text"')
+    system.hcsc.add_service("stock", SoapAdapter(service.url), transform_reply=transform)
+    assert system.call("stock", "<check/>").body == reply
+
+
+@pytest.mark.parametrize(
+    ("template", "output", "sent"),
+    [
+        ("<a/><b/>", "", "<a/><b/>"),
+        ("é &lt;", 'method="text"', "é &lt;"),
+        ("<a>é</a>", 'encoding="ISO-8859-1" omit-xml-declaration="yes"', "<a>é</a>"),
+        ("<a>é</a>", 'encoding="UTF-16" doctype-system="a.dtd"', "<a>é</a>"),
+    ],
+)
+def test_any_output_of_xslt_can_be_posted_or_be_the_reply(system, service, template, output, sent):
+    service.answer(envelope())
+    transform = stylesheet(template, output)
+    system.hcsc.add_service("stock", SoapAdapter(service.url), transform=transform, transform_reply=transform)
+    assert system.call("stock", "<check/>").body == transform("<ok/>")
+    assert f"<soap:Body>{sent}</soap:Body>" in service.requests[0][1].decode()
 
 
 @pytest.fixture
@@ -286,6 +440,7 @@ def test_tls_is_verified(call, system, serving, service, trusted):
     [
         {"url": "stock.example/soap"},
         {"version": 1.2},
+        {"server_faults": "raise"},
         {"action": 'a"; b="c'},
         {"action": "a\r\nX-Other: b"},
         {"action": "在庫"},

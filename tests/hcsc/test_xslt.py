@@ -134,11 +134,11 @@ def test_a_message_that_does_not_terminate_is_no_failure():
         (sheet("""<xsl:copy-of select="document('PLACE')"/>"""), "<a/>", "denied"),
         (sheet('<xsl:copy-of select="document(/a)"/>'), "<a>PLACE</a>", "denied"),
         (sheet('<exsl:document href="PLACE" method="text">new</exsl:document>'), "<a/>", "denied"),
-        (sheet(top='<xsl:include href="PLACE"/>'), "<a/>", "merge the files"),
-        (sheet(top='<xsl:import href="PLACE"/>'), "<a/>", "merge the files"),
+        (sheet(top='<xsl:include href="PLACE"/>'), "<a/>", "denied"),
+        (sheet(top='<xsl:import href="PLACE"/>'), "<a/>", "denied"),
         ('<!DOCTYPE a [<!ENTITY e SYSTEM "PLACE">]>' + sheet("&e;"), "<a/>", "DTD"),
         (sheet(), '<!DOCTYPE a [<!ENTITY e SYSTEM "PLACE">]><a>&e;</a>', "DTD"),
-        (sheet(), '<!DOCTYPE a SYSTEM "PLACE"><a/>', "DTD"),
+        (sheet(), '<!DOCTYPE a SYSTEM "PLACE"><a>&e;</a>', "not defined"),
     ],
     ids=["document", "named by body", "write", "include", "import", "entity", "body's entity", "body's DTD"],
 )
@@ -149,6 +149,112 @@ def test_no_file_or_server_is_read_or_written(tmp_path, service, place, styleshe
     with pytest.raises(JMSException, match=cause):
         Xslt(stylesheet.replace("PLACE", target))(body.replace("PLACE", target))
     assert (path.read_text(), service.requests) == (other, [])
+
+
+COPY = sheet('<xsl:copy-of select="node()"/>', '<xsl:output omit-xml-declaration="yes"/>')
+
+
+def module(top):
+    return f'<xsl:stylesheet version="1.0" xmlns:xsl="http://www.w3.org/1999/XSL/Transform">{top}</xsl:stylesheet>'
+
+
+@pytest.mark.parametrize("codec", ["utf-8", "utf-8-sig", "utf-16", "utf-32"])
+@pytest.mark.parametrize(
+    "doctype", ["", ' SYSTEM "URL"', " PUBLIC '-//a[>' 'URL' [ ]", " [<!-- <!ENTITY e 'x'> -->]"]
+)
+def test_a_doctype_that_declares_nothing_is_ignored(service, codec, doctype):
+    prolog = f"<?xml version='1.0'?>\n<!-- c --><!DOCTYPE a{doctype.replace('URL', service.url)}>"
+    assert Xslt(prolog + sheet())(f"{prolog}<a>é</a>".encode(codec)) == "é"
+    assert service.requests == []
+
+
+@pytest.mark.parametrize("encoding", ["UTF-8", "ISO-8859-1", "UTF-16", "UTF-16BE", "EUC-JP"])
+@pytest.mark.parametrize(
+    ("output", "template", "seen"),
+    [
+        ("", "<a>é</a><b/>", "<a>é</a><b/>"),
+        ('omit-xml-declaration="yes"', "é<a/>&lt;", "é<a/>&lt;"),
+        ('doctype-system="a.dtd"', "<a>é</a>", "<a>é</a>"),
+        ("", "é&amp;", "<text>é&amp;</text>"),
+        ("", "", "<text/>"),
+        ('method="text"', "é &lt; &amp;amp;", "<text>é &lt; &amp;amp;</text>"),
+        ('method="text"', "&lt;a>é&lt;/a>", "<a>é</a>"),
+        ('method="html" indent="no"', "<p>é<br/></p>", "<p>é<br/></p>"),
+    ],
+)
+def test_any_output_is_read_by_the_next_stylesheet(encoding, output, template, seen):
+    first = Xslt(sheet(template, f'<xsl:output {output} encoding="{encoding}"/>'))
+    assert Xslt(COPY)(first("<a/>")).replace("\n", "") == seen
+
+
+@pytest.mark.parametrize("value", ["", "1 + 1", 'it\'s "so" <é> & {$p}', "') or document('x"])
+def test_a_parameter_is_text(value):
+    transform = Xslt(
+        sheet('<xsl:value-of select="$p"/>', TEXT + '<xsl:param name="p">no</xsl:param>'),
+        parameters={"p": value},
+    )
+    assert transform("<a/>") == value
+
+
+@pytest.mark.parametrize("parameters", [{"p": 1}, {"p": "\0"}, {"a b": ""}, {"profile_run": ""}, ["p"]])
+def test_a_bad_parameter_is_refused_at_construction(parameters):
+    with pytest.raises(ConfigurationError, match="parameter"):
+        Xslt(sheet(), parameters=parameters)
+
+
+def test_a_stylesheet_given_as_text_reads_itself():
+    template = """<xsl:value-of select="document('')/*/*[@code = current()/a]"/>"""
+    assert Xslt(sheet(template, TEXT + '<unit xmlns="urn:t" code="K">kilo</unit>'))("<a>K</a>") == "kilo"
+
+
+@pytest.mark.parametrize("name", ["plain", "a b", "100%", "a%20b", "a#b?c", "変換", "a&'b;+"])
+def test_a_stylesheet_includes_imports_and_reads_under_its_folder(tmp_path, name):
+    (lib := tmp_path / name / "lib").mkdir(parents=True)
+    (lib / "t.xml").write_text("<t>é</t>", encoding="utf-8")
+    (lib.parent / "out.xsl").write_text(module('<xsl:output method="text" encoding="ISO-8859-1"/>'))
+    reads = """<xsl:value-of select="concat(document('t.xml'), document('')//@match, document(/a))"/>"""
+    (lib / "共通 1.xsl").write_text(sheet(reads, '<xsl:include href="../out.xsl"/>'))
+    (main := lib.parent / "main.xsl").write_text(
+        module('<xsl:import href="lib/共通 1.xsl"/>'), encoding="utf-8"
+    )
+    transform = Xslt(main)
+    (lib.parent / "out.xsl").unlink()
+    with ThreadPoolExecutor(1) as other_thread:
+        assert other_thread.submit(transform, "<a>lib/t.xml</a>").result() == b"\xe9/\xe9"
+
+
+@pytest.mark.parametrize("use", ["include", "import", "document", "body"])
+@pytest.mark.parametrize(
+    "href", ["../own2/x.xsl", "%2e%2e/own2/x.xsl", "link.xsl", "linked/x.xsl", "{path}", "{uri}", "{url}"]
+)
+def test_a_stylesheet_reads_nothing_outside_its_folder(tmp_path, service, use, href):
+    (own := tmp_path / "own").mkdir()
+    (tmp_path / "own2").mkdir()
+    (path := tmp_path / "own2" / "x.xsl").write_text(sheet("private"))
+    (own / "link.xsl").symlink_to(path)
+    (own / "linked").symlink_to(path.parent)
+    href = href.format(path=path, uri=path.as_uri(), url=service.url)
+    select = {"document": f"document('{href}')", "body": "document(/a)"}.get(use)
+    text = sheet(f'<xsl:value-of select="{select}"/>') if select else module(f'<xsl:{use} href="{href}"/>')
+    (own / "main.xsl").write_text(text)
+    with pytest.raises(JMSException, match="denied"):
+        Xslt(own / "main.xsl")(f"<a>{href}</a>")
+    assert service.requests == []
+
+
+@pytest.mark.parametrize(
+    ("other", "cause"),
+    [
+        (module('<xsl:include href="main.xsl"/>'), "itself"),
+        (module('<xsl:include href="gone.xsl"/>'), "gone.xsl"),
+        ('<!DOCTYPE a [<!ENTITY e "x">]>' + sheet("&e;"), "DTD"),
+    ],
+)
+def test_a_bad_include_is_refused_at_construction(tmp_path, other, cause):
+    (tmp_path / "main.xsl").write_text(module('<xsl:include href="other.xsl"/>'))
+    (tmp_path / "other.xsl").write_text(other)
+    with pytest.raises(ConfigurationError, match=cause):
+        Xslt(tmp_path / "main.xsl")
 
 
 def test_threads_that_share_a_transform_each_get_their_own_result_or_error():

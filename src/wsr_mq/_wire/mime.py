@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import binascii
 import functools
 import re
 import secrets
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from email.message import Message
 from email.parser import HeaderParser
 from email.utils import collapse_rfc2231_value
@@ -16,6 +17,10 @@ _MAX_PARTS = 1000
 _MAX_HEAD = 2000  # characters in a Content-Type, or in all of a part's headers
 _XML_TYPES = ("text/xml", "application/xml", "application/soap+xml")
 _PART_HEAD = f"\r\nContent-Type: {CONTENT_TYPE}\r\nContent-Transfer-Encoding: binary\r\n\r\n".encode()
+_DECODERS: dict[str, Callable[[bytes], bytes]] = {
+    "base64": binascii.a2b_base64,
+    "quoted-printable": binascii.a2b_qp,
+}
 _BLANK_LINE = re.compile(rb"\n\r?\n")
 
 
@@ -38,6 +43,30 @@ def unpack(content_type: str, data: bytes) -> list[tuple[bytes, str | None]]:
     # A web page cannot post these types to another site unasked, which guards a server without a token.
     if kind not in ("multipart/related", "multipart/mixed") or not boundary:
         raise Fault("the Content-Type must be text/xml, or multipart/related with a boundary", status=415)
+    return [(content, _describe(head)[1]) for head, content in _parts(data, boundary)]
+
+
+def unpack_related(content_type: str, data: bytes) -> tuple[bytes, str | None, dict[str, bytes]]:
+    """An answer's root, its charset, and the parts by Content-ID. What is not multipart is its own root."""
+    head = f"Content-Type: {content_type}"[:_MAX_HEAD]
+    kind, charset, boundary = _describe(head)
+    if kind != "multipart/related" or not boundary:
+        return data, charset, {}
+    start = (_parameter(HeaderParser().parsestr(head), "start") or "").strip("<> ")
+    root, parts = None, {}
+    for part_head, content in _parts(data, boundary):
+        headers = HeaderParser().parsestr(part_head)
+        name = headers.get("Content-ID", "").strip().strip("<>")
+        decode = _DECODERS.get(headers.get("Content-Transfer-Encoding", "").strip().lower(), bytes)
+        parts[name] = decode(content)
+        if root is None or (start and name == start):
+            root = parts[name], _describe(part_head)[1]
+    assert root  # _parts refuses a body that has none
+    return *root, parts
+
+
+def _parts(data: bytes, boundary: str) -> list[tuple[str, bytes]]:
+    """The headers and the content of each."""
     delimiter = b"--" + boundary.encode(errors="replace")
     first, *parts = data.split(b"\n" + delimiter, _MAX_PARTS + 2)
     if first.startswith(delimiter):  # otherwise it is a preamble
@@ -49,11 +78,11 @@ def unpack(content_type: str, data: bytes) -> list[tuple[bytes, str | None]]:
     return [_part(part) for part in parts]
 
 
-def _part(part: bytes) -> tuple[bytes, str | None]:
+def _part(part: bytes) -> tuple[str, bytes]:
     if not (blank := _BLANK_LINE.search(part, 0, _MAX_HEAD)):
         raise Fault("a MIME part has no blank line after its headers: add one")
     end = len(part) - part.endswith(b"\r")  # that CR is the next delimiter's, and is no character in UTF-16
-    return part[blank.end() : end], _describe(part[: blank.start()].strip().decode("latin-1"))[1]
+    return part[: blank.start()].strip().decode("latin-1"), part[blank.end() : end]
 
 
 def charset_of(content_type: str) -> str | None:

@@ -9,7 +9,7 @@ import socket
 import ssl
 import threading
 from collections.abc import Iterator, Mapping
-from http.client import HTTPException
+from http.client import HTTPException, HTTPResponse
 from types import MappingProxyType
 from urllib.parse import unquote
 
@@ -41,6 +41,26 @@ class Answer:
     status: int
     content_type: str  # the whole header, or ""
     data: bytes = attrs.field(repr=False)
+
+
+class ContentError(NetworkError):
+    """The server answered, but its content is too large or cannot be decompressed."""
+
+    def __init__(self, text: str, head: Answer, error_code: str = NetworkError.error_code) -> None:
+        super().__init__(text, error_code=error_code)
+        self.head = head
+
+
+class _FinalResponse(HTTPResponse):
+    """Leaves nothing of one answer on a kept connection, where the next caller would take it for its own."""
+
+    def begin(self) -> None:
+        super().begin()
+        while self.status < 200:  # http.client skips only 100
+            self.headers = None  # type: ignore[assignment]  # so that begin() reads on
+            super().begin()
+        if self.status in (204, 304) and self.headers.get("Content-Length", "0") != "0":
+            self.will_close = True  # http.client does not read such content
 
 
 class Poster:
@@ -119,9 +139,13 @@ class Poster:
 
     def _new(self) -> HTTPConnection:
         host, port = str(self._url.host).strip("[]"), self._url.port
-        if self._url.scheme == "http":
-            return HTTPConnection(host, port or 80, timeout=self._timeout)
-        return HTTPSConnection(host, port or 443, timeout=self._timeout, ssl_context=self._ssl_context)
+        connection = (
+            HTTPConnection(host, port or 80, timeout=self._timeout)
+            if self._url.scheme == "http"
+            else HTTPSConnection(host, port or 443, timeout=self._timeout, ssl_context=self._ssl_context)
+        )
+        connection.response_class = _FinalResponse
+        return connection
 
     def _exchange(
         self, connection: HTTPConnection, body: bytes, headers: Mapping[str, str], limit: int
@@ -134,23 +158,29 @@ class Poster:
             with contextlib.suppress(*_HUNG_UP):  # a server may answer and hang up before it has read all
                 connection.request("POST", self._url.request_uri, pieces, headers, preload_content=False)
             with _deadline(connection.sock, self._timeout), connection.getresponse() as response:
-                data = bytearray()
-                while (size := max(len(data), response.length_remaining or 0)) <= limit and (
-                    piece := response.read(_PIECE)
-                ):
-                    data += piece
-            if size > limit:
-                raise NetworkError(
-                    f"the answer of {self.url} is over the limit of {limit:,} bytes: check the URL",
-                    error_code="too_large",
-                )
+                answer = self._read(response, limit)
             keep = idle is self._idle and not connection.is_closed
-            return Answer(response.status, response.headers.get("Content-Type", ""), bytes(data))
+            return answer
         finally:
             if keep:
                 idle.setdefault(os.getpid(), []).append(connection)
             else:
                 connection.close()
+
+    def _read(self, response: urllib3.BaseHTTPResponse, limit: int) -> Answer:
+        head, data = Answer(response.status, response.headers.get("Content-Type", ""), b""), bytearray()
+        try:
+            while max(len(data), response.length_remaining or 0) <= limit:
+                if not (piece := response.read(_PIECE)):
+                    return attrs.evolve(head, data=bytes(data))
+                data += piece
+        except urllib3.exceptions.DecodeError:
+            raise ContentError(
+                f"the answer of {self.url} does not match its Content-Encoding: check the server", head
+            ) from None
+        raise ContentError(
+            f"the answer of {self.url} is over the limit of {limit:,} bytes: check the URL", head, "too_large"
+        )
 
 
 def _pop(connections: list[HTTPConnection]) -> HTTPConnection | None:

@@ -1,33 +1,69 @@
-"""SOAP 1.1 and 1.2 envelopes for a call to a service, with no I/O. Needs lxml."""
+"""SOAP 1.1 and 1.2 envelopes for a call to a service. Needs lxml."""
 
 from __future__ import annotations
 
+import base64
 import html
+import re
+from collections.abc import Mapping
+from urllib.parse import unquote
 
 from lxml import etree
 
 from wsr_mq._model.codec import MAX_BODY
 from wsr_mq._model.errors import ApplicationError, MessageFormatError
 from wsr_mq._model.text import quoted
-from wsr_mq._wire.mime import charset_of
+from wsr_mq._wire.mime import unpack_related
+from wsr_mq._wire.post import Answer, ContentError, Poster
 from wsr_mq._wire.soap import Fault
-from wsr_mq._wire.xml import XmlError, parse
-from wsr_mq.hcsc._errors import SendError
-from wsr_mq.hcsc._xml import read_xml
+from wsr_mq.hcsc._errors import SendError, UnreadableAnswerError
+from wsr_mq.hcsc._xml import as_output, read_content, read_xml
 
 _NAMESPACES = {
     "1.1": "http://schemas.xmlsoap.org/soap/envelope/",
     "1.2": "http://www.w3.org/2003/05/soap-envelope",
 }
 _VERSIONS = {f"{{{namespace}}}Envelope": version for version, namespace in _NAMESPACES.items()}
+_FAULTS = [f"{{{namespace}}}Fault" for namespace in _NAMESPACES.values()]
+_INCLUDE = "{http://www.w3.org/2004/08/xop/include}Include"
+_XML_TYPE = re.compile(r"\s*(multipart/related|\w+/(?!xhtml)([\w.-]+\+)?xml)\s*(;|$)", re.IGNORECASE)
+_XML_START = re.compile(rb"<\?xml\s|<([\w.-]+:)?Envelope\b")
+_TOO_LARGE = "its content is over the limit of 64 MiB"
 
 
-def write_request(body: object, version: str) -> bytes:
+def call(poster: Poster, body: object, version: str, headers: Mapping[str, str]) -> str:
+    """Posts once. Returns the Body's content, or raises the fault."""
     try:
-        root = read_xml(body)
+        answer = poster.post(_write_request(body, version), headers, MAX_BODY)
+    except ContentError as error:
+        raise _not_soap(error.head, error, is_xml=bool(_XML_TYPE.match(error.head.content_type))) from error
+    try:
+        return _read_answer(answer)
+    except (ValueError, Fault) as error:
+        raise _not_soap(answer, error, is_xml=_is_xml(answer)) from error
+
+
+def _is_xml(answer: Answer) -> bool:
+    """By its label, or else by its start. A proxy's page in XHTML is not the service's answer."""
+    if _XML_TYPE.match(answer.content_type):
+        return bool(answer.data.strip())
+    start = answer.data[:1000].replace(b"\0", b"")
+    return bool(_XML_START.search(start)) and b"<html" not in start.lower()
+
+
+def _not_soap(answer: Answer, why: Exception, *, is_xml: bool) -> SendError:
+    text = f"the answer (HTTP {answer.status}, {quoted(answer.content_type)}) is not a SOAP reply ({why}): "
+    if is_xml and (200 <= answer.status < 300 or answer.status == 500):
+        return UnreadableAnswerError(text + "the service may have done its work, so ask it before a redrive")
+    return SendError(text + "check the adapter's URL, version and headers, and the service's log")
+
+
+def _write_request(body: object, version: str) -> bytes:
+    try:
+        root, is_document = read_content(body)
     except ValueError as error:
         raise MessageFormatError(
-            f"the request's body is not XML ({error}): send one XML element, or give the service a transform",
+            f"the request's body is not XML ({error}): send XML elements, or give the service a transform",
             linked_exception=error,
         ) from error
     given = _VERSIONS.get(root.tag)
@@ -36,7 +72,7 @@ def write_request(body: object, version: str) -> bytes:
             f"the request's body is a SOAP {given} envelope: send only its payload, "
             f"or give the adapter version={given!r}"
         )
-    text = _markup(root)
+    text = _markup(root) if is_document else _content(root)
     if not given:
         # Joined as text: moving the element would drop prefixes that only its values use.
         text = f"<soap:Body>{text}</soap:Body>"
@@ -44,50 +80,53 @@ def write_request(body: object, version: str) -> bytes:
     return f'<?xml version="1.0" encoding="UTF-8"?>{text}'.encode()
 
 
-def read_answer(status: int, content_type: str, data: bytes) -> str:
-    """Returns the Body's content, or raises the fault. A server may answer in the other version."""
-
-    def not_soap(why: object) -> SendError:
-        return SendError(
-            f"the answer (HTTP {status}, {quoted(content_type)}) is not a SOAP reply ({why}): "
-            "check the adapter's URL, version and headers, and the service's log"
-        )
-
-    if 300 <= status < 400:
-        raise not_soap("redirects are not followed")
-    if status == 202 and not data:  # a one-way operation
-        return ""
-    try:
-        root = parse(data, charset_of(content_type))
-    except (XmlError, Fault) as error:
-        raise not_soap(error) from error
-    soap = root.tag.removesuffix("Envelope")
-    if root.tag not in _VERSIONS or (body := root.find(f"{soap}Body")) is None:
-        raise not_soap(f"it has no Envelope with a Body; its root is {quoted(root.tag)}")
-    if (fault := body.find(f"{soap}Fault")) is not None:
-        raise _fault_11(fault) if _VERSIONS[root.tag] == "1.1" else _fault_12(fault)
-    if not 200 <= status < 300:
-        raise not_soap("it has an error's status but no Fault")
-    return _content(body)
+def _read_answer(answer: Answer) -> str:
+    """A server may answer in the other version. Raises ValueError or Fault for what is not a reply."""
+    succeeded = 200 <= answer.status < 300
+    if 300 <= answer.status < 400:
+        raise ValueError("redirects are not followed")
+    if succeeded and not answer.data.strip():  # a one-way operation
+        return as_output("")
+    data, charset, parts = unpack_related(answer.content_type, answer.data)
+    root = read_xml(data, charset)
+    if root.tag not in _VERSIONS or (body := root.find(root.tag.removesuffix("Envelope") + "Body")) is None:
+        raise ValueError(f"it has no Envelope with a Body; its root is {quoted(root.tag)}")
+    _inline(body, parts)
+    if (fault := next((child for child in body if child.tag in _FAULTS), None)) is not None:
+        raise _read_fault(fault)
+    if not succeeded:
+        raise ValueError("it has an error's status but no Fault")
+    return as_output(_content(body))
 
 
-def _fault_11(fault: etree._Element) -> ApplicationError:
-    # {*}: the standard leaves these unqualified, but not every server does.
-    return ApplicationError(
-        _text(fault, "{*}faultstring") or "",
-        code=_text(fault, "{*}faultcode"),
-        actor=_text(fault, "{*}faultactor"),
-        detail=_detail(fault.find("{*}detail")),
-    )
+def _inline(body: etree._Element, parts: Mapping[str, bytes]) -> None:
+    """Replaces each of MTOM's references by its part, in Base64."""
+    size = 0
+    for include in list(body.iter(_INCLUDE)):
+        name = include.get("href", "").removeprefix("cid:")
+        if (part := parts.get(unquote(name), parts.get(name))) is None:
+            raise ValueError(f"it lacks the MTOM part {quoted(name)}")
+        if (size := size + len(part) * 4 // 3) > MAX_BODY:  # a part may be named many times
+            raise ValueError(_TOO_LARGE)
+        parent = include.getparent()
+        if parent is not None and len(parent) == 1 and not f"{parent.text or ''}{include.tail or ''}".strip():
+            parent.text = include.tail = None  # only indentation
+        include.tail = base64.b64encode(part).decode() + (include.tail or "")
+    etree.strip_elements(body, _INCLUDE, with_tail=False)
 
 
-def _fault_12(fault: etree._Element) -> ApplicationError:
+def _read_fault(fault: etree._Element) -> ApplicationError:
+    """Servers mix the two versions' words, and qualify them or not, whatever their envelope's version."""
     codes = [(value.text or "").strip() for value in fault.iterfind("{*}Code//{*}Value")]
+    code = ".".join(codes[:1] + [subcode.rpartition(":")[2] for subcode in codes[1:]])
     return ApplicationError(
-        _text(fault, "{*}Reason/{*}Text") or "",
-        code=".".join(codes[:1] + [subcode.rpartition(":")[2] for subcode in codes[1:]]) or None,
-        actor=_text(fault, "{*}Role") or _text(fault, "{*}Node"),
-        detail=_detail(fault.find("{*}Detail")),
+        _text(fault, "{*}faultstring")
+        or _text(fault, "{*}Reason/{*}Text")
+        or _text(fault, "{*}Reason")
+        or "",
+        code=code or _text(fault, "{*}faultcode") or _text(fault, "{*}Code"),
+        actor=_text(fault, "{*}faultactor") or _text(fault, "{*}Role") or _text(fault, "{*}Node"),
+        detail=_detail(fault.find("{*}detail")) or _detail(fault.find("{*}Detail")),
     )
 
 
@@ -108,7 +147,7 @@ def _content(parent: etree._Element) -> str:
         parts.append(_markup(child) + _escaped(child.tail))
         # Each child repeats the namespaces, so a small answer can make a huge text.
         if (size := size + len(parts[-1])) > MAX_BODY:
-            raise SendError("the answer's content is over the limit of 64 MiB: ask the service for less")
+            raise ValueError(_TOO_LARGE)
     return "".join(parts).strip()
 
 

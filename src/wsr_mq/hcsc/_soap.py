@@ -8,19 +8,21 @@ from typing import TYPE_CHECKING, Literal
 
 from wsr_mq._delivery.context import Context
 from wsr_mq._model.clock import Duration
-from wsr_mq._model.codec import MAX_BODY
-from wsr_mq._model.errors import ConfigurationError
+from wsr_mq._model.errors import ApplicationError, ConfigurationError
 from wsr_mq._model.extras import needs
 from wsr_mq._model.queue import check_choice
-from wsr_mq._model.text import quoted
+from wsr_mq._model.text import cut, quoted
 from wsr_mq.hcsc._adapters import Adapter
+from wsr_mq.hcsc._errors import SendError
 from wsr_mq.hcsc._messages import Request
 
 if TYPE_CHECKING:
     import ssl
 
 Version = Literal["1.1", "1.2"]
+ServerFaults = Literal["fault", "retry"]
 
+_SERVER_CODE = re.compile(r"([^:]*:)?(Server|Receiver)(\.|$)")
 _ACTION = re.compile(r'(?:(?!["\\])[ -~])*')  # what stays itself between an HTTP header's quotes
 
 
@@ -39,21 +41,31 @@ class SoapAdapter(Adapter):
         timeout: Duration = 30,
         headers: Mapping[str, str] | None = None,
         ssl_context: ssl.SSLContext | None = None,
+        server_faults: ServerFaults = "fault",
     ) -> None:
         with needs("http"):
             from wsr_mq._wire.post import Poster, check_headers
-            from wsr_mq.hcsc._envelope import read_answer, write_request
-        self._write, self._read = write_request, read_answer
+            from wsr_mq.hcsc._envelope import call
+        self._exchange = call
+        self._retries = check_choice(server_faults, "server_faults", ServerFaults) == "retry"
         self._version = check_choice(version, "version", Version)
         headers = {**_soap_headers(version, action), **check_headers({} if headers is None else headers)}
+        self._has_own_key = "idempotency-key" in map(str.lower, headers)
         self._poster = Poster(url, timeout=timeout, ssl_context=ssl_context, headers=headers)
 
     def __repr__(self) -> str:
         return f"SoapAdapter({self._poster.url!r}, version={self._version!r})"
 
     def _call(self, request: Request, context: Context) -> str:
-        answer = self._poster.post(self._write(request.body, self._version), {}, MAX_BODY)
-        return self._read(answer.status, answer.content_type, answer.data)
+        headers = {} if self._has_own_key else {"Idempotency-Key": request.idempotency_key}
+        try:
+            return self._exchange(self._poster, request.body, self._version, headers)
+        except ApplicationError as fault:
+            if self._retries and fault.detail is None and _SERVER_CODE.match(fault.code or ""):
+                raise SendError(
+                    f"the service failed with {quoted(fault.code)} ({cut(str(fault), 300)}): check its log"
+                ) from None
+            raise
 
 
 def _soap_headers(version: Version, action: str | None) -> dict[str, str]:

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import threading
+from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -16,15 +18,25 @@ if TYPE_CHECKING:
 
 
 class Xslt:
-    """A transform that applies an XSLT 1.0 stylesheet, without file or network access.
+    """A transform that applies an XSLT 1.0 stylesheet, with `parameters` as text.
 
-    `stylesheet` is text, bytes or a path; a str with no "<" in it is a path.
+    `stylesheet` is text, bytes or a path; a str with no "<" in it is a path. One given as a path may read
+    the files under its own folder. None can read other files, write, or use the network.
     """
 
-    def __init__(self, stylesheet: str | bytes | os.PathLike[str]) -> None:
+    def __init__(
+        self, stylesheet: str | bytes | os.PathLike[str], *, parameters: Mapping[str, str] | None = None
+    ) -> None:
+        path = None
         if isinstance(stylesheet, os.PathLike) or (isinstance(stylesheet, str) and "<" not in stylesheet):
-            stylesheet = _read(stylesheet)
-        self._source = stylesheet
+            path, stylesheet = Path(stylesheet), _read(stylesheet)
+        with needs("http"):
+            from wsr_mq.hcsc import _stylesheet
+        self._compile = functools.partial(
+            _stylesheet.Stylesheet,
+            _stylesheet.Sources(stylesheet, path),
+            _stylesheet.check_parameters({} if parameters is None else parameters),
+        )
         self._local = threading.local()
         self._compiled()
 
@@ -35,9 +47,7 @@ class Xslt:
     def _compiled(self) -> Stylesheet:
         compiled: Stylesheet | None = getattr(self._local, "compiled", None)
         if compiled is None:
-            with needs("http"):
-                from wsr_mq.hcsc import _stylesheet
-            compiled = self._local.compiled = _stylesheet.Stylesheet(self._source)
+            compiled = self._local.compiled = self._compile()
         return compiled
 
 

@@ -31,6 +31,23 @@ History of the charge for order-3:
   billing  charges     message.consumed
 """
 
+ORDER_SAGA = """\
+Waiting for the payment: order-1, order-2
+  order-1: {'shipped': 'tea', 'receipt': 'paid for tea'}
+Ten minutes later:
+  order-2: fault timeout
+Waiting after the restart: order-3
+  order-3: {'shipped': 'cocoa', 'receipt': 'paid for cocoa'}
+The warehouse's record:
+  reserve tea
+  reserve coffee
+  ship tea
+  release coffee
+  reserve cocoa
+  ship cocoa
+Live instances: 0
+"""
+
 
 def run(script, folder):
     return subprocess.run([sys.executable, script], cwd=folder, capture_output=True, text=True, timeout=60)
@@ -45,3 +62,7 @@ def test_an_example_runs_cleanly_and_leaves_no_files(script, tmp_path):
 
 def test_order_flow_shows_an_answer_a_fault_and_a_redrive(tmp_path):
     assert run(EXAMPLES / "order_flow.py", tmp_path).stdout == ORDER_FLOW
+
+
+def test_order_saga_shows_a_payment_a_release_and_a_restart(tmp_path):
+    assert run(EXAMPLES / "order_saga.py", tmp_path).stdout == ORDER_SAGA

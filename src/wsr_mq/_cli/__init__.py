@@ -10,7 +10,7 @@ import sys
 
 import click
 
-from wsr_mq._cli import changing, demo, health, looking, run, send, tracing
+from wsr_mq._cli import changing, demo, health, instances, looking, run, send, tracing
 from wsr_mq._cli.output import log_to_stderr
 from wsr_mq._model.errors import JMSException
 from wsr_mq._model.text import printable
@@ -25,6 +25,7 @@ _PASSWORD = re.compile(r"(:/+[^:/@]*:).*(?=@)|(password=)[^&\s]*", re.IGNORECASE
         looking.queues,
         health.workers,
         health.health,
+        instances.instances,
         looking.browse,
         looking.dead,
         send.send,

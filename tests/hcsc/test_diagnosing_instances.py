@@ -183,3 +183,19 @@ def test_a_signal_does_not_hide_its_instance(system, clock):
     verdict = after(system, clock)
     assert verdict.state == "waiting"
     assert "next" in verdict.cause
+
+
+@pytest.mark.parametrize(
+    ("options", "state"),
+    [({}, "waiting"), ({"ttl": 100, "on_expiry": "discard"}, "discarded"), ({"ttl": 100, "dead_queue": None}, "dead")],
+)
+def test_an_ended_steps_message_is_to_be_reconciled_wherever_it_is(system, clock, options, state):
+    system.hub.create_transfer_queue("to_billing", manager="billing", queue="invoices", **options)
+    system.hub.pause("to_billing", "receive")
+    start(system)
+    assert not advises_reconciling(after(system, clock))
+    after(system, clock, 600)
+    [id] = {event.message_id for event in system.hub.events("k1") if event.queue == "to_billing"}
+    verdict = diagnose(id, *system.managers)
+    assert verdict.state == state
+    assert advises_reconciling(verdict)

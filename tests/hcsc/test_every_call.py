@@ -35,7 +35,7 @@ def test_an_idempotency_key_is_the_same_on_a_retry_and_differs_for_each_invoke(s
 
     def reserve(request):
         keys.setdefault(request.body, []).append(request.idempotency_key)
-        if keys.keys() == {"a", "b"} and len(keys["b"]) == 1:
+        if request.body == "b" and len(keys["b"]) == 1:
             raise ConnectionError("the answer was lost")
 
     system.hcsc.add_service("reserve", CallAdapter(reserve))
@@ -237,7 +237,7 @@ def test_trace_shows_each_invoke_and_the_sends_that_a_fault_dropped(system, rera
                 raise
 
     text = traced(system, "order")
-    assert text.index("reserve") < text.index("ship") < text.index("配送不可") < text.index("release")
+    assert text.index("reserve") < text.index("ship") < text.rindex("配送不可") < text.index("release")
     assert ("dropped" in text, system.hub.depth("undo")) == (reraise, 0 if reraise else 1)
 
 

@@ -21,6 +21,7 @@ _PROGRESS = (kinds.STEP, kinds.WAITING, kinds.FILED)  # after which earlier fail
 _OWN_FRAME = r"/wsr_mq/(_\w+|hcsc|aio|otel|testing)[/.]"
 _ENDS = {"max_deliveries": "reached max_deliveries", "expired": "expired", "rejected": "was rejected"}
 _LOST = CONSUMER_LOST.type
+_RECONCILE = "the process has gone on without it: reconcile with the component what was done"
 
 
 class Journey:
@@ -73,9 +74,10 @@ class Journey:
 
     def _stale_copy(self) -> list[str]:
         """A sender that never got its receipt may give up on a message that did arrive."""
+        remedy = "purge that copy" if self._step_ended else "a redrive clears that copy and makes no duplicate"
         return [
             f"it reached {self._start.manager!r}, but the receipt was lost, so {event.manager!r} has a copy "
-            f"in {event.facts.get('dead_queue')!r}: a redrive clears that copy and makes no duplicate"
+            f"in {event.facts.get('dead_queue')!r}: {remedy}"
             for event in self._elsewhere[-1:]
             if event.kind == kinds.DEAD
         ]
@@ -98,6 +100,8 @@ class Journey:
             return self._says("completed", f"its reply is ready on {last.queue!r}")
         count = self._failure.facts.get("deliveries", 1) if self._failure else 0
         why, checks = why_waiting(self._manager, last, count)
+        if self._step_ended:
+            checks.insert(0, _RECONCILE)
         if not self._failure or last.kind == kinds.DEFERRED:
             return self._says("waiting", why, [*checks, *general_checks(self._role())], self._role())
         route = (
@@ -118,20 +122,23 @@ class Journey:
         )
         if end.kind == kinds.DISCARDED:
             checks.append(
+                _RECONCILE if self._step_ended else
                 f"it cannot be redriven: send it again, and to keep the next one see the options "
                 f"dead_queue, dead_fallback and on_expiry of {end.queue!r}"
             )
             return self._troubled("discarded", f"{cause}was discarded", checks)
+        if self._step_ended:
+            still_here = self._last.kind != kinds.CONSUMED
+            checks.append(_RECONCILE + ", and then purge it" * still_here)
         if end.kind == kinds.KEPT:
             cause += "is kept there until a dead queue has room"
             return self._troubled("dead", cause, [*checks, make_room(end.queue, dead_queue)])
         if self._last.kind == kinds.CONSUMED:
             return self._troubled("dead", f"{cause}has since been received from {dead_queue!r}", checks)
         if self._step_ended:
-            checks.append(
-                "the process has gone on without it: reconcile what was done by hand, and then purge it"
-            )
-        elif self._failure and self._failure.facts.get("error_code") == "invalid_request":
+            doubt = f" ({self._peer!r} may have a copy)" if self._peer and count else ""
+            return self._troubled("dead", f"{cause}is in {dead_queue!r}{doubt}", checks)
+        if self._failure and self._failure.facts.get("error_code") == "invalid_request":
             checks.append("a redrive would fail the same way: send a corrected request, and purge this one")
         else:
             redrive = f"redrive({dead_queue!r}, ids=[{end.message_id!r}])"

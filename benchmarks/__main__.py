@@ -8,7 +8,19 @@ import tempfile
 
 from benchmarks.harness import Bench, quiet
 
-SUITES = ["rates", "extras", "backlog", "wake", "footprint", "lookup", "instances", "http", "postgres", "aio", "otel"]
+SUITES = [
+    "rates",
+    "extras",
+    "backlog",
+    "wake",
+    "footprint",
+    "lookup",
+    "instances",
+    "http",
+    "postgres",
+    "aio",
+    "otel",
+]
 LONG = ["soak"]
 
 parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)

@@ -177,7 +177,9 @@ def test_a_failure_that_an_instance_got_over_is_not_held_against_it(system, cloc
 
 
 def test_a_signal_does_not_hide_its_instance(system, clock):
-    system.hcsc.process("two", persistent=True)(lambda _, process: [process.receive(n) for n in ("a", "next")])
+    system.hcsc.process("two", persistent=True)(
+        lambda _, process: [process.receive(n) for n in ("a", "next")]
+    )
     start(system, "two")
     system.requester.signal("k1", "a", 1)
     verdict = after(system, clock)
@@ -187,7 +189,11 @@ def test_a_signal_does_not_hide_its_instance(system, clock):
 
 @pytest.mark.parametrize(
     ("options", "state"),
-    [({}, "waiting"), ({"ttl": 100, "on_expiry": "discard"}, "discarded"), ({"ttl": 100, "dead_queue": None}, "dead")],
+    [
+        ({}, "waiting"),
+        ({"ttl": 100, "on_expiry": "discard"}, "discarded"),
+        ({"ttl": 100, "dead_queue": None}, "dead"),
+    ],
 )
 def test_an_ended_steps_message_is_to_be_reconciled_wherever_it_is(system, clock, options, state):
     system.hub.create_transfer_queue("to_billing", manager="billing", queue="invoices", **options)

@@ -63,7 +63,9 @@ def test_equal_invokes_in_nested_processes_have_keys_of_their_own(system, persis
 
 def test_a_redrive_keeps_the_idempotency_key(system):
     keys = []
-    system.hcsc.add_service("down", CallAdapter(lambda request: keys.append(request.idempotency_key) or 1 / 0))
+    system.hcsc.add_service(
+        "down", CallAdapter(lambda request: keys.append(request.idempotency_key) or 1 / 0)
+    )
     system.call("down")
     system.hub.redrive()
     system.run()
@@ -93,9 +95,12 @@ def test_a_bad_keyword_is_refused_by_name_and_nothing_is_sent(qm, requester, bad
 
 
 def test_a_call_cannot_be_in_both_a_session_and_a_connection(qm, requester):
-    with qm.session() as session, contextlib.closing(sqlite3.connect(":memory:")) as db:
-        with pytest.raises(ConfigurationError, match="session"):
-            requester.send("echo", 1, session=session, connection=db)
+    with (
+        qm.session() as session,
+        contextlib.closing(sqlite3.connect(":memory:")) as db,
+        pytest.raises(ConfigurationError, match="session"),
+    ):
+        requester.send("echo", 1, session=session, connection=db)
     assert qm.depth("requests") == 0
 
 
@@ -125,7 +130,9 @@ def send_all(request, qm, requester, store):
         return qm.receive("done", timeout=0).body
 
     def in_outbox(calls):
-        db = sqlite3.connect(store) if store.endswith(".db") else pytest.importorskip("psycopg").connect(store)
+        db = (
+            sqlite3.connect(store) if store.endswith(".db") else pytest.importorskip("psycopg").connect(store)
+        )
         with contextlib.closing(db):
             if store.endswith(".db"):
                 db.execute("BEGIN IMMEDIATE")

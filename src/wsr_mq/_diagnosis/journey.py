@@ -74,7 +74,9 @@ class Journey:
 
     def _stale_copy(self) -> list[str]:
         """A sender that never got its receipt may give up on a message that did arrive."""
-        remedy = "purge that copy" if self._step_ended else "a redrive clears that copy and makes no duplicate"
+        remedy = (
+            "purge that copy" if self._step_ended else "a redrive clears that copy and makes no duplicate"
+        )
         return [
             f"it reached {self._start.manager!r}, but the receipt was lost, so {event.manager!r} has a copy "
             f"in {event.facts.get('dead_queue')!r}: {remedy}"
@@ -122,8 +124,9 @@ class Journey:
         )
         if end.kind == kinds.DISCARDED:
             checks.append(
-                _RECONCILE if self._step_ended else
-                f"it cannot be redriven: send it again, and to keep the next one see the options "
+                _RECONCILE
+                if self._step_ended
+                else f"it cannot be redriven: send it again, and to keep the next one see the options "
                 f"dead_queue, dead_fallback and on_expiry of {end.queue!r}"
             )
             return self._troubled("discarded", f"{cause}was discarded", checks)

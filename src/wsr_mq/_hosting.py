@@ -126,7 +126,7 @@ class Host:
                 raise claim_lost()
             return rows[0], work(change, rows[0])
 
-        row, result = self._context._open().checkpoint(rules.lock_key(call_id), owned)
+        row, result = self._context._open().checkpoint(table.lock_key(call_id), owned)
         self._transaction.taken[0] = Taken(row, self._context._message)
         return result
 
@@ -178,7 +178,7 @@ class Host:
 
     def _settle_by(self, work: Callable[[Change, Row], None]) -> None:
         def settle(change: Change) -> bool:
-            change.lock([(self._row.queue, self._row.lane)], [rules.lock_key(self._row.call_id)])
+            change.lock([(self._row.queue, self._row.lane)], [table.lock_key(self._row.call_id)])
             for row in reread(change, [self._row]):  # a step may have taken an input meanwhile
                 work(change, row)
             change.flush()

@@ -11,7 +11,7 @@ import attrs
 
 from wsr_mq._ledger import instances, reorder
 from wsr_mq._ledger.change import NO_FACTS, Change, place_of, queue_keys
-from wsr_mq._ledger.failure import reread
+from wsr_mq._ledger.failure import instance_of, reread
 from wsr_mq._ledger.ledger import Ledger
 from wsr_mq._ledger.reports import Filters, definition, matching
 from wsr_mq._ledger.settle import finish
@@ -145,7 +145,7 @@ def delete(ledger: Ledger, name: str, force: bool) -> None:
 def _purge(change: Change, rows: list[Row]) -> None:
     finish(change, rows, PURGED, NO_FACTS)
     for row in rows:
-        if row.call_id:
+        if row.call_id and (row.exempt or row.cause):
             instances.end(change, row, NO_FACTS)
 
 
@@ -200,7 +200,11 @@ def _returnable(
     found: list[tuple[Row, Queue]] = []
     for row in rows:
         queue = _source(change, row)
-        if queue and len(found) < limit and rooms.setdefault(queue.name, change.room(queue)) > 0:
+        if not queue or len(found) >= limit:
+            continue
+        if instance_of(change, row):  # it needs no room
+            found.append((row, queue))
+        elif rooms.setdefault(queue.name, change.room(queue)) > 0:
             rooms[queue.name] -= 1
             found.append((row, queue))
     return found
@@ -218,4 +222,6 @@ def _return(change: Change, rows: list[Row], limit: int) -> int:
         kept = FailureState(in_doubt=old.in_doubt, edition=old.edition)
         row.trouble = "" if kept == FailureState() else kept.dumps()
         change.add(queue, row, header_of(row), None, REDRIVEN, {"dead_queue": dead_queue})
+        if instance_of(change, row):
+            instances.resume(change, row)
     return len(found)

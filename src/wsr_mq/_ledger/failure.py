@@ -15,7 +15,8 @@ from wsr_mq._model.codec import dumps
 from wsr_mq._model.fate import Fate, Mishap, fate
 from wsr_mq._model.message import ErrorInfo
 from wsr_mq._model.queue import Queue
-from wsr_mq._store.rows import PARKED, Row
+from wsr_mq._store import instances as table
+from wsr_mq._store.rows import ASLEEP, PARKED, Row
 
 _TRACEBACKS = 10  # history keeps the tracebacks of this many of a message's failures
 
@@ -38,6 +39,21 @@ def reread(change: Change, rows: Sequence[Row]) -> list[Row]:
     # Whoever has locked a free row is taking it, and may be about to wait for the keys just locked.
     fresh = change.tx.get(sorted(seen), wait=any(row.holder for row in rows))
     return sorted((r for r in fresh if seen[r.seq] == (r.queue, r.holder, r.cause)), key=lambda r: r.seq)
+
+
+def instance_of(change: Change, row: Row) -> table.InstanceRow | None:
+    """The live instance of a persistent process whose request this is."""
+    found = table.get(change.tx, row.call_id) if row.call_id else None
+    return found if found and found.message_id == row.id else None
+
+
+def forget_instance(change: Change, row: Row) -> table.InstanceRow | None:
+    """Deletes the state of the instance whose request this is, if there is one."""
+    change.lock([], [table.lock_key(row.call_id)])
+    if instance := instance_of(change, row):
+        table.drop(change.tx, row.call_id)
+        change.tx.release_history(instance.trace_id, row.call_id)
+    return instance
 
 
 def dead_queue_with_room(change: Change, queue: Queue) -> Queue | None:
@@ -105,6 +121,12 @@ def fail(
     elif verdict is Fate.DELETE:
         announce(events.DISCARDED)
         change.remove([row])
+        if row.exempt and forget_instance(change, row):
+            asleep = [
+                other.seq for other in change.tx.of_call(row.queue, row.call_id) if other.state == ASLEEP
+            ]
+            for unread in change.tx.get(asleep):  # each is then a signal for no instance
+                change.put_back(unread)
     elif verdict is Fate.MOVE and dead:
         announce(events.DEAD)
         trouble.died_at, trouble.died_after, trouble.crashed = change.now, row.deliveries, False

@@ -12,7 +12,7 @@ import json
 from typing import NamedTuple
 
 from wsr_mq._ledger.change import Change, Facts
-from wsr_mq._ledger.failure import fail, places_of
+from wsr_mq._ledger.failure import fail, forget_instance, places_of
 from wsr_mq._ledger.settle import claim_lost, finish
 from wsr_mq._ledger.views import FailureState, failure_state, header_of
 from wsr_mq._model import events
@@ -33,16 +33,12 @@ class Wait(NamedTuple):
     deadline: int  # or 0
 
 
-def lock_key(call_id: str) -> str:
-    return f"instance {call_id}"
-
-
 def _input(row: Row) -> str | None:
     return input_of(header_of(row).get("properties", {}))
 
 
 def start(change: Change, row: Row, call_id: str, process: str, facts: Facts) -> bool:
-    """Starts an instance, or takes one up after a redrive. False if the id is another live instance's."""
+    """Starts an instance. False if the id is another live instance's."""
     found = table.get(change.tx, call_id)
     if (
         found
@@ -61,6 +57,15 @@ def start(change: Change, row: Row, call_id: str, process: str, facts: Facts) ->
     if not found:
         change.record(events.STARTED, row, facts)
     return True
+
+
+def resume(change: Change, row: Row) -> None:
+    """For an instance's request that has just been redriven."""
+    change.flush()
+    for stored in change.tx.of_call(row.queue, row.call_id):
+        if stored.id == row.id:
+            _exempt(change, stored)
+            change.put_back(stored)
 
 
 def _exempt(change: Change, row: Row) -> None:
@@ -161,7 +166,7 @@ def file_input(change: Change, row: Row, facts: Facts) -> None:
     kind, instance = _input(row) or "", table.get(change.tx, row.call_id)
     instance = instance if instance and instance.queue == row.queue else None
     awaited = instance is not None and kind in json.loads(instance.awaits)
-    others = change.tx.of_call(row.queue, row.call_id)
+    others = change.tx.of_call(row.queue, row.call_id) if awaited or not instance else []
     if kind.startswith("reply") and not awaited:
         _reject_reply(change, row, facts)
     elif instance or any(SERVICE in header_of(other).get("properties", {}) for other in others):
@@ -193,12 +198,8 @@ def _has_finished(change: Change, call_id: str) -> bool:
 
 def end(change: Change, row: Row, facts: Facts) -> None:
     """Forgets the instance whose request this is, if there is one. The caller settles the row itself."""
-    change.lock([], [lock_key(row.call_id)])
-    instance = table.get(change.tx, row.call_id)
-    if not instance or instance.message_id != row.id:
+    if not (instance := forget_instance(change, row)):
         return
-    table.drop(change.tx, row.call_id)
-    change.tx.release_history(instance.trace_id)
     for other, kind in _locked_inputs(change, instance.queue, row.call_id):
         if kind == "cancel":
             _consume(change, other, facts)

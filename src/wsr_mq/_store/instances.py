@@ -28,6 +28,10 @@ _COLUMNS = ", ".join(InstanceRow._fields)
 _REPLACE = ", ".join(f"{name} = excluded.{name}" for name in InstanceRow._fields[1:])
 
 
+def lock_key(call_id: str) -> str:
+    return f"instance {call_id}"
+
+
 def get(tx: Tx, call_id: str) -> InstanceRow | None:
     found = tx.query(
         f"SELECT {_COLUMNS} FROM wsr_mq_instances WHERE manager = ? AND call_id = ?", (tx.manager, call_id)

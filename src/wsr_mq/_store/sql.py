@@ -345,13 +345,15 @@ class Tx(abc.ABC):
         sql = f"SELECT common_id FROM wsr_mq_events WHERE {self._mine_unindexed} AND message_id = ?"
         return next((found for (found,) in self.query(f"{sql} AND kind = ?", (message_id, SENT))), "")
 
-    def release_history(self, trace_id: str) -> None:
+    def release_history(self, trace_id: str, call_id: str) -> None:
         """Lets the events be pruned again that `prune` kept for a live instance."""
-        self.run(
-            f"UPDATE wsr_mq_events SET final = 1 WHERE {self._mine_unindexed} AND trace_id = ? "
-            f"AND trace_id <> '' AND final = 0 AND kind IN ({', '.join(map(repr, sorted(FINAL)))})",
-            (trace_id,),
+        release = (
+            f"UPDATE wsr_mq_events SET final = 1 WHERE {self._mine_unindexed} AND final = 0 "
+            f"AND kind IN ({', '.join(map(repr, sorted(FINAL)))})"
         )
+        of_call = "SELECT message_id FROM wsr_mq_events WHERE call_id = ? AND call_id <> ''"
+        self.run(f"{release} AND trace_id = ? AND trace_id <> ''", (trace_id,))
+        self.run(f"{release} AND message_id {self.among.format(of_call)}", (call_id,))
 
     def drop_event(self, message_id: str, kind: str, after: int) -> None:
         """Deletes the message's event of that kind which has `after` such events before it."""
@@ -379,6 +381,13 @@ class Tx(abc.ABC):
         if self.query(f"SELECT 1 FROM wsr_mq_instances WHERE {self._mine} LIMIT 1"):
             same = f"{self._mine_unindexed} AND trace_id = e.trace_id"
             live = f"SELECT 1 FROM wsr_mq_instances WHERE {same} LIMIT 1"
+            # A signal, or a reply from another program, has the instance's id and a trace of its own.
+            named = (
+                "SELECT (SELECT 1 FROM wsr_mq_instances i WHERE i.manager = e.manager "
+                "AND i.call_id = a.call_id) FROM wsr_mq_events a WHERE a.message_id = e.message_id "
+                "AND a.call_id || '' <> '' LIMIT 1"
+            )
+            live = f"COALESCE(({live}), ({named}))"
             kept = {
                 number
                 for marks, some in self._pages([number for number, _ in ends])

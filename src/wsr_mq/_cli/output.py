@@ -72,7 +72,7 @@ def _plain(value: Any) -> Any:
             "body": base64.b64encode(body).decode() if kind == "bytes" else body,
         }
     if attrs.has(type(value)):
-        return _plain(attrs.asdict(value, recurse=False))
+        return _plain(attrs.asdict(value, recurse=False, filter=lambda field, _: field.name[0] != "_"))
     if isinstance(value, Mapping):
         return {key: _plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple):

@@ -18,6 +18,7 @@ from wsr_mq._model.calls import STEP_ID
 from wsr_mq._model.clock import Duration, micros
 from wsr_mq._model.codec import make_header
 from wsr_mq._model.errors import IllegalStateError, InvalidDestinationError
+from wsr_mq._model.events import ANNOTATIONS, flattened
 from wsr_mq._model.guard import Guard
 from wsr_mq._model.log import logger
 from wsr_mq._model.message import Message
@@ -112,10 +113,15 @@ class Context:
     def annotate(self, /, **facts: object) -> None:
         """Adds facts to this delivery's log lines and events, whether or not it commits."""
         self._check_live()
-        self._transaction.facts.update({name: _storable(value) for name, value in facts.items()})
+        own = self._transaction.facts
+        own[ANNOTATIONS] = {**own.get(ANNOTATIONS, {}), **{name: _storable(v) for name, v in facts.items()}}
 
     def _log_keys(self) -> dict[str, Any]:
-        return {**self._transaction.facts, **log_keys(self._row, self._thread), "manager": self._ledger.name}
+        return {
+            **flattened(self._transaction.facts),
+            **log_keys(self._row, self._thread),
+            "manager": self._ledger.name,
+        }
 
     @property
     def log(self) -> FilteringBoundLogger:

@@ -21,7 +21,7 @@ from wsr_mq._model.errors import (
     StoreError,
     TransactionRolledBackError,
 )
-from wsr_mq._model.events import DELIVERY_FAILED
+from wsr_mq._model.events import DELIVERY_FAILED, flattened
 from wsr_mq._model.fate import Mishap
 from wsr_mq._model.functions import check_plain_function
 from wsr_mq._model.log import log
@@ -318,7 +318,11 @@ class Transaction:
 
     def _log(self, event: str, error: ErrorInfo | None, more: Facts) -> None:
         for row, _ in self.taken:
-            keys = {**self.facts, **log_keys(row, threading.get_ident()), "manager": self._ledger.name}
+            keys = {
+                **flattened(self.facts),
+                **log_keys(row, threading.get_ident()),
+                "manager": self._ledger.name,
+            }
             log("error", event, {**keys, **more}, error)
 
     def defer(self, wait: int, error: ErrorInfo | None) -> None:

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from wsr_mq._ledger import reports, workers
+from wsr_mq._inspection import inspector
 from wsr_mq._manager import QueueManager
 from wsr_mq._model.clock import SECOND, to_datetime
 from wsr_mq._model.events import DEFERRED, Event, WorkerInfo
+from wsr_mq._model.inspection import MessageStatus
 
 
 def make_room(queue: str, dead_queue: str | None) -> str:
@@ -14,7 +15,7 @@ def make_room(queue: str, dead_queue: str | None) -> str:
 
 def why_waiting(manager: QueueManager, event: Event, failures: int) -> tuple[str, list[str]]:
     """The reason, and what would move the message on."""
-    found = manager._ledger.read(lambda change: reports.status(change, event.queue, event.message_id))
+    found = inspector(manager).status(event.queue, event.message_id)
     if found is None:
         return f"it has just left {event.queue!r}", ["ask again"]
     why, checks = _reason(manager, found, event, failures > 0)
@@ -25,22 +26,20 @@ def why_waiting(manager: QueueManager, event: Event, failures: int) -> tuple[str
     return why, checks
 
 
-def _reason(
-    manager: QueueManager, found: reports.MessageStatus, last: Event, failed: bool
-) -> tuple[str, list[str]]:
+def _reason(manager: QueueManager, found: MessageStatus, last: Event, failed: bool) -> tuple[str, list[str]]:
     queue, name = found.queue, found.queue.name
     run = f"is a process running {manager.name!r} with start() or run()?"
-    if found.asleep and (instance := found.instance):
+    if found.state == "asleep" and (instance := found.instance):
         since = f"{instance.since:%Y-%m-%d %H:%M:%S} UTC"
         return f"the process {instance.process!r} has waited since {since} for {instance.waiting_for}", []
-    if found.asleep:
+    if found.state == "asleep":
         return "it is kept until its instance reads it", []
-    if found.holder:
-        if manager._ledger.lost({found.holder}):
+    if found.state == "in flight":
+        if found.lost:
             return "its consumer was lost, and it returns when the manager next runs", [run]
         if queue.kind == "transfer":
             return "it is being transferred now", []
-        why, handlers = "it is being handled now", workers.workers(manager._ledger, name)
+        why, handlers = "it is being handled now", [(each.worker, each.stalled) for each in found.listeners]
         for info, _ in handlers:
             if last.message_id in info.handling:
                 why += f", by pid {info.pid} on {info.host}"
@@ -77,7 +76,7 @@ def _reason(
         )
     if found.waits_for:
         return found.waits_for, ["diagnose that message; a time_limit on its listener bounds the wait"]
-    listeners = workers.workers(manager._ledger, name)
+    listeners = [(each.worker, each.stalled) for each in found.listeners]
     if listeners and all(stalled or len(info.handling) >= info.concurrency for info, stalled in listeners):
         return _all_busy(name, *listeners[0])
     return (

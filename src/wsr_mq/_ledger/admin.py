@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 from array import array
 from collections.abc import Callable, Iterable, Iterator
-from functools import partial
+from functools import cache, partial
 
 import attrs
 
@@ -149,12 +149,18 @@ def _purge(change: Change, rows: list[Row]) -> None:
             instances.end(change, row, NO_FACTS)
 
 
+def free(ledger: Ledger, rows: Iterable[Row]) -> Iterator[Row]:
+    """Leaves out those that a live consumer is handling."""
+    is_lost = cache(lambda holder: bool(ledger.lost({holder})))
+    return (row for row in rows if row.state != HELD or is_lost(row.holder))
+
+
 def _in_steps(ledger: Ledger, queue: str, filters: Filters) -> Iterator[list[Row]]:
     """The rows that match now, in send order. One that arrives later is left alone, so the job ends."""
     seqs = array("q", sorted(row.seq for row in matching(ledger, queue, filters)))
     for start in range(0, len(seqs), PAGE):
         rows = ledger.store.read(lambda tx: tx.peek(seqs[start : start + PAGE].tolist()))  # noqa: B023
-        yield sorted((r for r in rows if r.queue == queue and r.state != HELD), key=lambda row: row.seq)
+        yield sorted(free(ledger, (row for row in rows if row.queue == queue)), key=lambda row: row.seq)
 
 
 def purge(ledger: Ledger, queue: str, filters: Filters, *, dry_run: bool = False) -> Iterator[int]:

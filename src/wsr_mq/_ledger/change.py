@@ -18,7 +18,7 @@ from wsr_mq._model.calls import STEP_ID, call_id_of, input_of
 from wsr_mq._model.clock import Clock
 from wsr_mq._model.codec import Header, dumps
 from wsr_mq._model.errors import InvalidDestinationError
-from wsr_mq._model.events import FINAL
+from wsr_mq._model.events import FINAL, flattened
 from wsr_mq._model.message import DEFAULT_PRIORITY, ErrorInfo
 from wsr_mq._model.queue import Queue, damaged_definition
 from wsr_mq._model.text import cut, index_key
@@ -200,8 +200,8 @@ class Change:
         detail = common_id = ""
         if facts or error:
             detail = dumps({"facts": facts, "error": attrs.asdict(error)} if error else {"facts": facts})
-            if "common_id" in facts:
-                common_id = index_key(str(facts["common_id"]))
+            if "common_id" in (shown := flattened(facts)):
+                common_id = index_key(str(shown["common_id"]))
         final = 1 if kind in FINAL else 0
         return EventRow(
             self.now,
@@ -218,7 +218,7 @@ class Change:
         )
 
     def log(self, level: str, kind: str, row: Row, facts: Facts, error: ErrorInfo | None) -> None:
-        self.lines.append((level, kind, {**facts, **log_keys(row, self.thread)}, error))
+        self.lines.append((level, kind, {**flattened(facts), **log_keys(row, self.thread)}, error))
 
     def flush(self) -> None:
         tx = self.tx

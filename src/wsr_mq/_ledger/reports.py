@@ -4,15 +4,14 @@ from __future__ import annotations
 
 import heapq
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from functools import partial
 from itertools import islice
-from typing import Literal, NamedTuple, TypedDict
+from typing import Literal, TypedDict
 
 from wsr_mq._ledger.change import Change
 from wsr_mq._ledger.failure import last_error_key
 from wsr_mq._ledger.ledger import Ledger
-from wsr_mq._ledger.turns import noted_wait
 from wsr_mq._ledger.views import body_or_bytes, cause_of, event_of, message_of, pin_of, stored_error
 from wsr_mq._model.clock import SECOND, to_datetime
 from wsr_mq._model.errors import ConfigurationError
@@ -22,7 +21,7 @@ from wsr_mq._model.queue import Queue, Side, check_choice, check_queue_name
 from wsr_mq._model.selector import Selector, parse_selector
 from wsr_mq._model.text import index_key, quoted
 from wsr_mq._store import instances as table
-from wsr_mq._store.rows import ASLEEP, BLOCKED, DELAYED, HELD, PARKED, READY, STATES, Row
+from wsr_mq._store.rows import BLOCKED, DELAYED, HELD, PARKED, READY, STATES, Row
 from wsr_mq._store.sql import START, Pin, Position, Tx
 
 _PAGE = 200
@@ -45,6 +44,14 @@ def definition(ledger: Ledger, queue: str) -> Queue:
 
 def matching(ledger: Ledger, queue: str, filters: Filters) -> Iterator[Row]:
     """Checks its arguments at once, then streams rows in the queue's order, holding nothing open."""
+    rows, wanted = candidates(ledger, queue, filters, None)
+    return filter(wanted, rows)
+
+
+def candidates(
+    ledger: Ledger, queue: str, filters: Filters, after: Position | None
+) -> tuple[Iterator[Row], Callable[[Row], bool]]:
+    """The rows that may match, and the test of whether one does."""
     for name in filters:
         check_choice(name, "a filter's name", Literal["ids", "selector", "source", "reason", "error_type"])
     if filters.get("reason") is not None:
@@ -61,9 +68,10 @@ def matching(ledger: Ledger, queue: str, filters: Filters) -> Iterator[Row]:
             return False
         return selector is None or selector.matches(message_of(row, None))
 
-    return filter(
-        wanted, _scan(ledger, queue, pin_of(selector)) if ids is None else _named(ledger, queue, ids)
-    )
+    start = after or START
+    if ids is None:
+        return _scan(ledger, queue, pin_of(selector), start), wanted
+    return (row for row in _named(ledger, queue, ids) if _position(row) > start), wanted
 
 
 def _position(row: Row) -> Position:
@@ -79,12 +87,11 @@ def _named(ledger: Ledger, queue: str, ids: Collection[str]) -> list[Row]:
     return sorted((row for row in rows if row.queue == queue), key=_position)
 
 
-def _scan(ledger: Ledger, queue: str, pin: Pin) -> Iterator[Row]:
+def _scan(ledger: Ledger, queue: str, pin: Pin, position: Position) -> Iterator[Row]:
     def page(tx: Tx, after: Position) -> list[Row]:
         pages = [tx.page(queue, state, after, _PAGE, pin) for state in STATES]
         return list(islice(heapq.merge(*pages, key=_position), _PAGE))
 
-    position = START
     while rows := ledger.store.read(partial(page, after=position), snapshot=True):
         position = _position(rows[-1])
         yield from rows
@@ -146,45 +153,7 @@ def _last_error(change: Change, queue: str) -> ErrorInfo | None:
     return stored_error(change.tx.value(last_error_key(queue), 0))
 
 
-class MessageStatus(NamedTuple):
-    """How a message stands on its queue just now."""
-
-    queue: Queue
-    holder: str
-    expired: bool
-    behind: str | None  # the id of the message that holds its group
-    due: int
-    due_in: int
-    last_error: ErrorInfo | None  # the queue's
-    held_for: int
-    waits_for: str | None  # under the rules for suspects
-    asleep: bool
-    instance: Instance | None  # whose request it is
-
-
-def status(change: Change, queue: str, id: str) -> MessageStatus | None:
-    for row in change.tx.with_ids([id]):
-        if row.queue == queue:
-            ahead = change.tx.lane(queue, row.lane, 1) if row.state == BLOCKED else []
-            return MessageStatus(
-                change.queue(queue),
-                row.holder,
-                0 < row.expires <= change.now,
-                ahead[0].id if ahead else None,
-                row.due,
-                0 if row.state == READY else max(0, row.due - change.now),
-                _last_error(change, queue),
-                max(0, change.now - row.due),
-                noted_wait(change, row),
-                row.state == ASLEEP,
-                _instance(found)
-                if (found := table.get(change.tx, row.call_id)) and found.message_id == id
-                else None,
-            )
-    return None
-
-
-def _instance(row: table.InstanceRow) -> Instance:
+def instance_of(row: table.InstanceRow) -> Instance:
     return Instance(
         row.process, row.call_id, row.waiting_for or "its next step to run", to_datetime(row.since)
     )
@@ -194,7 +163,7 @@ def instances(ledger: Ledger, reception: str | None) -> Iterator[Instance]:
     after = ""
     while rows := ledger.store.read(partial(table.page, after=after, limit=_PAGE)):
         after = rows[-1].call_id
-        yield from (_instance(row) for row in rows if reception in (None, row.queue))
+        yield from (instance_of(row) for row in rows if reception in (None, row.queue))
 
 
 def trace_events(ledger: Ledger, trace_id: str) -> list[Event]:

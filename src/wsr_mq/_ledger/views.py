@@ -17,7 +17,7 @@ from wsr_mq._model.calls import CALL_ID
 from wsr_mq._model.clock import to_datetime
 from wsr_mq._model.codec import HEADERS, TRACE_CONTEXT, Header, decode_body, dumps, trace_context
 from wsr_mq._model.errors import MessageFormatError
-from wsr_mq._model.events import Event
+from wsr_mq._model.events import Event, flattened
 from wsr_mq._model.fate import Mishap
 from wsr_mq._model.message import DeadInfo, ErrorInfo, Message, Reason
 from wsr_mq._model.selector import Selector
@@ -59,6 +59,11 @@ def failure_state(row: Row) -> FailureState:
         return FailureState()
     numbers = all(isinstance(n, int) for n in (state.died_at, state.died_after, state.deferrals))
     return state if numbers and state.parked_for in ("expired", "rejected") else FailureState()
+
+
+def in_doubt(row: Row) -> bool:
+    """Whether a peer may have a copy."""
+    return failure_state(row).in_doubt or bool(row.stream and row.holder and not row.cause)
 
 
 def error_of(fields: dict[str, str] | None) -> ErrorInfo | None:
@@ -185,9 +190,10 @@ def _dead_info(row: Row) -> DeadInfo:
 def event_of(manager: str, row: EventRow) -> Event:
     try:
         detail = json.loads(row.detail or "{}")
-        facts, error = {**detail.get("facts", {})}, error_of(detail.get("error"))
+        own, error = {**detail.get("facts", {})}, error_of(detail.get("error"))
+        facts = flattened(own)
     except _GARBLED:
-        facts, error = {}, None
+        own, facts, error = {}, {}, None
     return Event(
         kind=row.kind,
         at=_instant(row.at),
@@ -199,4 +205,5 @@ def event_of(manager: str, row: EventRow) -> Event:
         thread_id=row.thread,
         error=error,
         facts=facts,
+        annotated=tuple(name for name in facts if name not in own),
     )

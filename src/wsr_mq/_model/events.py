@@ -28,6 +28,8 @@ STEP = "process.step"
 WAITING = "process.waiting"
 FILED = "process.input"
 
+ANNOTATIONS = " "
+
 # With one of these a message begins a stay on a queue.
 ARRIVALS = frozenset({SENT, ACCEPTED, REDRIVEN})
 # After one of these the message is no longer on this manager.
@@ -48,6 +50,22 @@ class Event:
     thread_id: int
     error: ErrorInfo | None
     facts: Mapping[str, Any] = attrs.field(hash=False)
+    _annotated: tuple[str, ...] = attrs.field(default=(), repr=False, eq=False)  # the names of users' facts
+
+
+def without_annotations(event: Event) -> Event:
+    """For whatever steers by the facts."""
+    if not event._annotated:
+        return event
+    own = {name: value for name, value in event.facts.items() if name not in event._annotated}
+    return attrs.evolve(event, facts=own, annotated=())
+
+
+def flattened(facts: Mapping[str, Any]) -> Mapping[str, Any]:
+    """Until they are shown, annotations stand apart, under one key. The library's facts win a clash."""
+    if ANNOTATIONS not in facts:
+        return facts
+    return {**facts[ANNOTATIONS], **{name: value for name, value in facts.items() if name != ANNOTATIONS}}
 
 
 @attrs.frozen

@@ -169,7 +169,7 @@ class Telemetry:
                 self._deliveries.pop(key, None)
             seconds = time.perf_counter() - began
             with self._guard:
-                for name, value in islice(facts.items(), _ANNOTATIONS):
+                for name, value in islice(events.flattened(facts).items(), _ANNOTATIONS):
                     if isinstance(value, str | int | float):
                         span.set_attribute(_plain(f"wsr_mq.annotation.{name}"), _plain(value))
                 outcome = {}

@@ -1,0 +1,175 @@
+"""How diagnosis, the command, the server and the console look into a manager: as an `Inspector`."""
+
+from __future__ import annotations
+
+import contextlib
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from datetime import datetime
+from functools import partial
+from itertools import islice
+from typing import Protocol, cast
+
+import attrs
+
+from wsr_mq._ledger import admin, reports, workers
+from wsr_mq._ledger.change import Change
+from wsr_mq._ledger.failure import last_error_key
+from wsr_mq._ledger.located import located
+from wsr_mq._ledger.reports import Filters as Filters
+from wsr_mq._ledger.turns import noted_wait
+from wsr_mq._ledger.views import cause_of, in_doubt, message_of, stored_error
+from wsr_mq._manager import QueueManager
+from wsr_mq._model.errors import ConfigurationError, InvalidDestinationError
+from wsr_mq._model.events import Event, Instance, QueueStats, WorkerInfo
+from wsr_mq._model.inspection import (
+    DeadGroup,
+    Entry,
+    Inspector,
+    Listening,
+    MessageStatus,
+    Page,
+    Position,
+    Query,
+    State,
+)
+from wsr_mq._model.queue import Queue, check_count, check_queue_name
+from wsr_mq._model.text import index_key, quoted
+from wsr_mq._store import URL_SCHEMES as URL_SCHEMES
+from wsr_mq._store import instances as table
+from wsr_mq._store.rows import BLOCKED, HELD, READY, Row
+from wsr_mq._store.sqlite.backup import backup as backup
+
+_STATES: tuple[State, ...] = ("in flight", "ready", "delayed", "blocked", "parked", "asleep")  # by number
+_READ = 10_000  # rows that one page looks at
+
+
+class Elsewhere(Protocol):
+    """A `Remote`, which this layer cannot import."""
+
+    def _inspector(self) -> Inspector: ...
+
+
+Inspectable = QueueManager | Elsewhere
+
+
+def inspector(target: Inspectable) -> Inspector:
+    if isinstance(target, QueueManager):
+        return Local(target)
+    if not hasattr(target, "_inspector"):
+        raise ConfigurationError(
+            f"{quoted(target)} is not a QueueManager or a Remote: pass each as an argument"
+        )
+    return target._inspector()
+
+
+def inspectors(targets: Sequence[Inspectable]) -> list[Inspector]:
+    """One for each that is not given twice."""
+    return [inspector(target) for target in {id(target): target for target in targets}.values()]
+
+
+class Local:
+    """Besides an `Inspector`'s calls, it has those for an operator who has the store itself."""
+
+    def __init__(self, manager: QueueManager) -> None:
+        self.manager = manager
+        self.name = manager.name
+        self._ledger = manager._ledger
+        self.events, self.queues, self.stats = manager.events, manager.queues, manager.stats
+
+    def now(self) -> datetime:
+        return self._ledger.clock.now()
+
+    def trace_events(self, trace_id: str) -> list[Event]:
+        return reports.trace_events(self._ledger, index_key(trace_id))
+
+    @located
+    def status(self, queue: str, id: str) -> MessageStatus | None:
+        check_queue_name(queue)
+        found = self._ledger.read(partial(_status, queue=queue, id=index_key(id)))
+        if found is None:
+            return None
+        status, holder = found
+        listeners = [Listening(*entry) for entry in workers.workers(self._ledger, queue)]
+        return attrs.evolve(status, lost=bool(holder and self._ledger.lost({holder})), listeners=listeners)
+
+    @located
+    def definition(self, queue: str) -> Queue:
+        return reports.definition(self._ledger, queue)
+
+    def all_stats(self) -> list[QueueStats]:
+        found = []
+        for name in self.queues():
+            with contextlib.suppress(InvalidDestinationError):  # deleted meanwhile
+                found.append(self.stats(name))
+        return found
+
+    def workers(self) -> list[WorkerInfo]:
+        return self.manager.workers()
+
+    def instances(self, after: str = "", limit: int = 1000) -> list[Instance]:
+        rows = self._ledger.store.read(lambda tx: table.page(tx, after, check_count(limit, "limit")))
+        return [reports.instance_of(row) for row in rows]
+
+    @located
+    def page(self, queue: str, query: Query, after: Position | None = None, limit: int = 100) -> Page:
+        rows, wanted = reports.candidates(self._ledger, queue, cast(Filters, attrs.asdict(query)), after)
+        entries, position, limit = [], None, check_count(limit, "limit")
+        for row in islice(rows, _READ):
+            position = row.rank, row.seq
+            if wanted(row):
+                entries.append(Entry(message_of(row, None), _state(row), row.size or len(row.body)))
+                if len(entries) == limit:
+                    break
+        return Page(entries, position if next(rows, None) else None)
+
+    @located
+    def dead_groups(self, queue: str) -> list[DeadGroup]:
+        self.definition(queue)
+        counts: Counter[str] = Counter()
+        for entry in self._ledger.read(lambda change: change.tx.census(queue, change.now)):
+            counts[entry.cause] += entry.rows
+        return [DeadGroup(count, *cause_of(cause)) for cause, count in counts.most_common() if cause]
+
+    # Only here
+
+    @located
+    def free_ids(self, queue: str, filters: Filters) -> Iterator[str]:
+        """Of the matching messages that a purge or a redrive would take now."""
+        return (row.id for row in admin.free(self._ledger, reports.matching(self._ledger, queue, filters)))
+
+    @located
+    def redrive_in_steps(
+        self, queue: str, filters: Filters, limit: int | None, dry_run: bool
+    ) -> Iterator[int]:
+        """As `QueueManager.redrive`, and yields how many each step moved."""
+        return admin.redrive(self._ledger, queue, filters, limit, dry_run)
+
+
+def _state(row: Row) -> State:
+    return _STATES[row.state]
+
+
+def _status(change: Change, queue: str, id: str) -> tuple[MessageStatus, str] | None:
+    """With the row's holder."""
+    row = next((row for row in change.tx.with_ids([id]) if row.queue == queue), None)
+    if row is None:
+        return None
+    ahead = change.tx.lane(queue, row.lane, 1) if row.state == BLOCKED else []
+    instance = table.get(change.tx, row.call_id)
+    status = MessageStatus(
+        queue=change.queue(queue),
+        state=_state(row),
+        lost=False,
+        expired=not row.cause and 0 < row.expires <= change.now,
+        in_doubt=in_doubt(row),
+        behind=ahead[0].id if ahead else None,
+        due=row.due,
+        due_in=0 if row.state == READY else max(0, row.due - change.now),
+        held_for=max(0, change.now - row.due) if row.state == HELD else 0,
+        last_error=stored_error(change.tx.value(last_error_key(queue), 0)),
+        waits_for=noted_wait(change, row),
+        instance=reports.instance_of(instance) if instance and instance.message_id == row.id else None,
+        listeners=[],
+    )
+    return status, row.holder

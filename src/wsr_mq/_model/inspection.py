@@ -1,0 +1,112 @@
+"""The one read-only interface to a manager, which its own store and a `Remote` both offer.
+
+Arguments and results are plain values, and none holds a body, so each call can cross a network.
+"""
+
+from __future__ import annotations
+
+from datetime import datetime
+from typing import Literal, Protocol
+
+import attrs
+
+from wsr_mq._model.events import Event, Instance, QueueStats, WorkerInfo
+from wsr_mq._model.message import ErrorInfo, Message, Reason
+from wsr_mq._model.queue import Queue
+
+State = Literal["in flight", "ready", "delayed", "blocked", "parked", "asleep"]
+Position = tuple[int, int]  # in a queue's order
+
+
+@attrs.frozen
+class Listening:
+    worker: WorkerInfo
+    stalled: bool  # it has too many abandoned threads to take a message
+
+
+@attrs.frozen
+class MessageStatus:
+    """How a message stands on its queue just now. Instants and durations are microseconds."""
+
+    queue: Queue
+    state: State
+    lost: bool  # it is in flight, but its consumer is gone
+    expired: bool
+    in_doubt: bool
+    behind: str | None  # the id of the message that holds its group
+    due: int
+    due_in: int
+    held_for: int
+    last_error: ErrorInfo | None  # the queue's
+    waits_for: str | None  # under the rules for suspects
+    instance: Instance | None  # whose request it is
+    listeners: list[Listening]  # of its queue
+
+
+@attrs.frozen
+class Query:
+    """The filters of `browse`, as plain values."""
+
+    ids: list[str] | None = None
+    selector: str | None = None
+    source: str | None = None
+    reason: Reason | None = None
+    error_type: str | None = None
+
+
+@attrs.frozen
+class Entry:
+    message: Message  # its body is None
+    state: State
+    size: int  # of its body, in bytes
+
+
+@attrs.frozen
+class Page:
+    """It may be short, or empty, and still have a `next`, as each call reads a bounded number of rows."""
+
+    entries: list[Entry]
+    next: Position | None
+
+
+@attrs.frozen
+class DeadGroup:
+    count: int
+    source: str
+    reason: Reason
+    error_type: str | None
+
+
+class Inspector(Protocol):
+    @property
+    def name(self) -> str:
+        """The manager's."""
+
+    def now(self) -> datetime:
+        """By the manager's clock."""
+
+    def events(self, id: str) -> list[Event]:
+        """As `QueueManager.events`."""
+
+    def trace_events(self, trace_id: str) -> list[Event]: ...
+
+    def status(self, queue: str, id: str) -> MessageStatus | None:
+        """None if the message is not on that queue."""
+
+    def queues(self) -> list[str]: ...
+
+    def definition(self, queue: str) -> Queue: ...
+
+    def stats(self, queue: str) -> QueueStats: ...
+
+    def all_stats(self) -> list[QueueStats]: ...
+
+    def workers(self) -> list[WorkerInfo]: ...
+
+    def instances(self, after: str = "", limit: int = 1000) -> list[Instance]:
+        """In the order of their client correlation ids, from the first past `after`."""
+
+    def page(self, queue: str, query: Query, after: Position | None = None, limit: int = 100) -> Page: ...
+
+    def dead_groups(self, queue: str) -> list[DeadGroup]:
+        """The largest first."""

@@ -4,19 +4,24 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import accumulate, groupby
 
 from rich.cells import cell_len, set_cell_size
 from rich.console import Console
 from rich.text import Text
 
 from wsr_mq._cli.output import text
-from wsr_mq._diagnosis import describe, is_failure
-from wsr_mq._model.events import ACCEPTED, Event
-from wsr_mq._model.text import printable
+from wsr_mq._diagnosis import is_failure
+from wsr_mq._diagnosis.fold import describe_folded, folded
+from wsr_mq._model.events import ACCEPTED, Event, without_annotations
+from wsr_mq._model.text import cut, printable
 
 _TIME = len("00:00:00.000  ")
 _LONGEST_NAME = 16  # cells
 _LEAST_ROOM = 24  # cells for a description, however narrow the terminal
+# Mermaid refuses over 50,000 UTF-16 units or 500 edges. Each line may bring a note of what is left out.
+_MERMAID_TEXT, _MERMAID_LINES = 45_000, 240
+_LONGEST_LABEL = 600  # characters
 _ASCII = str.maketrans("│─├┤●×", "|-++oX")
 
 
@@ -25,7 +30,7 @@ def _numbered(values: Iterable[str]) -> dict[str, int]:
 
 
 def _sender(event: Event) -> str | None:
-    return event.facts.get("sender") if event.kind == ACCEPTED else None
+    return without_annotations(event).facts.get("sender") if event.kind == ACCEPTED else None
 
 
 class _Lanes:
@@ -62,12 +67,14 @@ def timeline(events: Sequence[Event], console: Console) -> Iterator[Text]:
     numbers = _numbered(event.message_id for event in events)
     yield Text("UTC".ljust(_TIME) + lanes.heading.rstrip(), "bold")
     day = None
-    for event in events:
+    for event, count in folded(events):
         if day != (day := event.at.date()):
             yield Text.assemble((str(day).ljust(_TIME), "dim"), lanes.draw())
         label = f"#{numbers[event.message_id]} "
         room = max(console.width - _TIME - cell_len(lanes.heading) - len(label), _LEAST_ROOM)
-        first, *rest = text(describe(event), "red" if is_failure(event) else "").wrap(console, room)
+        first, *rest = text(describe_folded(event, count), "red" if is_failure(event) else "").wrap(
+            console, room
+        )
         time = f"{event.at:%H:%M:%S.%f}"[:-3].ljust(_TIME)
         yield Text.assemble((time, "dim"), lanes.draw(event), (label, "dim"), first)
         for line in rest:
@@ -78,21 +85,49 @@ def timeline(events: Sequence[Event], console: Console) -> Iterator[Text]:
 
 
 def _escaped(words: str) -> str:
-    """Mermaid reads much punctuation as syntax or HTML, and `#59;` as the character with that number."""
-    return re.sub(r"[^\w ,.:'()-]", lambda match: f"#{ord(match[0])};", printable(words))
+    """Mermaid reads much punctuation as syntax or HTML, and `#59;` as the character with that number.
+
+    After "style" or "classDef" it takes a colon that no space follows for CSS, and cuts the label.
+    """
+    return re.sub(r"[^\w ,.:'()-]|:(?! )|(?<=wrap):", lambda match: f"#{ord(match[0])};", printable(words))
+
+
+def _units(line: str) -> int:
+    return len(line.encode("utf-16-le")) // 2 + 1
+
+
+def _left_out(count: int) -> str:
+    return f"    Note over m1: {count:,} more, left out to fit"
+
+
+def _fitting(lines: Sequence[str], failures: Sequence[bool], room: int) -> set[int]:
+    """The places of the lines to draw: failures before the rest, and both from the ends inward."""
+    if len(lines) <= 2 * _MERMAID_LINES and sum(map(_units, lines)) <= room:
+        return set(range(len(lines)))
+    best = sorted(range(len(lines)), key=lambda at: (not failures[at], min(at, len(lines) - 1 - at)))
+    sizes = accumulate(_units(lines[at]) + _units(_left_out(len(lines))) for at in best[:_MERMAID_LINES])
+    return {at for at, size in zip(best, sizes, strict=False) if size <= room}
 
 
 def mermaid(events: Sequence[Event]) -> Iterator[str]:
     lanes = _numbered(name for event in events for name in (_sender(event), event.manager) if name)
     numbers = _numbered(event.message_id for event in events)
-    yield "sequenceDiagram"
-    for name, number in lanes.items():
-        yield f"    participant m{number} as {_escaped(name)}"
-    for event in events:
-        here, words = f"m{lanes[event.manager]}", f"({numbers[event.message_id]}) {_escaped(describe(event))}"
+
+    def line(event: Event, count: int) -> str:
+        here = f"m{lanes[event.manager]}"
+        words = (
+            f"({numbers[event.message_id]}) {_escaped(cut(describe_folded(event, count), _LONGEST_LABEL))}"
+        )
         if sender := _sender(event):
-            yield f"    m{lanes[sender]}->>{here}: {words}"
-        elif is_failure(event):
-            yield f"    {here}-x{here}: {words}"
-        else:
-            yield f"    Note over {here}: {words}"
+            return f"    m{lanes[sender]}->>{here}: {words}"
+        return f"    {here}-x{here}: {words}" if is_failure(event) else f"    Note over {here}: {words}"
+
+    head = ["sequenceDiagram", *(f"    participant m{n} as {_escaped(name)}" for name, n in lanes.items())]
+    entries = folded(events)
+    lines = [line(*entry) for entry in entries]
+    drawn = _fitting(
+        lines, [is_failure(event) for event, _ in entries], _MERMAID_TEXT - sum(map(_units, head))
+    )
+    yield from head
+    for fits, places in groupby(range(len(lines)), drawn.__contains__):
+        yield from [lines[at] for at in places] if fits else [_left_out(len(list(places)))]

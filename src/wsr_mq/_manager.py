@@ -14,7 +14,7 @@ from wsr_mq._delivery.receive import Receive
 from wsr_mq._delivery.receiver import Receiver
 from wsr_mq._delivery.runner import Runner
 from wsr_mq._delivery.session import Session
-from wsr_mq._ledger import admin, claim, reports, send, workers
+from wsr_mq._ledger import admin, claim, definitions, reports, send, workers
 from wsr_mq._ledger.accept import accept
 from wsr_mq._ledger.history import keep_for
 from wsr_mq._ledger.ledger import Ledger
@@ -118,19 +118,24 @@ class QueueManager:
     @located
     def create_queue(self, name: str, **options: Unpack[QueueOptions]) -> None:
         """Declares a local queue. Omitted options return to their defaults."""
-        admin.declare(self._ledger, queues.local_queue(name, options))
+        definitions.declare(self._ledger, queues.local_queue(name, options))
 
     @located
     def create_transfer_queue(
         self, name: str, *, manager: str, queue: str, **options: Unpack[QueueOptions]
     ) -> None:
         """Declares a queue whose messages go to `queue` on another `manager`, once that is connected."""
-        admin.declare(self._ledger, queues.transfer_queue(name, manager, queue, options))
+        definitions.declare(self._ledger, queues.transfer_queue(name, manager, queue, options))
         self._runner.refresh()
 
     @located
     def create_dead_queue(self, name: str, *, capacity: int | None = None) -> None:
-        admin.declare(self._ledger, queues.dead_queue(name, capacity))
+        definitions.declare(self._ledger, queues.dead_queue(name, capacity))
+
+    @located
+    def alter_queue(self, name: str, **options: Unpack[QueueOptions]) -> None:
+        """Changes only these options, until the queue is next declared."""
+        definitions.alter(self._ledger, name, options)
 
     @located
     def delete_queue(self, name: str, force: bool = False) -> None:
@@ -140,11 +145,11 @@ class QueueManager:
     @located
     def pause(self, queue: str, side: Side = "both") -> None:
         """Paused for sending, a queue refuses sends. Paused for receiving, it looks empty."""
-        admin.set_paused(self._ledger, queue, side, True)
+        definitions.set_paused(self._ledger, queue, side, True)
 
     @located
     def resume(self, queue: str, side: Side = "both") -> None:
-        admin.set_paused(self._ledger, queue, side, False)
+        definitions.set_paused(self._ledger, queue, side, False)
 
     # Messages
 
@@ -171,7 +176,7 @@ class QueueManager:
 
     @located
     def purge(self, queue: str, **filters: Unpack[Filters]) -> int:
-        """Deletes messages, except those being handled, and returns how many."""
+        """Deletes messages, except those that a live consumer is handling, and returns how many."""
         return sum(admin.purge(self._ledger, queue, filters))
 
     @located
@@ -181,16 +186,25 @@ class QueueManager:
         *,
         limit: int | None = None,
         dry_run: bool = False,
+        body: Any = ...,
         **filters: Unpack[Filters],
     ) -> int:
-        """Returns dead messages to the back of their queues, and says how many moved."""
-        return sum(admin.redrive(self._ledger, dead_queue, filters, limit, dry_run))
+        """Returns dead messages to the back of their queues, and says how many moved.
+
+        With `body`, exactly one must match. It keeps its id, and gets that body.
+        """
+        return sum(admin.redrive(self._ledger, dead_queue, filters, limit, dry_run, body))
 
     # Looking, which changes nothing
 
     @located
     def queues(self) -> list[str]:
         return self._ledger.store.read(lambda tx: tx.names())
+
+    @located
+    def options(self, queue: str) -> dict[str, Any]:
+        """The options in force, as `create_queue` takes them."""
+        return queues.options_of(reports.definition(self._ledger, queue))
 
     @located
     def browse(self, queue: str, **filters: Unpack[Filters]) -> Iterator[Message]:

@@ -1,3 +1,4 @@
+import itertools
 import math
 from datetime import timedelta
 
@@ -34,8 +35,9 @@ def test_ttl_and_delay_count_from_the_send_and_not_from_the_commit(qm, fill, clo
     assert (drain(qm, "q"), bodies(qm, "DMQ")) == (["due"], ["stale"])
 
 
-@pytest.mark.parametrize("option", ["ttl", "delay"])
-@pytest.mark.parametrize("value", [-1, math.nan, "5", 1e30])
+@pytest.mark.parametrize(
+    ("option", "value"), [("ttl", -1), *itertools.product(["ttl", "delay"], [math.nan, -math.inf, "5", 1e30])]
+)
 def test_a_bad_duration_is_refused_by_name(qm, fill, option, value):
     fill("q")
     with pytest.raises(JMSException, match=option):

@@ -208,7 +208,7 @@ class Transaction:
                 raise self.rolled_back()
             self._check_in_time()
             acknowledgement = Acknowledgement(self._ledger, guest := unwrap(connection))
-            self._ledger.write(write, connection=guest)
+            self._ledger.join(guest, write)
         except BaseException as error:
             self.refusal = self.refusal or error_info(error)
             raise

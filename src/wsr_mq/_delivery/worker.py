@@ -83,6 +83,8 @@ class Worker:
                 self._listener.abandoned.discard(self)
                 self._ledger.bell.ring(self.queue)
         if timeout:
+            if info and delivery.acknowledged:
+                log("error", "acknowledge.late_error", context._log_keys(), info)
             self._call = None
             return timeout
         refused = issubclass(type(error), ApplicationError)

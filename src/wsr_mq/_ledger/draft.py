@@ -13,9 +13,13 @@ class Draft:
     row: Row
     header: Header
     body: bytes
-    dedup: str  # the key in the store
     parent: str  # the id of the message that was being handled
+    successor: bool  # whether its parent is a dead message that it replaces
     first_call_id: str = ""  # of the earlier send that it turned out to repeat
+
+    @property
+    def dedup(self) -> str:
+        return self.row.dedup
 
     @property
     def persistent(self) -> bool:

@@ -15,7 +15,7 @@ from wsr_mq._ledger.unfinished import Unfinished
 from wsr_mq._model.clock import Clock
 from wsr_mq._model.log import log
 from wsr_mq._store.contract import Store, closed
-from wsr_mq._store.guest import unwrap
+from wsr_mq._store.guest import Guest, unwrap
 from wsr_mq._store.sql import Tx
 
 T = TypeVar("T")
@@ -52,10 +52,19 @@ class Ledger:
             return change, result
 
         if connection is not None:  # not committed yet: the slow poll will find it when it is
-            return self.store.within(unwrap(connection), transaction)[1]
+            change, result = self.store.within(unwrap(connection), transaction)
+            change.rings = set()
+            self.announce(change)
+            return result
         change, result = self.store.write(transaction, sync=sync, alone=alone)
         self.announce(change)
         return result
+
+    def join(self, guest: Guest, work: Callable[[Change], object]) -> None:
+        """Like a `write` on a connection, but it is for the caller to announce the change."""
+        self.store.within(
+            guest, lambda tx: work(Change(tx, self.clock, self.identity, threading.get_ident()))
+        )
 
     def announce(self, change: Change) -> None:
         """Of a change that has committed."""

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from contextvars import ContextVar
+from datetime import datetime
 from functools import partial
 from typing import Any, TypedDict
 
 from wsr_mq._ledger.change import NO_FACTS, Change, Facts, place_of, queue_keys
 from wsr_mq._ledger.draft import Draft
 from wsr_mq._ledger.ledger import Ledger
-from wsr_mq._model.clock import Duration, micros
+from wsr_mq._model.clock import Duration, due_instant
 from wsr_mq._model.codec import HEADERS, TRACE_CONTEXT, Header, check_text, encode_body, make_header
 from wsr_mq._model.errors import (
     InvalidDestinationError,
@@ -33,6 +34,7 @@ class SendOptions(TypedDict, total=False):
     priority: int
     ttl: Duration | None
     delay: Duration | None
+    at: datetime | None
     correlation_id: str | None
     reply_to: str | None
     type: str | None
@@ -47,14 +49,16 @@ def prepare(ledger: Ledger, queue: str, body: Any, options: SendOptions, parent:
     header: Header = {}
     due = ttl = 0
     dedup = ""
+    successor = False
     if isinstance(body, Message):
+        if successor := bool(body.dead and body.id):  # it takes the dead one's place in its call
+            parent = body
         options = {**{name: getattr(body, name) for name in HEADERS}, **options}  # type: ignore[typeddict-item]
         body = body.body
     if options:
         if (given := options.pop("ttl", None)) is not None:
             ttl = lifetime(given)
-        if (given := options.pop("delay", None)) is not None and (delay := micros(given, "delay")):
-            due = now + delay
+        due = due_instant(now, options.pop("delay", None), options.pop("at", None))
         if (key := options.pop("dedup_key", None)) is not None:
             dedup = queue_keys(queue) + index_key(check_text(key, "dedup_key"))
         header = make_header(options)
@@ -66,8 +70,8 @@ def prepare(ledger: Ledger, queue: str, body: Any, options: SendOptions, parent:
         if parent._trace_context is not None:  # so that a manager without telemetry breaks no trace
             header[TRACE_CONTEXT] = parent._trace_context
     row = new_row(queue, ledger.identity.message_id(), trace_id, now, header, format)
-    row.due, row.ttl = due, ttl
-    return Draft(row, header, data, dedup, parent_id)
+    row.due, row.ttl, row.dedup = due, ttl, dedup
+    return Draft(row, header, data, parent_id, successor)
 
 
 def earlier_id(change: Change, draft: Draft) -> str | None:
@@ -97,8 +101,9 @@ def open_for_sending(change: Change, name: str, pending: int = 0) -> Queue:
     if queue.send_paused:
         raise QueuePausedError(f"the queue {name!r} is paused for sending: resume({name!r})", queue=name)
     if queue.capacity and change.room(queue) <= pending:
+        drain = f"bring {queue.remote_manager!r} up and connect it" if queue.destination else "receive some"
         raise QueueFullError(
-            f"the queue {name!r} is full (capacity {queue.capacity}): receive some, or raise its capacity",
+            f"the queue {name!r} is full (capacity {queue.capacity}): {drain}, or raise its capacity",
             queue=name,
         )
     return queue
@@ -150,7 +155,14 @@ def _store(change: Change, draft: Draft, facts: Facts) -> None:
     ttl = row.ttl or queue.ttl
     row.expires = row.sent_at + ttl if ttl else 0
     if draft.parent:
-        facts = {**facts, "parent": draft.parent}
+        facts = {
+            **facts,
+            "parent": draft.parent,
+            **({"successor_of": draft.parent} if draft.successor else {}),
+        }
+    if 0 < row.expires <= row.due:
+        advice = "its ttl, which runs from the send, ends before it is due: lengthen the ttl"
+        change.log("warning", "message.expires_early", row, {"advice": advice}, None)
     change.add(queue, row, draft.header, draft.body, SENT, facts)
     if draft.dedup and queue.dedup_window:
         change.tx.put_value(draft.dedup, remembered(draft), change.now + queue.dedup_window)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 import random
 import time
@@ -27,6 +28,18 @@ def micros(value: Duration, name: str) -> int:
             f"{name} is {quoted(value)}: give seconds or a timedelta, from 0 to 1,000 years"
         )
     return round(seconds * SECOND)
+
+
+def due_instant(now: int, delay: Duration | None, at: datetime | None) -> int:
+    """When a send is due, or 0 for at once."""
+    if at is not None:
+        if delay is not None or not isinstance(at, datetime) or at.utcoffset() is None:
+            raise ConfigurationError(f"at is {quoted(at)}: give a datetime with a time zone, and no delay")
+        delay = timedelta(microseconds=from_datetime(at) - now)
+    seconds = delay.total_seconds() if isinstance(delay, timedelta) else delay
+    if seconds is None or (type(seconds) in (int, float) and -math.inf < seconds <= 0):
+        return 0
+    return now + micros(seconds, "delay")
 
 
 def to_datetime(instant: int) -> datetime:

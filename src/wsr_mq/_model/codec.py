@@ -158,7 +158,7 @@ def make_header(fields: Mapping[str, Any]) -> Header:
             header[name] = check_text(value, name)
         else:
             raise MessageFormatError(
-                f"{quoted(name)} is not an option of a send: use properties, priority, ttl, delay, "
+                f"{quoted(name)} is not an option of a send: use properties, priority, ttl, delay, at, "
                 "correlation_id, reply_to, type, group, dedup_key or persistent"
             )
     return header

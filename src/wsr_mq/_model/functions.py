@@ -24,6 +24,8 @@ def check_ran(result: object) -> None:
     if result is not None and (
         inspect.isgenerator(result) or inspect.isasyncgen(result) or inspect.iscoroutine(result)
     ):
+        if inspect.iscoroutine(result):
+            result.close()  # or Python would warn of it later, at some other line
         raise ConfigurationError(
             f"the function returned a {type(result).__name__}, so its body never ran: use a plain function"
         )

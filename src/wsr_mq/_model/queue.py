@@ -164,6 +164,28 @@ def dead_queue(name: str, capacity: int | None) -> Queue:
     return attrs.evolve(local_queue(name, options), kind="dead")
 
 
+def options_of(queue: Queue) -> dict[str, Any]:
+    """As its declaration takes them, with durations in seconds."""
+    options = {name: getattr(queue, name) for name in _option_names(queue)}
+    for name in options.keys() & {"ttl", "dedup_window"}:
+        options[name] = options[name] and options[name] / SECOND
+    return options
+
+
+def _option_names(queue: Queue) -> list[str]:
+    return ["capacity"] if queue.kind == "dead" else list(QueueOptions.__annotations__)
+
+
+def altered(queue: Queue, options: QueueOptions) -> Queue:
+    checked = {option: _checked(option, value) for option, value in options.items()}
+    if unfit := checked.keys() - _option_names(queue):
+        raise ConfigurationError(
+            f"{queue.name!r} is a {queue.kind} queue, which has no {min(unfit)}: "
+            f"alter only {', '.join(_option_names(queue))}"
+        )
+    return attrs.evolve(queue, **checked)
+
+
 def _checked(name: str, value: Any) -> Any:
     match name:
         case "max_deliveries" | "capacity" | "ttl" | "dead_queue" if value is None:

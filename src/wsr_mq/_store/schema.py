@@ -78,6 +78,12 @@ MIGRATIONS = (
         (SELECT MAX(number * 1048576 + LENGTH(data)) FROM wsr_mq_parts WHERE key = parts), 1)
         WHERE parts <> '';
     ALTER TABLE wsr_mq_messages ADD COLUMN exempt INTEGER NOT NULL DEFAULT 0;
+    ALTER TABLE wsr_mq_messages ADD COLUMN dedup {text} NOT NULL DEFAULT '';
+    CREATE INDEX wsr_mq_keys_by_value ON wsr_mq_keys (value) WHERE expires <> 0;
+    UPDATE wsr_mq_messages SET dedup = COALESCE(
+        (SELECT MIN(key) FROM wsr_mq_keys WHERE expires <> 0 AND value = id), '')
+        WHERE id IN (SELECT value FROM wsr_mq_keys WHERE expires <> 0);
+    DROP INDEX wsr_mq_keys_by_value;
     CREATE TABLE wsr_mq_instances (
         manager INTEGER NOT NULL, call_id {text} NOT NULL, process {text} NOT NULL, queue {text} NOT NULL,
         message_id {text} NOT NULL, trace_id {text} NOT NULL, since BIGINT NOT NULL,

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from wsr_mq._model import events
-from wsr_mq._model.events import Event
+from wsr_mq._model.events import Event, without_annotations
 from wsr_mq._model.text import cut, printable
 
 _FAILURES = {events.DELIVERY_FAILED, events.TRANSFER_FAILED, events.KEPT, events.DEAD, events.DISCARDED}
@@ -11,11 +11,16 @@ _OUTCOMES = {"dropped": "queued, then dropped by the fault", "running": "still r
 
 
 def is_fault(event: Event) -> bool:
-    return event.kind == events.CONSUMED and at_hub(event) and "fault" in event.facts
+    return (
+        event.kind == events.CONSUMED
+        and at_hub(event)
+        and "fault_service" in without_annotations(event).facts
+        and "fault" in event.facts
+    )
 
 
 def at_hub(event: Event) -> bool:
-    return event.facts.get("role") == "hcsc"
+    return without_annotations(event).facts.get("role") == "hcsc"
 
 
 def is_failure(event: Event) -> bool:
@@ -28,11 +33,13 @@ def fault_of(event: Event) -> str:
 
 
 def describe(event: Event) -> str:
+    event = without_annotations(event)
     fact, queue = event.facts.get, event.queue
     why = f": {event.error}" if event.error else ""
     outcome = f"failed{why}" if why else "was rolled back"
     text = {
-        events.SENT: f"sent to {queue}",
+        events.SENT: f"sent to {queue}"
+        + (f", in place of {fact('successor_of')}" if fact("successor_of") else ""),
         events.ACCEPTED: f"arrived on {queue} from {fact('sender')}",
         events.TRANSFERRED: f"left {queue} for {fact('peer')}",
         events.CONSUMED: f"consumed from {queue}",
@@ -42,7 +49,8 @@ def describe(event: Event) -> str:
         events.KEPT: f"kept on {queue}, undeliverable ({fact('reason')})",
         events.DEAD: f"died ({fact('reason')}), moved from {queue} to {fact('dead_queue')}",
         events.DISCARDED: f"discarded from {queue} ({fact('reason')})",
-        events.REDRIVEN: f"redriven from {fact('dead_queue')} to {queue}",
+        events.REDRIVEN: f"redriven from {fact('dead_queue')} to {queue}"
+        + (", with a new body" if fact("mended") is True else ""),
         events.STARTED: f"started the process {fact('service')}",
         events.STEP: f"step {fact('step')}, {fact('step_kind')} {fact('step_name')}: "
         + (f"fault: {fact('step_fault')}" if fact("step_fault") else "done"),
@@ -69,7 +77,7 @@ def _invokes(event: Event) -> str:
         **({"queued": "queued, then rolled back"} if event.kind == events.DELIVERY_FAILED else {}),
     }
     return "".join(
-        f"; {each['service']}: {words.get(each['outcome'], each['outcome'])}"
+        f"; {each['service']}: {words.get(str(each['outcome']), each['outcome'])}"
         + (f" ({each['error']})" if "error" in each else "")
         for each in invokes
         if isinstance(each, dict) and {"service", "outcome"} <= each.keys()

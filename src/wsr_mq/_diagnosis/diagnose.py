@@ -7,18 +7,19 @@ from typing import get_args
 import attrs
 
 from wsr_mq._diagnosis.journey import Journey
-from wsr_mq._diagnosis.trace import events_of, named, trace_ids
+from wsr_mq._diagnosis.sources import Sources
+from wsr_mq._diagnosis.trace import events_of, trace_ids
 from wsr_mq._diagnosis.verdict import Diagnosis, State, general_checks
-from wsr_mq._manager import QueueManager
+from wsr_mq._inspection import Inspectable
 from wsr_mq._model.errors import JMSException
-from wsr_mq._model.events import SENT, STEP, Event
+from wsr_mq._model.events import SENT, STEP, Event, without_annotations
 from wsr_mq._model.message import error_info
 from wsr_mq._model.text import quoted
 
 _OTHERS = 5  # how many of the call's other troubled messages are named
 
 
-def diagnose(id_or_exception: str | JMSException, *managers: QueueManager) -> Diagnosis:
+def diagnose(id_or_exception: str | JMSException, *managers: Inspectable) -> Diagnosis:
     """Takes any id that `trace` does, or the exception that a send raised.
 
     It covers the messages that the id names and all that were sent while handling them. If the id was
@@ -26,26 +27,33 @@ def diagnose(id_or_exception: str | JMSException, *managers: QueueManager) -> Di
     """
     if isinstance(id_or_exception, JMSException):
         return _refused(id_or_exception)
-    found = named(id_or_exception, managers)
+    sources = Sources(managers)
+    verdict = _judged(id_or_exception, sources)
+    if verdict.state == "unknown":
+        return attrs.evolve(verdict, checks=(*sources.unreachable, *verdict.checks))
+    return attrs.evolve(verdict, checks=(*verdict.checks, *sources.unreachable))
+
+
+def _judged(id: str, sources: Sources) -> Diagnosis:
+    found = [without_annotations(event) for event in sources.named(id)]
     if not found:
-        return _unheard_of(id_or_exception, managers)
+        return _unheard_of(id, sources)
     wanted = {event.message_id for event in found}
     journeys: dict[str, list[Event]] = {}
     # A signal, a cancel or a reply may begin a trace of its own, but belongs to the latest call before it.
     traces = trace_ids(found)
     inputs = {e.trace_id for e in found if e.message_id == e.trace_id and e.facts.get("input")}
     latest = max((at for at, id in enumerate(traces) if id not in inputs), default=0)
-    story = [event for trace_id in traces[latest:] for event in events_of(trace_id, managers)]
+    story = [without_annotations(e) for trace_id in traces[latest:] for e in events_of(trace_id, sources)]
     ended_steps = {e.facts["step_id"] for e in story if e.kind == STEP and "step_id" in e.facts}
     for event in story:
         if event.kind == SENT and event.facts.get("parent") in wanted:
             wanted.add(event.message_id)
         if event.message_id in wanted:
             journeys.setdefault(event.message_id, []).append(event)
-    by_name = {manager.name: manager for manager in managers}
-    verdicts = [Journey(events, by_name, ended_steps).diagnosis() for events in reversed(journeys.values())]
+    verdicts = [Journey(events, sources, ended_steps).diagnosis() for events in reversed(journeys.values())]
     if not verdicts:  # pruned between the two looks
-        return _unheard_of(id_or_exception, managers)
+        return _unheard_of(id, sources)
     worst, *others = sorted(verdicts, key=_rank)
     for other in others:
         if worst.state == "waiting" and other.cause.startswith(
@@ -72,12 +80,12 @@ def _refused(error: JMSException) -> Diagnosis:
     return Diagnosis("refused", error.manager, "requester", cause, checks, error.queue, None, info)
 
 
-def _unheard_of(id: str, managers: tuple[QueueManager, ...]) -> Diagnosis:
+def _unheard_of(id: str, sources: Sources) -> Diagnosis:
     checks = (
         "check the id, and include the store of the manager that took the send",
         "if the send raised, nothing was stored: diagnose the exception instead",
         "if it was sent in a session, did the session commit?",
         "a finished message is forgotten after the manager's `history`",
     )
-    names = ", ".join(repr(manager.name) for manager in managers)
+    names = ", ".join(map(repr, sources.names)) or "any manager that answered"
     return Diagnosis("unknown", None, None, f"there is no record of {quoted(id)} on {names}", checks)

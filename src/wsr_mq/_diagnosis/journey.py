@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 
 import attrs
 
 from wsr_mq._diagnosis.describe import at_hub, fault_of, is_fault
+from wsr_mq._diagnosis.sources import Sources
 from wsr_mq._diagnosis.verdict import Diagnosis, Role, State, general_checks
 from wsr_mq._diagnosis.waiting import make_room, why_waiting
-from wsr_mq._ledger.sweep import CONSUMER_LOST
-from wsr_mq._manager import QueueManager
 from wsr_mq._model import events as kinds
 from wsr_mq._model.events import Event
 from wsr_mq._model.message import ErrorInfo
@@ -20,19 +19,17 @@ _FAILED = (kinds.DELIVERY_FAILED, kinds.TRANSFER_FAILED)
 _PROGRESS = (kinds.STEP, kinds.WAITING, kinds.FILED)  # after which earlier failures are over
 _OWN_FRAME = r"/wsr_mq/(_\w+|hcsc|aio|otel|testing)[/.]"
 _ENDS = {"max_deliveries": "reached max_deliveries", "expired": "expired", "rejected": "was rejected"}
-_LOST = CONSUMER_LOST.type
+_LOST = "ConsumerLost"
 _RECONCILE = "the process has gone on without it: reconcile with the component what was done"
 
 
 class Journey:
-    def __init__(
-        self, events: Sequence[Event], managers: Mapping[str, QueueManager], ended_steps: Collection[str]
-    ) -> None:
+    def __init__(self, events: Sequence[Event], sources: Sources, ended_steps: Collection[str]) -> None:
         first = events[0]
         self._step_ended = first.facts.get("step_id") in ended_steps or any(
             e.facts.get("step_ended") for e in events
         )
-        self._managers = managers
+        self._sources = sources
         self._from_hub = first.kind == kinds.SENT and at_hub(first)
         self._is_reply = self._from_hub and first.facts.get("reply") == first.message_id
         began_here = first.kind == kinds.SENT or first.message_id == first.trace_id
@@ -52,7 +49,6 @@ class Journey:
         self._error = self._failure.error if self._failure else None
         self._start = stay[0]
         self._elsewhere = [event for event in events if event.manager != self._start.manager]
-        self._manager = managers[self._start.manager]
         self._peer = self._start.facts.get("peer")  # set if the queue is a transfer queue
 
     def _role(self) -> Role:
@@ -101,7 +97,7 @@ class Journey:
         if self._is_reply and not self._peer and not self._failure:
             return self._says("completed", f"its reply is ready on {last.queue!r}")
         count = self._failure.facts.get("deliveries", 1) if self._failure else 0
-        why, checks = why_waiting(self._manager, last, count)
+        why, checks = why_waiting(self._sources, last, count)
         if self._step_ended:
             checks.insert(0, _RECONCILE)
         if not self._failure or last.kind == kinds.DEFERRED:
@@ -183,9 +179,12 @@ class Journey:
 
     def _gone_on(self, peer: str) -> Diagnosis:
         cause = f"the trail leads from {self._last.manager!r} to the manager {peer!r}, "
-        if peer in self._managers:
+        if self._sources.answers(peer):
             cause += "which has no record of it"
             check = f"was the store of {peer!r} replaced or restored, or is its history too short?"
+        elif self._sources.failures:
+            cause += "which is not among those that answered"
+            check = f"ask {peer!r} next: bring it up or add its store, and diagnose again"
         else:
             cause += "whose store was not given"
             check = f"ask {peer!r} next: add its store and diagnose again"

@@ -6,15 +6,19 @@ from collections import Counter, deque
 from collections.abc import Iterable, Mapping, Sequence
 
 from wsr_mq._diagnosis.describe import describe, is_failure
-from wsr_mq._ledger import reports
-from wsr_mq._manager import QueueManager, check_managers
-from wsr_mq._model.errors import ConfigurationError
+from wsr_mq._diagnosis.sources import Sources
+from wsr_mq._inspection import Inspectable
 from wsr_mq._model.events import ACCEPTED, SENT, Event
 from wsr_mq._model.text import printable
 
 
 class Trace(list[Event]):
-    """A list of events that prints as a timeline. Each time is by its own manager's clock."""
+    """A list of events that prints as a timeline. Each time is by its own manager's clock.
+
+    `unreachable` has a line for each remote that did not answer, and whose events are therefore missing.
+    """
+
+    unreachable: tuple[str, ...] = ()
 
     def __str__(self) -> str:
         numbers = {id: n for n, id in enumerate(dict.fromkeys(event.message_id for event in self), 1)}
@@ -24,22 +28,25 @@ class Trace(list[Event]):
             f"{printable(event.manager):{width}}  #{numbers[event.message_id]} {describe(event)}"
             for event in self
         ]
-        return "\n".join(lines + [f"#{n} is {printable(id)}" for id, n in numbers.items()]) or "no events"
+        lines += [f"#{n} is {printable(id)}" for id, n in numbers.items()]
+        lines += [f"! incomplete: {printable(line)}" for line in self.unreachable]
+        return "\n".join(lines) or "no events"
 
 
-def trace(id: str, *managers: QueueManager) -> Trace:
+def trace(id: str, *managers: Inspectable) -> Trace:
     """The events of the whole call, or calls, that `id` belongs to.
 
     `id` is a client correlation id, a common id, a message id or a correlation id.
+    If no event is found and a remote did not answer, it raises that remote's error.
     """
-    found = named(id, managers)
-    return Trace(event for trace_id in trace_ids(found) for event in events_of(trace_id, managers))
-
-
-def named(id: str, managers: Sequence[QueueManager]) -> list[Event]:
-    if not managers:
-        raise ConfigurationError("there is no manager to ask: pass each one that the call may have crossed")
-    return [event for manager in check_managers(managers) for event in manager.events(id)]
+    sources = Sources(managers)
+    found = Trace(
+        event for trace_id in trace_ids(sources.named(id)) for event in events_of(trace_id, sources)
+    )
+    if sources.failures and not found:
+        raise sources.failures[min(sources.failures)]
+    found.unreachable = sources.unreachable
+    return found
 
 
 def trace_ids(found: Sequence[Event]) -> list[str]:
@@ -56,9 +63,8 @@ def _is_not_origin(event: Event) -> bool:
     return event.kind != SENT or event.message_id != event.trace_id
 
 
-def events_of(trace_id: str, managers: Sequence[QueueManager]) -> list[Event]:
-    records = {qm.name: reports.trace_events(qm._ledger, trace_id) for qm in check_managers(managers)}
-    return list(_merged({name: deque(events) for name, events in records.items() if events}))
+def events_of(trace_id: str, sources: Sources) -> list[Event]:
+    return list(_merged({events[0].manager: deque(events) for events in sources.records(trace_id) if events}))
 
 
 def _merged(records: Mapping[str, deque[Event]]) -> Iterable[Event]:
@@ -71,7 +77,7 @@ def _merged(records: Mapping[str, deque[Event]]) -> Iterable[Event]:
 
     def reluctance(name: str) -> tuple[int, bool, bool, str]:
         event = records[name][0]
-        before = event.facts.get("sender", "") if event.kind == ACCEPTED else "", event.message_id
+        before = str(event.facts.get("sender")) if event.kind == ACCEPTED else "", event.message_id
         waits = 0 if shown[before] == total[before] else 1 if shown[before] else 2
         return waits, name != current, _is_not_origin(event), name
 

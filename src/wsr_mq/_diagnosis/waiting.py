@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from wsr_mq._inspection import inspector
-from wsr_mq._manager import QueueManager
+from wsr_mq._diagnosis.sources import Sources
 from wsr_mq._model.clock import SECOND, to_datetime
 from wsr_mq._model.events import DEFERRED, Event, WorkerInfo
 from wsr_mq._model.inspection import MessageStatus
@@ -13,12 +12,14 @@ def make_room(queue: str, dead_queue: str | None) -> str:
     return f"create or empty the dead queue {dead_queue!r}" if dead_queue else f"give {queue!r} a dead_queue"
 
 
-def why_waiting(manager: QueueManager, event: Event, failures: int) -> tuple[str, list[str]]:
+def why_waiting(sources: Sources, event: Event, failures: int) -> tuple[str, list[str]]:
     """The reason, and what would move the message on."""
-    found = inspector(manager).status(event.queue, event.message_id)
+    found = sources.status(event)
+    if not sources.answers(event.manager):
+        return f"it was on {event.queue!r} when {event.manager!r} stopped answering", ["ask again"]
     if found is None:
         return f"it has just left {event.queue!r}", ["ask again"]
-    why, checks = _reason(manager, found, event, failures > 0)
+    why, checks = _reason(found, event, failures > 0)
     queue = found.queue
     if queue.max_deliveries and failures >= queue.max_deliveries:
         room = make_room(queue.name, queue.dead_queue)
@@ -26,9 +27,9 @@ def why_waiting(manager: QueueManager, event: Event, failures: int) -> tuple[str
     return why, checks
 
 
-def _reason(manager: QueueManager, found: MessageStatus, last: Event, failed: bool) -> tuple[str, list[str]]:
+def _reason(found: MessageStatus, last: Event, failed: bool) -> tuple[str, list[str]]:
     queue, name = found.queue, found.queue.name
-    run = f"is a process running {manager.name!r} with start() or run()?"
+    run = f"is a process running {last.manager!r} with start() or run()?"
     if found.state == "asleep" and (instance := found.instance):
         since = f"{instance.since:%Y-%m-%d %H:%M:%S} UTC"
         return f"the process {instance.process!r} has waited since {since} for {instance.waiting_for}", []
@@ -48,7 +49,7 @@ def _reason(manager: QueueManager, found: MessageStatus, last: Event, failed: bo
     if found.expired:
         return "it has expired, and leaves its queue when the manager next runs", [run]
     if queue.receive_paused:
-        return f"the queue {name!r} is paused", [f"on {manager.name!r}: resume({name!r})"]
+        return f"the queue {name!r} is paused", [f"on {last.manager!r}: resume({name!r})"]
     if found.behind:
         whose = "its ordered queue" if queue.ordered else "its group"
         why = f"{whose} is held by {found.behind}, which must finish first"

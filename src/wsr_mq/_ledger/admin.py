@@ -10,7 +10,7 @@ from itertools import islice
 from wsr_mq._ledger import instances
 from wsr_mq._ledger.change import NO_FACTS, Change, place_of, queue_keys
 from wsr_mq._ledger.definitions import redefine
-from wsr_mq._ledger.failure import instance_of, reread
+from wsr_mq._ledger.failure import instance_of, places_of, reread
 from wsr_mq._ledger.ledger import Ledger
 from wsr_mq._ledger.reports import Filters, definition, matching
 from wsr_mq._ledger.settle import finish
@@ -60,7 +60,6 @@ def delete(ledger: Ledger, name: str, force: bool) -> None:
 def _purge(change: Change, rows: list[Row]) -> None:
     # If a peer may have the message, its key must go on refusing a second one.
     keyed = [row for row in rows if row.dedup and not in_doubt(row)]
-    change.lock([], [row.dedup for row in keyed])
     own = [row.dedup for row in keyed if (change.tx.value(row.dedup, 0) or "").partition(" ")[0] == row.id]
     change.tx.drop_keys(own)
     finish(change, rows, PURGED, NO_FACTS)
@@ -87,6 +86,7 @@ def purge(ledger: Ledger, queue: str, filters: Filters, *, dry_run: bool = False
     """Yields how many messages each step deleted. One that a live consumer is handling stays."""
 
     def work(change: Change, rows: list[Row]) -> int:
+        change.lock(places_of(change, rows), [row.dedup for row in rows if row.dedup])
         if rows := reread(change, rows):
             _purge(change, rows)
             change.lines.append(("warning", "queue.purged", {"queue": queue, "count": len(rows)}, None))

@@ -259,7 +259,7 @@ class Transaction:
             sync = bool(self.taken or self._enlisted or self._repeats) or any(
                 draft.persistent for draft in self._drafts
             )
-            result = self._ledger.write(commit, sync=sync, alone=bool(self._enlisted))
+            result = self._ledger.write(commit, sync=sync, own_commit=bool(self._enlisted))
             if self._ledger.observer is not None:
                 self._ledger.observer.sent(self._drafts)
             return result

@@ -41,7 +41,12 @@ class Ledger:
         return self.store.read(lambda tx: work(Change(tx, self.clock, self.identity, 0)))
 
     def write(
-        self, work: Callable[[Change], T], *, sync: bool = True, alone: bool = False, connection: Any = None
+        self,
+        work: Callable[[Change], T],
+        *,
+        sync: bool = True,
+        own_commit: bool = False,
+        connection: Any = None,
     ) -> T:
         thread = threading.get_ident()
 
@@ -56,7 +61,7 @@ class Ledger:
             change.rings = set()
             self.announce(change)
             return result
-        change, result = self.store.write(transaction, sync=sync, alone=alone)
+        change, result = self.store.write(transaction, sync=sync, own_commit=own_commit)
         self.announce(change)
         return result
 

@@ -27,11 +27,11 @@ class Store(Protocol):
     def restarts(self) -> int:
         """Moves whenever the database may have restarted, and so may give out a seq again."""
 
-    def write(self, work: Work[T], *, sync: bool = True, alone: bool = False) -> T:
+    def write(self, work: Work[T], *, sync: bool = True, own_commit: bool = False) -> T:
         """Commits all of `work` or none.
 
         `work` may be run again, on another thread, or in one transaction with other threads' work, so
-        it must change nothing but the store. Work that enlists must be `alone`, and then none of this
+        it must change nothing but the store. Work that enlists needs `own_commit`, and then none of this
         happens to an enlisted function. Without `sync` the commit need not reach the disk.
         """
 

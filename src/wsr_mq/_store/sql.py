@@ -1,27 +1,27 @@
-"""One transaction's view of one manager: every statement, once, for all databases.
+"""One transaction's view of one manager: each statement once, for all databases.
 
-A driver supplies the abstract methods. Writes return nothing, so a driver may hold them back until
-the next query. A query for a partial index repeats the index's condition, or SQLite would not use it.
+Those for queues and messages are here. A driver supplies the abstract methods.
 """
 
 from __future__ import annotations
 
 import abc
 import operator
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, ClassVar, Literal
 
 import attrs
 
 from wsr_mq._model.errors import StoreError
-from wsr_mq._model.events import FINAL, SENT
 from wsr_mq._model.queue import Queue, load_queue
+from wsr_mq._store.history import History
+from wsr_mq._store.keys import Keys
 from wsr_mq._store.rows import ASLEEP, HELD, PARKED, PART, READY, Census, EventRow, QueueProbe, Row
+from wsr_mq._store.statements import PAGE as PAGE
 
 Position = tuple[int, int]  # (rank, seq)
 Pin = tuple[Literal["correlation", "call_id"], str] | None  # a column, and the key that it must hold
 START: Position = (-1, 0)
-PAGE = 500  # rows that one statement names, and that one bounded step of a long job handles
 
 _FIELDS = [field.name for field in attrs.fields(Row)]
 INSERTED = _FIELDS[: _FIELDS.index("seq")]
@@ -29,13 +29,12 @@ _PLACE = ("queue", "state", "rank", "lane", "due", "wake", "ready_at")
 _CHANGING = (*_PLACE, "trouble", "holder", "deliveries", "cause", "exempt", "expires", "call_id")
 inserted = operator.attrgetter(*INSERTED)
 _changing = operator.attrgetter(*_CHANGING, "seq")
-_EVENT = ", ".join(EventRow._fields)
 # A row of format 1 has no ready_at.
 _READY_AT = "CASE WHEN ready_at <> 0 THEN ready_at WHEN due > sent_at THEN due ELSE sent_at END"
 _ASSIGN = ", ".join(f"{name} = ?" for name in _CHANGING)
 
 
-class Tx(abc.ABC):
+class Tx(History, Keys):
     types: ClassVar[Mapping[str, str]]  # the blanks in the schema; "own" is for tables that only it needs
     many_managers: ClassVar[bool]
     many_writers: ClassVar[bool]
@@ -43,25 +42,13 @@ class Tx(abc.ABC):
     part_data: ClassVar[str] = "data"
     for_update: ClassVar[str] = ""
     skip_locked: ClassVar[str] = ""
-    among: ClassVar[str] = "IN ({})"  # compares with a subquery that is run first
 
     def __init__(self, manager: int) -> None:
-        self.manager = manager
-        self._mine = f"manager = {manager}"
-        self._mine_unindexed = f"manager + 0 = {manager}"  # keeps the planner to a better index
+        super().__init__(manager)
         self._definition = (
             f"SELECT definition FROM wsr_mq_destinations WHERE manager = {manager} AND name = ?"
         )
         self._on_queue = f"WHERE manager = {manager} AND queue = ?"
-
-    @abc.abstractmethod
-    def query(self, sql: str, values: Sequence[Any] = ()) -> list[Any]: ...
-
-    @abc.abstractmethod
-    def run(self, sql: str, values: Sequence[Any] = ()) -> None: ...
-
-    @abc.abstractmethod
-    def run_many(self, sql: str, rows: Sequence[Sequence[Any]]) -> None: ...
 
     @abc.abstractmethod
     def record(self, events: Sequence[EventRow]) -> None:
@@ -82,7 +69,7 @@ class Tx(abc.ABC):
         """Changes something, so that the commit syncs, and with it all the commits before."""
         self.run(f"SELECT {self.next_stamp()}")
 
-    def before_enlisting(self) -> None:  # noqa: B027
+    def before_enlisting(self) -> None:
         """Raises what the statements so far would, so that the function is not blamed for it."""
 
     def enlist(self, function: Callable[[Any], object]) -> None:
@@ -91,19 +78,19 @@ class Tx(abc.ABC):
 
     # A database with one writer at a time needs none of these locks.
 
-    def lock(self, keys: Collection[str]) -> None:  # noqa: B027
+    def lock(self, keys: Collection[str]) -> None:
         """Keeps other transactions that name one of the keys waiting until this one ends."""
 
-    def lock_queues(self) -> None:  # noqa: B027
+    def lock_queues(self) -> None:
         """Keeps all of this manager's other writers out. It must be the transaction's first call."""
 
-    def give_way(self) -> None:  # noqa: B027
+    def give_way(self) -> None:
         """Has the write raise `GaveWay`, rather than wait long for another's keys."""
 
-    def hold_until_end(self, key: str) -> None:  # noqa: B027
+    def hold_until_end(self, key: str) -> None:
         """In the application's transaction, lets the store's `has_ended` tell when that is over."""
 
-    def lock_schema(self) -> None:  # noqa: B027
+    def lock_schema(self) -> None:
         """Keeps other processes from creating or migrating the tables."""
 
     # Queues
@@ -167,12 +154,6 @@ class Tx(abc.ABC):
         return probes
 
     # Finding messages
-
-    def _pages(self, values: Sequence[Any]) -> Iterator[tuple[str, Sequence[Any]]]:
-        """SQL that compares with some of the values, and what to bind for it."""
-        for start in range(0, len(values), PAGE):
-            some = values[start : start + PAGE]
-            yield f"IN ({'?, ' * (len(some) - 1)}?)", some
 
     def _rows(self, where: str, values: Sequence[Any]) -> list[Row]:
         return [Row(*found) for found in self.query(f"{self.select} {where}", values)]
@@ -323,129 +304,3 @@ class Tx(abc.ABC):
 
     def drop_parts(self, key: str) -> None:
         self.run("DELETE FROM wsr_mq_parts WHERE key = ?", (key,))
-
-    # History
-
-    def events(self, columns: Sequence[str], key: str) -> list[EventRow]:
-        """All events, oldest first, of the messages that have one with `key` in one of the columns."""
-        where = f"FROM wsr_mq_events WHERE {self._mine_unindexed} AND"
-        ids = " UNION ".join(f"SELECT message_id {where} {name} = ? AND {name} <> ''" for name in columns)
-        found = self.query(
-            f"SELECT {_EVENT} {where} message_id {self.among.format(ids)} ORDER BY number + 0",
-            [key] * len(columns),
-        )
-        return [EventRow(*values) for values in found]
-
-    def arrived_at(self, seq: int) -> int:
-        found = self.query("SELECT at FROM wsr_mq_events WHERE number = ?", (seq,))
-        return int(found[0][0]) if found else 0
-
-    def common_id(self, message_id: str) -> str:
-        """Of the request that the hub sent this message for, or ""."""
-        sql = f"SELECT common_id FROM wsr_mq_events WHERE {self._mine_unindexed} AND message_id = ?"
-        return next((found for (found,) in self.query(f"{sql} AND kind = ?", (message_id, SENT))), "")
-
-    def release_history(self, trace_id: str, call_id: str) -> None:
-        """Lets the events be pruned again that `prune` kept for a live instance."""
-        release = (
-            f"UPDATE wsr_mq_events SET final = 1 WHERE {self._mine_unindexed} AND final = 0 "
-            f"AND kind IN ({', '.join(map(repr, sorted(FINAL)))})"
-        )
-        of_call = "SELECT message_id FROM wsr_mq_events WHERE call_id = ? AND call_id <> ''"
-        self.run(f"{release} AND trace_id = ? AND trace_id <> ''", (trace_id,))
-        self.run(f"{release} AND message_id {self.among.format(of_call)}", (call_id,))
-
-    def drop_event(self, message_id: str, kind: str, after: int) -> None:
-        """Deletes the message's event of that kind which has `after` such events before it."""
-        one = (
-            f"SELECT number FROM wsr_mq_events WHERE {self._mine_unindexed} AND message_id = ? AND kind = ? "
-            f"ORDER BY number + 0 LIMIT 1 OFFSET {after}"
-        )
-        self.run(f"DELETE FROM wsr_mq_events WHERE number {self.among.format(one)}", (message_id, kind))
-
-    def stale(self, finished_before: int, now: int, limit: int) -> tuple[list[tuple[int, str]], list[str]]:
-        """(number, message id) of the last events of messages that finished long ago, and expired keys."""
-        ends = self.query(
-            f"SELECT number, message_id FROM wsr_mq_events WHERE {self._mine} AND final <> 0 AND at < ? "
-            f"ORDER BY at LIMIT {limit}",
-            (finished_before,),
-        )
-        keys = self.query(
-            f"SELECT key FROM wsr_mq_keys WHERE {self._mine} AND expires <> 0 AND expires <= ? "
-            f"ORDER BY expires LIMIT {limit}",
-            (now,),
-        )
-        return ends, [key for (key,) in keys]
-
-    def prune(self, ends: Sequence[tuple[int, str]], keys: Sequence[str], now: int) -> None:
-        if self.query(f"SELECT 1 FROM wsr_mq_instances WHERE {self._mine} LIMIT 1"):
-            same = f"{self._mine_unindexed} AND trace_id = e.trace_id"
-            live = f"SELECT 1 FROM wsr_mq_instances WHERE {same} LIMIT 1"
-            # A signal, or a reply from another program, has the instance's id and a trace of its own.
-            named = (
-                "SELECT (SELECT 1 FROM wsr_mq_instances i WHERE i.manager = e.manager "
-                "AND i.call_id = a.call_id) FROM wsr_mq_events a WHERE a.message_id = e.message_id "
-                "AND a.call_id || '' <> '' LIMIT 1"
-            )
-            live = f"COALESCE(({live}), ({named}))"
-            kept = {
-                number
-                for marks, some in self._pages([number for number, _ in ends])
-                for (number,) in self.query(
-                    f"SELECT number FROM wsr_mq_events e WHERE number {marks} AND ({live}) = 1", some
-                )
-            }
-            self.run_many(
-                "UPDATE wsr_mq_events SET final = 0 WHERE number = ?", [(number,) for number in kept]
-            )
-            ends = [end for end in ends if end[0] not in kept]
-        # A message may have come back to this manager since, and then its arrival must stay.
-        self.run_many(
-            f"DELETE FROM wsr_mq_events WHERE {self._mine_unindexed} AND number + 0 <= ? AND message_id = ? "
-            "AND (SELECT 1 FROM wsr_mq_messages WHERE seq = wsr_mq_events.number) IS NULL",
-            ends,
-        )
-        sql = f"DELETE FROM wsr_mq_keys WHERE {self._mine} AND key = ? AND expires <= ?"
-        self.run_many(sql, [(key, now) for key in keys])
-
-    # Values by key, and the numbers that peers have sent
-
-    def value(self, key: str, now: int) -> str | None:
-        sql = f"SELECT value FROM wsr_mq_keys WHERE {self._mine} AND key = ? AND (expires = 0 OR expires > ?)"
-        found = self.query(sql, (key, now))
-        return found[0][0] if found else None
-
-    def put_value(self, key: str, value: str, expires: int = 0) -> None:
-        self.run(
-            f"INSERT INTO wsr_mq_keys VALUES ({self.manager}, ?, ?, ?) ON CONFLICT (manager, key) "
-            "DO UPDATE SET value = excluded.value, expires = excluded.expires",
-            (key, value, expires),
-        )
-
-    def values(self, prefix: str, now: int) -> dict[str, str]:
-        sql = f"SELECT key, value FROM wsr_mq_keys WHERE {self._mine} AND key >= ? AND key < ?"
-        return dict(self.query(f"{sql} AND (expires = 0 OR expires > ?)", (*_span(prefix), now)))
-
-    def drop_keys(self, keys: Sequence[str]) -> None:
-        for marks, some in self._pages(keys):
-            self.run(f"DELETE FROM wsr_mq_keys WHERE {self._mine} AND key {marks}", some)
-
-    def drop_values(self, prefix: str) -> None:
-        self.run(f"DELETE FROM wsr_mq_keys WHERE {self._mine} AND key >= ? AND key < ?", _span(prefix))
-
-    def ranges(self, stream: str, low: int, high: int) -> list[tuple[int, int]]:
-        """The stream's ranges that reach into low..high."""
-        select = f"SELECT low, high FROM wsr_mq_ranges WHERE {self._mine} AND stream = ? AND high"
-        inside = self.query(f"{select} BETWEEN ? AND ? ORDER BY high", (stream, low, high))
-        beyond = self.query(f"{select} > ? ORDER BY high LIMIT 1", (stream, high))
-        return inside + [found for found in beyond if found[0] <= high]
-
-    def replace_ranges(self, stream: str, old: set[tuple[int, int]], new: set[tuple[int, int]]) -> None:
-        sql = f"DELETE FROM wsr_mq_ranges WHERE {self._mine} AND stream = ? AND high = ?"
-        self.run_many(sql, [(stream, high) for _, high in old - new])
-        sql = f"INSERT INTO wsr_mq_ranges (manager, stream, low, high) VALUES ({self.manager}, ?, ?, ?)"
-        self.run_many(sql, [(stream, *found) for found in new - old])
-
-
-def _span(prefix: str) -> tuple[str, str]:
-    return prefix, prefix[:-1] + chr(ord(prefix[-1]) + 1)

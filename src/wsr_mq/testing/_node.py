@@ -77,7 +77,7 @@ class _Process:
             raise Crash
         return getattr(self._node.disk, name)
 
-    def write(self, work: Work[T], *, sync: bool = True, alone: bool = False) -> T:
+    def write(self, work: Work[T], *, sync: bool = True, own_commit: bool = False) -> T:
         if self.crashed:
             raise Crash
         fault = None
@@ -93,7 +93,7 @@ class _Process:
                 raise Crash
             return result
 
-        result = self._node.disk.write(attempt, sync=sync, alone=True)
+        result = self._node.disk.write(attempt, sync=sync, own_commit=True)
         self._node.committed(self._node)
         if fault == "crash_after":
             self.crashed = True

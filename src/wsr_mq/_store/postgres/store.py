@@ -108,7 +108,7 @@ class PostgresStore:
         finally:
             self._pool.give_back(channel, usable=channel.in_step and not tx.open)
 
-    def write(self, work: Work[T], *, sync: bool = True, alone: bool = False) -> T:
+    def write(self, work: Work[T], *, sync: bool = True, own_commit: bool = False) -> T:
         if (thread := threading.get_ident()) in self._writing:
             raise inside_commit()
         try:

@@ -60,8 +60,8 @@ class Grouper:
         self._expected = 0
         self._patience = 0.0
 
-    def write(self, write: Write, alone: bool) -> Any:
-        if alone:
+    def write(self, write: Write, own_commit: bool) -> Any:
+        if own_commit:
             self.hold(write.deadline, lambda: self._commit([write]))
         else:
             try:

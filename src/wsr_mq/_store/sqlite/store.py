@@ -81,10 +81,10 @@ class SqliteStore:
         if self._writing_thread == threading.get_ident():
             raise inside_commit()
 
-    def write(self, work: Work[T], *, sync: bool = True, alone: bool = False) -> T:
+    def write(self, work: Work[T], *, sync: bool = True, own_commit: bool = False) -> T:
         if self._writing_thread:
             self._not_enlisted()
-        result: T = self._grouper.write(Write(work, sync and self._sync), alone)
+        result: T = self._grouper.write(Write(work, sync and self._sync), own_commit)
         return result
 
     def _commit(self, group: list[Write]) -> None:

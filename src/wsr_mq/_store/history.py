@@ -1,0 +1,95 @@
+"""The statements that read and prune events."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from wsr_mq._model.events import FINAL, SENT
+from wsr_mq._store.rows import EventRow
+from wsr_mq._store.statements import Statements
+
+_EVENT = ", ".join(EventRow._fields)
+
+
+class History(Statements):
+    def events(self, columns: Sequence[str], key: str) -> list[EventRow]:
+        """All events, oldest first, of the messages that have one with `key` in one of the columns."""
+        where = f"FROM wsr_mq_events WHERE {self._mine_unindexed} AND"
+        ids = " UNION ".join(f"SELECT message_id {where} {name} = ? AND {name} <> ''" for name in columns)
+        found = self.query(
+            f"SELECT {_EVENT} {where} message_id {self.among.format(ids)} ORDER BY number + 0",
+            [key] * len(columns),
+        )
+        return [EventRow(*values) for values in found]
+
+    def arrived_at(self, seq: int) -> int:
+        found = self.query("SELECT at FROM wsr_mq_events WHERE number = ?", (seq,))
+        return int(found[0][0]) if found else 0
+
+    def common_id(self, message_id: str) -> str:
+        """Of the request that the hub sent this message for, or ""."""
+        sql = f"SELECT common_id FROM wsr_mq_events WHERE {self._mine_unindexed} AND message_id = ?"
+        return next((found for (found,) in self.query(f"{sql} AND kind = ?", (message_id, SENT))), "")
+
+    def release_history(self, trace_id: str, call_id: str) -> None:
+        """Lets the events be pruned again that `prune` kept for a live instance."""
+        release = (
+            f"UPDATE wsr_mq_events SET final = 1 WHERE {self._mine_unindexed} AND final = 0 "
+            f"AND kind IN ({', '.join(map(repr, sorted(FINAL)))})"
+        )
+        of_call = "SELECT message_id FROM wsr_mq_events WHERE call_id = ? AND call_id <> ''"
+        self.run(f"{release} AND trace_id = ? AND trace_id <> ''", (trace_id,))
+        self.run(f"{release} AND message_id {self.among.format(of_call)}", (call_id,))
+
+    def drop_event(self, message_id: str, kind: str, after: int) -> None:
+        """Deletes the message's event of that kind which has `after` such events before it."""
+        one = (
+            f"SELECT number FROM wsr_mq_events WHERE {self._mine_unindexed} AND message_id = ? AND kind = ? "
+            f"ORDER BY number + 0 LIMIT 1 OFFSET {after}"
+        )
+        self.run(f"DELETE FROM wsr_mq_events WHERE number {self.among.format(one)}", (message_id, kind))
+
+    def stale(self, finished_before: int, now: int, limit: int) -> tuple[list[tuple[int, str]], list[str]]:
+        """(number, message id) of the last events of messages that finished long ago, and expired keys."""
+        ends = self.query(
+            f"SELECT number, message_id FROM wsr_mq_events WHERE {self._mine} AND final <> 0 AND at < ? "
+            f"ORDER BY at LIMIT {limit}",
+            (finished_before,),
+        )
+        keys = self.query(
+            f"SELECT key FROM wsr_mq_keys WHERE {self._mine} AND expires <> 0 AND expires <= ? "
+            f"ORDER BY expires LIMIT {limit}",
+            (now,),
+        )
+        return ends, [key for (key,) in keys]
+
+    def prune(self, ends: Sequence[tuple[int, str]], keys: Sequence[str], now: int) -> None:
+        if self.query(f"SELECT 1 FROM wsr_mq_instances WHERE {self._mine} LIMIT 1"):
+            same = f"{self._mine_unindexed} AND trace_id = e.trace_id"
+            live = f"SELECT 1 FROM wsr_mq_instances WHERE {same} LIMIT 1"
+            # A signal, or a reply from another program, has the instance's id and a trace of its own.
+            named = (
+                "SELECT (SELECT 1 FROM wsr_mq_instances i WHERE i.manager = e.manager "
+                "AND i.call_id = a.call_id) FROM wsr_mq_events a WHERE a.message_id = e.message_id "
+                "AND a.call_id || '' <> '' LIMIT 1"
+            )
+            live = f"COALESCE(({live}), ({named}))"
+            kept = {
+                number
+                for marks, some in self._pages([number for number, _ in ends])
+                for (number,) in self.query(
+                    f"SELECT number FROM wsr_mq_events e WHERE number {marks} AND ({live}) = 1", some
+                )
+            }
+            self.run_many(
+                "UPDATE wsr_mq_events SET final = 0 WHERE number = ?", [(number,) for number in kept]
+            )
+            ends = [end for end in ends if end[0] not in kept]
+        # A message may have come back to this manager since, and then its arrival must stay.
+        self.run_many(
+            f"DELETE FROM wsr_mq_events WHERE {self._mine_unindexed} AND number + 0 <= ? AND message_id = ? "
+            "AND (SELECT 1 FROM wsr_mq_messages WHERE seq = wsr_mq_events.number) IS NULL",
+            ends,
+        )
+        sql = f"DELETE FROM wsr_mq_keys WHERE {self._mine} AND key = ? AND expires <= ?"
+        self.run_many(sql, [(key, now) for key in keys])

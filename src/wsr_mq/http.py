@@ -1,4 +1,4 @@
-"""Takes transfers over HTTP(S), as SOAP 1.1 with WS-Reliability 1.1 headers. Needs the http extra."""
+"""Takes transfers over HTTP(S), and lets other machines look at a manager. Needs the http extra."""
 
 from __future__ import annotations
 
@@ -6,17 +6,22 @@ import ipaddress
 import socket
 import ssl
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import Any, cast
 
+from wsr_mq._inspection import inspector
 from wsr_mq._manager import QueueManager, check_managers
+from wsr_mq._model.clock import Duration
 from wsr_mq._model.errors import ConfigurationError
-from wsr_mq._model.queue import check_name
+from wsr_mq._model.events import Event, QueueStats, WorkerInfo
+from wsr_mq._model.inspection import Inspector
+from wsr_mq._model.queue import check_name, check_queue_name
 from wsr_mq._model.text import quoted
 from wsr_mq._wire.app import App
 from wsr_mq._wire.post import check_ssl_context
+from wsr_mq._wire.remote import RemoteInspector
 from wsr_mq._wire.server import Server
 
-__all__ = ["Server", "serve", "wsgi_app"]
+__all__ = ["Remote", "Server", "serve", "wsgi_app"]
 
 
 def serve(
@@ -24,15 +29,18 @@ def serve(
     host: str = "127.0.0.1",
     port: int = 8443,
     *,
-    queues: Iterable[str],
+    queues: Iterable[str] = (),
     token: str | None = None,
+    inspect_token: str | None = None,
     ssl_context: ssl.SSLContext | None = None,
 ) -> Server:
     """Starts taking messages for `queues` on background threads. `port=0` picks a free port.
 
-    Beyond loopback it needs a `token`, or an `ssl_context` that requires client certificates.
+    Beyond loopback, `queues` need a `token`, or an `ssl_context` that requires client certificates.
+    With `inspect_token`, a `Remote` that has it may look at the manager, and `queues` may be empty.
     """
-    app = _app(manager, queues, token)
+    names = _writable(queues, inspect_token)
+    app = _app(manager, names, token, inspect_token)
     check_ssl_context(ssl_context, wrong=ssl.PROTOCOL_TLS_CLIENT)
     check_name(host, "host")
     if type(port) is not int or not 0 <= port < 2**16:
@@ -40,7 +48,7 @@ def serve(
     guarded = token is not None or (ssl_context is not None and ssl_context.verify_mode == ssl.CERT_REQUIRED)
     try:
         family, *_, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
-        if not (guarded or ipaddress.ip_address(address[0]).is_loopback):
+        if names and not (guarded or ipaddress.ip_address(address[0]).is_loopback):
             raise ConfigurationError(
                 f"anyone who can reach {quoted(host)} could write to the queues: give a token, or an "
                 "ssl_context whose verify_mode is ssl.CERT_REQUIRED",
@@ -62,16 +70,75 @@ def serve(
 
 
 def wsgi_app(
-    manager: QueueManager, *, queues: Iterable[str], token: str | None = None
+    manager: QueueManager,
+    *,
+    queues: Iterable[str] = (),
+    token: str | None = None,
+    inspect_token: str | None = None,
 ) -> Callable[[dict[str, Any], Callable[..., Any]], Iterable[bytes]]:
     """The same endpoint, to mount in a WSGI server. TLS, timeouts and access are then up to that."""
-    return _app(manager, queues, token)
+    return _app(manager, _writable(queues, inspect_token), token, inspect_token)
 
 
-def _app(manager: QueueManager, queues: Iterable[str], token: str | None) -> App:
+def _writable(queues: Iterable[str], inspect_token: str | None) -> frozenset[str]:
+    if isinstance(queues, Iterable) and not isinstance(queues, str):
+        names = frozenset(check_name(name, "a queue's name") for name in queues)
+        if names or inspect_token is not None:
+            return names
+    raise ConfigurationError(f"queues is {quoted(queues)}: give a list of those that peers may write to")
+
+
+def _app(manager: QueueManager, queues: frozenset[str], token: str | None, inspect_token: str | None) -> App:
     check_managers([manager])
     manager._ledger.check_open()
-    listed = isinstance(queues, Iterable) and not isinstance(queues, str)
-    if not (listed and (names := frozenset(check_name(name, "a queue's name") for name in queues))):
-        raise ConfigurationError(f"queues is {quoted(queues)}: give a list of those that peers may write to")
-    return App(manager.name, manager._ledger.clock, manager._accept, names, token)
+    return App(inspector(manager), manager._ledger.clock, manager._accept, queues, token, inspect_token)
+
+
+class Remote:
+    """A manager on another machine, to pass to `trace` and `diagnose`. It only reads, and no body crosses.
+
+    `token` is the server's `inspect_token`. Nothing is sent before the first call.
+    """
+
+    def __init__(
+        self, url: str, token: str, ssl_context: ssl.SSLContext | None = None, timeout: Duration = 30
+    ) -> None:
+        self._client = RemoteInspector(url, token, ssl_context, timeout)
+
+    def __repr__(self) -> str:
+        return f"<Remote {self.url}>"
+
+    def __enter__(self) -> Remote:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Closes the kept connections. A later call connects again."""
+        self._client.close()
+
+    @property
+    def url(self) -> str:
+        """Without any login or query, so it is safe to show."""
+        return self._client.url
+
+    @property
+    def name(self) -> str:
+        """The manager's, which is asked for once."""
+        return self._client.name
+
+    def events(self, id: str) -> list[Event]:
+        return self._inspector().events(id)
+
+    def queues(self) -> list[str]:
+        return self._inspector().queues()
+
+    def stats(self, queue: str) -> QueueStats:
+        return self._inspector().stats(check_queue_name(queue))
+
+    def workers(self) -> list[WorkerInfo]:
+        return self._inspector().workers()
+
+    def _inspector(self) -> Inspector:
+        return cast(Inspector, self._client)

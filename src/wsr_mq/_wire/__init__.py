@@ -1,1 +1,1 @@
-"""Transfer over HTTP: the envelope, its MIME packaging, the client and the server. Needs the http extra."""
+"""Transfer and inspection over HTTP: their formats, their clients and the server. Needs the http extra."""

@@ -13,12 +13,13 @@ from http import HTTPStatus
 from typing import Any
 
 from wsr_mq._model.clock import Clock
-from wsr_mq._model.errors import JMSException, StoreError
+from wsr_mq._model.errors import ConfigurationError, JMSException, StoreError
+from wsr_mq._model.inspection import Inspector
 from wsr_mq._model.log import log
 from wsr_mq._model.message import error_info
 from wsr_mq._model.parcel import Parcel, Receipt
-from wsr_mq._wire import envelope, mime, response
-from wsr_mq._wire.client import check_token
+from wsr_mq._wire import calls, envelope, mime, response
+from wsr_mq._wire.client import PeerError, check_token
 from wsr_mq._wire.soap import CONTENT_TYPE, Fault, MessageId
 
 MAX_REQUEST = 96 * 2**20  # bytes; the largest body in base64, with the largest header
@@ -33,18 +34,55 @@ Accept = Callable[[Sequence[Parcel], Collection[str]], list[Receipt]]
 
 
 class App:
+    """An inspection is told from a transfer by its Content-Type, so both work at any path."""
+
     def __init__(
-        self, name: str, clock: Clock, accept: Accept, queues: Collection[str], token: str | None
+        self,
+        inspector: Inspector,
+        clock: Clock,
+        accept: Accept,
+        queues: Collection[str],
+        token: str | None,
+        inspect_token: str | None,
     ) -> None:
-        self.name = name
+        self.name = inspector.name
+        self._inspector = inspector
         self._clock = clock
         self._accept = accept
         self._queues = queues
         self._digest = None if token is None else _digest(check_token(token))
+        self._inspect_digest = None if inspect_token is None else _digest(check_token(inspect_token))
+        if token is not None and token == inspect_token:
+            raise ConfigurationError("token and inspect_token are equal, so a reader could write: give two")
         self._held: dict[object, int] = {}  # bytes, by request
         self._parsing = threading.Semaphore(4)  # a parsed envelope is several times its size
+        self._inspecting = threading.Semaphore(4)  # apart, so that readers hold up no transfer
 
     def __call__(self, environ: Environ, start_response: Callable[..., object]) -> list[bytes]:
+        kind = environ.get("CONTENT_TYPE", "").partition(";")[0].strip().lower()
+        if self._inspect_digest and kind == calls.CONTENT_TYPE:
+            code, data = self._inspect(environ)
+        else:
+            kind, (code, data) = CONTENT_TYPE, self._transfer(environ)
+        status, headers = HTTPStatus(code), [("Content-Type", kind), ("Content-Length", str(len(data)))]
+        start_response(f"{status.value} {status.phrase}", headers + _EXTRA_HEADERS.get(status, []))
+        return [] if environ["REQUEST_METHOD"] == "HEAD" else [data]
+
+    def _inspect(self, environ: Environ) -> tuple[int, bytes]:
+        try:
+            if not _bears(environ, self._inspect_digest):
+                raise Fault("the token is missing or wrong: give the server's inspect_token", status=401)
+            if environ["REQUEST_METHOD"] != "POST":
+                raise Fault("an inspection is a POST: send one", status=405)
+            with self._holding() as hold:
+                request = _body(environ, hold, calls.MAX_REQUEST)
+                with self._inspecting:
+                    return 200, calls.answer(self._inspector, request)
+        except Fault as refusal:
+            self._log_refusal(environ, refusal)
+            return refusal.status, calls.failure(PeerError(f"{refusal.text} (HTTP {refusal.status})"))
+
+    def _transfer(self, environ: Environ) -> tuple[int, bytes]:
         outcomes: response.Outcomes = {}
         try:
             self._admit(environ)
@@ -55,19 +93,20 @@ class App:
         except Fault as refusal:
             # A copy, because the traceback leads to the request's bytes and back to this frame.
             fault = Fault(refusal.text, refusal.code, status=refusal.status)
-            keys = {"status": fault.status, "client": environ.get("REMOTE_ADDR"), "error": fault.text}
-            log("warning", "http.refused", {"manager": self.name, **keys})
-        status, data = HTTPStatus(fault.status if fault else 200), response.write(outcomes, fault)
-        headers = [("Content-Type", CONTENT_TYPE), ("Content-Length", str(len(data)))]
-        start_response(f"{status.value} {status.phrase}", headers + _EXTRA_HEADERS.get(status, []))
-        return [] if environ["REQUEST_METHOD"] == "HEAD" else [data]
+            self._log_refusal(environ, fault)
+        return fault.status if fault else 200, response.write(outcomes, fault)
+
+    def _log_refusal(self, environ: Environ, fault: Fault) -> None:
+        keys = {"status": fault.status, "client": environ.get("REMOTE_ADDR"), "error": fault.text}
+        log("warning", "http.refused", {"manager": self.name, **keys})
 
     def _admit(self, environ: Environ) -> None:
-        scheme, _, token = environ.get("HTTP_AUTHORIZATION", "").partition(" ")
-        if self._digest and not (
-            hmac.compare_digest(_digest(token.strip()), self._digest) and scheme.lower() == "bearer"
-        ):
+        if self._digest and not _bears(environ, self._digest):
             raise Fault("the token is missing or wrong: give the one that the server was given", status=401)
+        if _bears(environ, self._inspect_digest):
+            raise Fault("that token is for inspection only: send transfers without it", status=401)
+        if not self._queues:
+            raise Fault("this server takes no transfers: list the queue in its queues", status=403)
         if environ["REQUEST_METHOD"] != "POST":
             raise Fault("this is a WS-Reliability endpoint: POST an envelope to it", status=405)
 
@@ -87,7 +126,7 @@ class App:
             self._held.pop(request, None)
 
     def _read(self, environ: Environ, hold: Callable[[int], None]) -> Messages:
-        parts = mime.unpack(environ.get("CONTENT_TYPE", ""), _body(environ, hold))
+        parts = mime.unpack(environ.get("CONTENT_TYPE", ""), _body(environ, hold, MAX_REQUEST))
         defaults = {"manager": self.name, "sender": "http", "sent_at": self._clock._time()}
         if len(self._queues) == 1:
             [defaults["queue"]] = self._queues
@@ -117,9 +156,14 @@ def _digest(token: str) -> bytes:
     return hashlib.sha256(token.encode(errors="replace")).digest()
 
 
-def _body(environ: Environ, hold: Callable[[int], None]) -> bytes:
-    length = _length(environ)
-    end, body = MAX_REQUEST + 1 if length is None else length, io.BytesIO()
+def _bears(environ: Environ, digest: bytes | None) -> bool:
+    scheme, _, token = environ.get("HTTP_AUTHORIZATION", "").partition(" ")
+    return hmac.compare_digest(_digest(token.strip()), digest or b"") and scheme.lower() == "bearer"
+
+
+def _body(environ: Environ, hold: Callable[[int], None], limit: int) -> bytes:
+    length = _length(environ, limit)
+    end, body = limit + 1 if length is None else length, io.BytesIO()
     try:
         while (left := end - body.tell()) and body.write(environ["wsgi.input"].read(min(left, _PIECE))):
             hold(body.tell())
@@ -129,20 +173,20 @@ def _body(environ: Environ, hold: Callable[[int], None]) -> bytes:
         raise Fault("the request's chunks are malformed or broke off: send it again") from None
     if left and length is not None:
         raise Fault("the request is shorter than its Content-Length: send it again")
-    _within_limit(body.tell())
+    _within_limit(body.tell(), limit)
     return body.getvalue()
 
 
-def _length(environ: Environ) -> int | None:
+def _length(environ: Environ, limit: int) -> int | None:
     """None if the server finds the body's end itself, as one that decodes chunks does."""
     if "HTTP_TRANSFER_ENCODING" not in environ and _LENGTH.fullmatch(environ.get("CONTENT_LENGTH", "")):
-        return _within_limit(int(environ["CONTENT_LENGTH"]))
+        return _within_limit(int(environ["CONTENT_LENGTH"]), limit)
     if environ.get("wsgi.input_terminated"):
         return None
     raise Fault("the request has no valid Content-Length: give one", status=411)
 
 
-def _within_limit(size: int) -> int:
-    if size > MAX_REQUEST:
-        raise Fault(f"the request is over the limit of {MAX_REQUEST // 2**20} MiB: send less", status=413)
+def _within_limit(size: int, limit: int) -> int:
+    if size > limit:
+        raise Fault(f"the request is over the limit of {limit // 2**20} MiB: send less", status=413)
     return size

@@ -22,7 +22,7 @@ _TOKEN = re.compile(r"[!-~]([ -~]{0,4094}[!-~])?")
 
 
 class PeerError(JMSException):
-    """The server answered, but not with an acknowledgement."""
+    """The server answered, but not with an acknowledgement or the result of an inspection."""
 
     error_code = "bad_answer"
 

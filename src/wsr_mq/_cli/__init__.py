@@ -10,7 +10,7 @@ import sys
 
 import click
 
-from wsr_mq._cli import changing, demo, health, instances, looking, run, send, tracing
+from wsr_mq._cli import altering, changing, demo, health, instances, looking, run, send, tracing
 from wsr_mq._cli.output import log_to_stderr
 from wsr_mq._model.errors import JMSException
 from wsr_mq._model.text import printable
@@ -31,6 +31,8 @@ _PASSWORD = re.compile(r"(:/+[^:/@]*:).*(?=@)|(password=)[^&\s]*", re.IGNORECASE
         send.send,
         changing.redrive,
         changing.purge,
+        altering.options,
+        altering.alter,
         changing.pause,
         changing.resume,
         changing.backup,

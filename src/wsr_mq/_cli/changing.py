@@ -4,21 +4,20 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Iterable, Iterator
+from itertools import islice
 from pathlib import Path
-from typing import get_args
+from typing import Any, BinaryIO, get_args
 
 import click
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
 
-from wsr_mq._cli import options, output
+from wsr_mq._cli import bodies, opening, options, output
 from wsr_mq._cli.output import count, say
-from wsr_mq._ledger import admin, reports
-from wsr_mq._ledger.reports import Filters
-from wsr_mq._manager import QueueManager
+from wsr_mq import QueueManager, _inspection
+from wsr_mq._inspection import Filters, Local
 from wsr_mq._model.queue import DMQ, Side
-from wsr_mq._store.rows import HELD
-from wsr_mq._store.sql import PAGE
-from wsr_mq._store.sqlite import backup as backups
+
+_STEP = 500  # messages that a purge deletes between two moves of the progress bar
 
 _side = click.option("--side", type=click.Choice(get_args(Side)), default="both", show_default=True)
 
@@ -36,32 +35,54 @@ def _with_progress(steps: Iterable[int], total: int) -> int:
     return done
 
 
-def _free(qm: QueueManager, queue: str, filters: Filters) -> Iterator[str]:
-    """The ids of the matching messages that nobody is handling."""
-    return (row.id for row in reports.matching(qm._ledger, queue, filters) if row.state != HELD)
+def _new_body(qm: QueueManager, queue: str, filters: Filters, data: bytes, kind: bodies.Kind | None, encoding: str) -> tuple[str, Any]:
+    """With the id of the one message that it is for."""
+    ids = list(islice(Local(qm).free_ids(queue, filters), 2))
+    old = next(qm.browse(queue, ids=ids), None)
+    if len(ids) > 1 or old is None:
+        raise click.ClickException(
+            f"--file is for exactly one message, and {'several match' if old else 'none matches'}: "
+            "name it with --id"
+        )
+    return old.id, bodies.converted(data, kind or bodies.kind_of(old.body), encoding)
 
 
 @click.command()
-@options.one_store
+@opening.one_store
 @click.argument("queue", default=DMQ)
 @options.filtered
 @click.option("--limit", type=click.IntRange(0), metavar="N", help="Move at most this many.")
 @options.dry_run
-def redrive(qm: QueueManager, queue: str, filters: Filters, limit: int | None, dry_run: bool) -> None:
+@click.option("--file", "-f", type=click.File("rb"), help="A new body, for exactly one message.")
+@click.option("--text", "as_text", is_flag=True, help="Send the body as text.")
+@bodies.as_json
+@bodies.as_bytes
+@bodies.encoding
+def redrive(qm: QueueManager, queue: str, filters: Filters, limit: int | None, dry_run: bool, file: BinaryIO | None, as_text: bool, as_json: bool, as_bytes: bool, encoding: str) -> None:
     """Return dead messages to their queues.
 
-    QUEUE is a dead queue, DMQ by default.
+    QUEUE is a dead queue, DMQ by default. A new body is of the old one's kind, unless you pass --text,
+    --json or --bytes.
     """
-    total = sum(1 for _ in _free(qm, queue, filters))
+    kind = bodies.chosen({"text": as_text, "json": as_json, "bytes": as_bytes})
+    steps: Iterable[int]
+    if file:
+        id, body = _new_body(qm, queue, filters, bodies.read(file), kind, encoding)
+        total, steps = 1, [qm.redrive(queue, ids=[id], body=body, limit=limit, dry_run=dry_run)]
+    elif kind:
+        raise click.UsageError(f"--{kind} is about a new body: give it with --file")
+    else:
+        total = sum(1 for _ in Local(qm).free_ids(queue, filters))
+        steps = Local(qm).redrive_in_steps(queue, filters, limit, dry_run)
     total = total if limit is None else min(total, limit)
-    moved = _with_progress(admin.redrive(qm._ledger, queue, filters, limit, dry_run), total)
+    moved = _with_progress(steps, total)
     say(f"{'Would redrive' if dry_run else 'Redrove'} {count(moved)} from {queue}.")
     if moved < total:
         say(f"Left dead, because the source queue is full or gone: {count(total - moved)}.")
 
 
 @click.command()
-@options.one_store
+@opening.one_store
 @click.argument("queue")
 @options.filtered
 @options.dry_run
@@ -69,15 +90,15 @@ def redrive(qm: QueueManager, queue: str, filters: Filters, limit: int | None, d
 def purge(qm: QueueManager, queue: str, filters: Filters, dry_run: bool, yes: bool) -> None:
     """Delete messages, except those being handled."""
     if dry_run:
-        say(f"Would purge {count(sum(1 for _ in _free(qm, queue, filters)))} from {queue}.")
+        say(f"Would purge {count(sum(1 for _ in Local(qm).free_ids(queue, filters)))} from {queue}.")
         return
     # By id, so that what the application sends while the question waits is not deleted unseen.
-    ids = list(_free(qm, queue, filters))
+    ids = list(Local(qm).free_ids(queue, filters))
     if ids and not yes:
         say(f"Delete {count(len(ids))} from {queue} for good? [y/N]", err=True)
         if not sys.stdin or sys.stdin.readline().strip().lower() not in ("y", "yes"):
             raise click.ClickException("nothing was purged: answer y, or pass --yes")
-    steps = (qm.purge(queue, ids=ids[start : start + PAGE]) for start in range(0, len(ids), PAGE))
+    steps = (qm.purge(queue, ids=ids[start : start + _STEP]) for start in range(0, len(ids), _STEP))
     say(f"Purged {count(_with_progress(steps, len(ids)))} from {queue}.")
 
 
@@ -87,7 +108,7 @@ def _say_paused(qm: QueueManager, queue: str) -> None:
 
 
 @click.command()
-@options.one_store
+@opening.one_store
 @click.argument("queue")
 @_side
 def pause(qm: QueueManager, queue: str, side: Side) -> None:
@@ -97,7 +118,7 @@ def pause(qm: QueueManager, queue: str, side: Side) -> None:
 
 
 @click.command()
-@options.one_store
+@opening.one_store
 @click.argument("queue")
 @_side
 def resume(qm: QueueManager, queue: str, side: Side) -> None:
@@ -112,8 +133,8 @@ def resume(qm: QueueManager, queue: str, side: Side) -> None:
 @click.option("--force", is_flag=True, help="Replace COPY if it exists.")
 def backup(store: str, copy: str, force: bool) -> None:
     """Make a consistent copy of a live SQLite store."""
-    if "://" in store or "://" in copy:
+    if ("://" in store and not opening.is_url(store)) or "://" in copy:
         raise click.ClickException("backup copies a SQLite file to a file: for PostgreSQL, use pg_dump")
-    qm = options.open_manager(store, None)
-    backups.backup(Path(store), Path(copy), replace=force)
+    qm = opening.open_manager(store, None)
+    _inspection.backup(Path(store), Path(copy), replace=force)
     say(f"Copied the manager {qm.name} to {copy}.")

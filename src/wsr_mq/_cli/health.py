@@ -8,10 +8,10 @@ from datetime import datetime, timezone
 import attrs
 import click
 
-from wsr_mq._cli import options, output
-from wsr_mq._cli.looking import all_stats, last_error
+from wsr_mq._cli import opening, options, output
+from wsr_mq._cli.looking import last_error
 from wsr_mq._cli.output import say
-from wsr_mq._manager import QueueManager
+from wsr_mq._model.inspection import Inspector
 from wsr_mq._model.events import QueueStats, WorkerInfo
 
 
@@ -25,20 +25,19 @@ class Problem:
     message_id: str | None = None
 
 
-def _running_times(worker: WorkerInfo) -> list[tuple[str, float]]:
+def _running_times(worker: WorkerInfo, now: datetime) -> list[tuple[str, float]]:
     """Message ids with seconds, longest first."""
-    now = datetime.now(timezone.utc)
     oldest_first = sorted(worker.handling.items(), key=lambda item: item[1])
     # Another host's clock may be ahead.
     return [(id, max(0, (now - began).total_seconds())) for id, began in oldest_first]
 
 
 @click.command()
-@options.one_store
+@opening.one_store_or_url
 @options.as_json
-def workers(qm: QueueManager, as_json: bool) -> None:
+def workers(source: Inspector, as_json: bool) -> None:
     """Show each running listener and what it is handling."""
-    found = qm.workers()
+    found, now = source.workers(), source.now()
     if as_json:
         output.print_json(found)
         return
@@ -51,12 +50,12 @@ def workers(qm: QueueManager, as_json: bool) -> None:
     if any(worker.handling for worker in found):
         say()
     for worker in found:
-        for id, seconds in _running_times(worker):
+        for id, seconds in _running_times(worker, now):
             say(f"{worker.queue}: {_handling(worker, id, seconds)}")
 
 
 @click.command()
-@options.one_store
+@opening.one_store_or_url
 @click.option(
     "--max-wait",
     type=float,
@@ -66,17 +65,17 @@ def workers(qm: QueueManager, as_json: bool) -> None:
     help="The longest that a ready message may wait, or a handler may run.",
 )
 @options.as_json
-def health(qm: QueueManager, max_wait: float, as_json: bool) -> None:
+def health(source: Inspector, max_wait: float, as_json: bool) -> None:
     """Exit with 1 if a message or a handler is overdue.
 
     Each such queue is named, with the reason. Dead queues are skipped.
     """
-    running = qm.workers()
+    running, now = source.workers(), source.now()
     problems = [
         problem
-        for stats in all_stats(qm)
+        for stats in source.all_stats()
         if stats.kind != "dead"
-        for problem in _problems(stats, [w for w in running if w.queue == stats.queue], max_wait)
+        for problem in _problems(stats, [w for w in running if w.queue == stats.queue], max_wait, now)
     ]
     if as_json:
         output.print_json({"healthy": not problems, "problems": problems})
@@ -89,13 +88,13 @@ def health(qm: QueueManager, max_wait: float, as_json: bool) -> None:
         raise click.exceptions.Exit(1)
 
 
-def _problems(stats: QueueStats, listeners: Sequence[WorkerInfo], max_wait: float) -> Iterator[Problem]:
+def _problems(stats: QueueStats, listeners: Sequence[WorkerInfo], max_wait: float, now: datetime) -> Iterator[Problem]:
     if (age := stats.oldest_ready_age) is not None and age > max_wait:
         yield Problem(
             stats.queue, f"a message has waited {age:,.1f} s: {_likely_cause(stats, listeners)}", age
         )
     for worker in listeners:
-        for id, seconds in _running_times(worker):
+        for id, seconds in _running_times(worker, now):
             if seconds > max_wait:
                 yield Problem(stats.queue, _handling(worker, id, seconds), seconds, id)
 

@@ -2,20 +2,29 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 import click
 
-from wsr_mq import _hosting
-from wsr_mq._cli import options, output
+from wsr_mq._cli import opening, options, output
 from wsr_mq._cli.output import say
-from wsr_mq._manager import QueueManager
+from wsr_mq._model.events import Instance
+from wsr_mq._model.inspection import Inspector
+
+
+def _all(source: Inspector) -> Iterator[Instance]:
+    after = ""
+    while page := source.instances(after):
+        yield from page
+        after = page[-1].client_correlation_id
 
 
 @click.command()
-@options.one_store
+@opening.one_store_or_url
 @options.as_json
-def instances(qm: QueueManager, as_json: bool) -> None:
+def instances(source: Inspector, as_json: bool) -> None:
     """Show what each persistent process's instances wait for."""
-    found = _hosting.instances(qm)
+    found = list(_all(source))
     if as_json:
         output.stream_json(found)
         return

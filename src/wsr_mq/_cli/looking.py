@@ -6,62 +6,59 @@ import contextlib
 import json
 import time
 from collections import Counter
+from collections.abc import Iterator
 from itertools import islice
-from typing import Any
+from typing import Any, cast
 
+import attrs
 import click
 from rich.console import Group
 from rich.live import Live
 
-from wsr_mq._cli import options, output
+from wsr_mq._cli import opening, options, output
 from wsr_mq._cli.output import count, say
-from wsr_mq._ledger import reports
-from wsr_mq._ledger.reports import Filters
-from wsr_mq._manager import QueueManager
+from wsr_mq._inspection import Filters, Local
+from wsr_mq._model.inspection import DeadGroup, Inspector, Query
+from wsr_mq import QueueManager
 from wsr_mq._model.errors import InvalidDestinationError
 from wsr_mq._model.events import QueueStats
-from wsr_mq._model.message import Message
+from wsr_mq._model.message import Message, Reason
 from wsr_mq._model.queue import DMQ
 from wsr_mq._model.text import cut
 
 _PREVIEW = 200  # characters
 _REFRESH = 1  # seconds
+_PAGE = 1000  # messages
+
+_Cause = tuple[str, Reason, str | None]  # source, reason and error type
 
 
 @click.command()
-@options.one_store
+@opening.one_store_or_url
 @click.option("--watch", is_flag=True, help="Refresh every second, until Ctrl-C.")
 @options.as_json
-def queues(qm: QueueManager, watch: bool, as_json: bool) -> None:
+def queues(source: Inspector, watch: bool, as_json: bool) -> None:
     """Show each queue's depth, oldest ages and last error."""
     if watch and as_json:
         raise click.UsageError("--json prints one document, so it cannot go with --watch")
     if as_json:
-        output.print_json(all_stats(qm))
+        output.print_json(source.all_stats())
     elif watch:
         with contextlib.suppress(KeyboardInterrupt):
-            _watch(qm)
+            _watch(source)
     else:
-        output.console().print(_overview(qm))
+        output.console().print(_overview(source))
 
 
-def _watch(qm: QueueManager) -> None:
+def _watch(source: Inspector) -> None:
     console = output.console()
     with Live(console=console, auto_refresh=False, transient=not console.is_terminal) as live:
         while True:
             if console.is_interactive:
-                live.update(_overview(qm), refresh=True)
+                live.update(_overview(source), refresh=True)
             else:
-                console.print(Group(_overview(qm), ""))
+                console.print(Group(_overview(source), ""))
             time.sleep(_REFRESH)
-
-
-def all_stats(qm: QueueManager) -> list[QueueStats]:
-    found = []
-    for name in qm.queues():
-        with contextlib.suppress(InvalidDestinationError):  # deleted meanwhile
-            found.append(qm.stats(name))
-    return found
 
 
 def last_error(stats: QueueStats) -> str:
@@ -76,8 +73,8 @@ def _age(seconds: float | None) -> str:
     return f"{seconds // size:.0f} {unit}"
 
 
-def _overview(qm: QueueManager) -> Group:
-    stats = all_stats(qm)
+def _overview(source: Inspector) -> Group:
+    stats = source.all_stats()
     numbers = ("depth", "ready", "delayed", "in flight", "oldest", "oldest ready")
     rows = [
         (
@@ -104,7 +101,7 @@ def _overview(qm: QueueManager) -> Group:
 
 
 @click.command()
-@options.one_store
+@opening.one_store
 @click.argument("queue")
 @options.filtered
 @click.option("--limit", type=click.IntRange(0, 2**62), metavar="N", help="Stop after this many.")
@@ -147,7 +144,7 @@ def _show(message: Message) -> None:
 
 
 @click.command()
-@options.one_store
+@opening.one_store
 @click.argument("queue", default=DMQ)
 @options.filtered
 @options.as_json
@@ -157,33 +154,45 @@ def dead(qm: QueueManager, queue: str, filters: Filters, as_json: bool) -> None:
     It also shows one message of the largest group with its traceback; choose another with the filters.
     QUEUE is a dead queue, DMQ by default.
     """
-    if (kind := reports.definition(qm._ledger, queue).kind) != "dead":
+    source = Local(qm)
+    if (kind := source.definition(queue).kind) != "dead":
         raise click.ClickException(f"{queue!r} is a {kind} queue: give a dead queue, or --source {queue}")
-    causes = _causes(qm, queue, filters).most_common()
-    rows = (row for row in reports.matching(qm._ledger, queue, filters) if row.cause == causes[0][0])
-    example = next(reports.messages(qm._ledger, rows), None) if causes else None
-    groups = [(number, *json.loads(cause)) for cause, number in causes]
-    total = sum(number for _, number in causes)
+    if filters:
+        causes = Counter(cause for _, cause in _causes(source, queue, filters))
+        groups = [DeadGroup(number, *cause) for cause, number in causes.most_common()]
+    else:
+        groups = source.dead_groups(queue)
+    example = _example(source, queue, filters, groups[0]) if groups else None
+    total = sum(group.count for group in groups)
     if as_json:
-        keyed = [dict(zip(("count", "source", "reason", "error_type"), g, strict=True)) for g in groups]
-        output.print_json({"queue": queue, "count": total, "groups": keyed, "example": example})
+        output.print_json({"queue": queue, "count": total, "groups": groups, "example": example})
         return
     say(f"{count(total)} in {queue}{' matching' if filters else ''}")
-    if example:
-        cells = [[cell or "-" for cell in group] for group in groups]
+    if groups:
+        cells = [[cell or "-" for cell in attrs.astuple(group)] for group in groups]
         output.console().print(
             Group("", output.table(("count", "source", "reason", "error"), cells, ["count"]), "")
         )
+    if example:
         _show(example)
         if example.dead and example.dead.error:
             for line in example.dead.error.traceback.splitlines():
                 say(f"  {line}")
 
 
-def _causes(qm: QueueManager, queue: str, filters: Filters) -> Counter[str]:
-    if filters:
-        return Counter(row.cause for row in reports.matching(qm._ledger, queue, filters))
-    causes: Counter[str] = Counter()
-    for _, _, cause, number, *_ in qm._ledger.read(lambda change: change.tx.census(queue, change.now)):
-        causes[cause] += number
-    return causes
+def _causes(source: Inspector, queue: str, filters: Filters) -> Iterator[tuple[str, _Cause]]:
+    """With each matching message's id. It reads no body."""
+    query, after = Query(**cast(Any, filters)), None
+    while True:
+        page = source.page(queue, query, after, _PAGE)
+        for entry in page.entries:
+            if death := entry.message.dead:
+                yield entry.message.id, (death.source, death.reason, death.error.type if death.error else None)
+        if (after := page.next) is None:
+            return
+
+
+def _example(source: Local, queue: str, filters: Filters, group: DeadGroup) -> Message | None:
+    wanted = group.source, group.reason, group.error_type
+    ids = (id for id, cause in _causes(source, queue, filters) if cause == wanted)
+    return next(source.manager.browse(queue, ids=list(islice(ids, 1))), None)

@@ -18,6 +18,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from wsr_mq._cli.bodies import kind_of
 from wsr_mq._model.message import Message
 from wsr_mq._model.text import printable
 
@@ -64,7 +65,7 @@ def count(number: int) -> str:
 def _plain(value: Any) -> Any:
     if isinstance(value, Message):
         body = value.body
-        kind = "bytes" if isinstance(body, bytes) else "text" if isinstance(body, str) else "json"
+        kind = kind_of(body)
         return {
             **_plain(attrs.asdict(value, recurse=False, filter=lambda field, _: field.name != "body")),
             "redelivered": value.redelivered,

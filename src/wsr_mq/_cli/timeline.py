@@ -130,4 +130,5 @@ def mermaid(events: Sequence[Event]) -> Iterator[str]:
     )
     yield from head
     for fits, places in groupby(range(len(lines)), drawn.__contains__):
-        yield from [lines[at] for at in places] if fits else [_left_out(len(list(places)))]
+        run = [lines[at] for at in places]
+        yield from run if fits else [_left_out(len(run))]

@@ -3,20 +3,21 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import click
 
 from wsr_mq import _diagnosis
-from wsr_mq._cli import options, output
+from wsr_mq._cli import opening, options, output
 from wsr_mq._cli.output import say
 from wsr_mq._cli.timeline import mermaid, timeline
 from wsr_mq._diagnosis import Diagnosis
-from wsr_mq._manager import QueueManager
-from wsr_mq._model.events import TRANSFERRED
+from wsr_mq import QueueManager
+from wsr_mq._model.events import TRANSFERRED, without_annotations
 from wsr_mq._model.text import quoted
-from wsr_mq._store import URL_SCHEMES
+from wsr_mq._inspection import URL_SCHEMES, Inspectable, Local, inspectors
 
+_REFUSING = 5  # how many such queues are named
 _COLOURS = {"completed": "green", "waiting": "yellow", "retrying": "yellow", "unknown": "yellow"}
 
 
@@ -27,28 +28,45 @@ def _not_a_store(context: click.Context, parameter: click.Parameter, id: str) ->
     return id
 
 
-def _unheard_of(id: str, managers: Sequence[QueueManager]) -> click.ClickException:
-    return click.ClickException(
-        f"there is no record of {quoted(id)} on {', '.join(repr(qm.name) for qm in managers)}: check the id "
-        "and add the sender's store; a send that raised, or was not committed, leaves no record"
-    )
+def _refusing(source: Local) -> Iterator[str]:
+    """The queues on which a send would raise now."""
+    for stats in source.all_stats():
+        capacity = source.definition(stats.queue).capacity
+        if stats.paused_side in ("send", "both"):
+            yield f"{stats.queue!r} on {source.name!r} is paused for sending"
+        elif stats.kind != "dead" and capacity and stats.depth >= capacity:
+            yield f"{stats.queue!r} on {source.name!r} is full"
+
+
+def _unheard_of(cause: str, managers: Sequence[Inspectable], unreachable: Sequence[str] = ()) -> click.ClickException:
+    refusing = [line for qm in managers if isinstance(qm, QueueManager) for line in _refusing(Local(qm))]
+    advice = [
+        *unreachable,
+        "check the id and add the sender's store",
+        "a send that raised, or was not committed, leaves no record, so look for the requester's exception",
+        *([f"a send would raise now, as {', and '.join(refusing[:_REFUSING])}"] if refusing else []),
+    ]
+    return click.ClickException(f"{cause}: {'; '.join(advice)}")
 
 
 @click.command()
 @click.argument("id", callback=_not_a_store)
-@options.many_stores
+@opening.many_stores_or_urls
 @click.option("--format", type=click.Choice(["timeline", "mermaid"]), default="timeline", show_default=True)
 @options.as_json
-def trace(managers: Sequence[QueueManager], id: str, format: str, as_json: bool) -> None:
+def trace(managers: Sequence[Inspectable], id: str, format: str, as_json: bool) -> None:
     """Draw a call's way through the managers.
 
     ID is a client correlation id, common id, message id or correlation id.
     """
     events = _diagnosis.trace(id, *managers)
+    for failure in events.unreachable:
+        say(f"The trace is incomplete: {failure}", colour="yellow", err=True)
     if as_json:
         output.print_json(events)
     if not events:
-        raise _unheard_of(id, managers)
+        names = ", ".join(repr(source.name) for source in inspectors(managers))
+        raise _unheard_of(f"there is no record of {quoted(id)} on {names}", managers)
     if as_json:
         return
     if format == "mermaid":
@@ -59,16 +77,18 @@ def trace(managers: Sequence[QueueManager], id: str, format: str, as_json: bool)
     for line in timeline(events, console):
         line.rstrip()
         console.print(line, soft_wrap=True)
-    peers = {event.facts.get("peer", "?") for event in events if event.kind == TRANSFERRED}
-    for peer in sorted(peers - {qm.name for qm in managers}):
-        say(f"The trail goes on to the manager {peer!r}: add its store.", colour="yellow")
+    if events.unreachable:  # the trail may go on to that one, whose name is not known
+        return
+    peers = {without_annotations(event).facts.get("peer", "?") for event in events if event.kind == TRANSFERRED}
+    for peer in sorted(peers - {source.name for source in inspectors(managers)}):
+        say(f"The trail goes on to the manager {peer!r}: add its store or URL.", colour="yellow")
 
 
 @click.command()
 @click.argument("id", callback=_not_a_store)
-@options.many_stores
+@opening.many_stores_or_urls
 @options.as_json
-def diagnose(managers: Sequence[QueueManager], id: str, as_json: bool) -> None:
+def diagnose(managers: Sequence[Inspectable], id: str, as_json: bool) -> None:
     """Say where a call stands, why, and what to check.
 
     ID is a client correlation id, common id, message id or correlation id.
@@ -77,7 +97,7 @@ def diagnose(managers: Sequence[QueueManager], id: str, as_json: bool) -> None:
     if as_json:
         output.print_json(found)
     if found.manager is None:
-        raise _unheard_of(id, managers)
+        raise _unheard_of(found.cause, managers, [check for check in found.checks if opening.is_url(check)])
     if not as_json:
         show(found)
 

@@ -1,0 +1,99 @@
+"""options and alter."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, get_args
+
+import attrs
+import click
+from click.core import ParameterSource
+
+from wsr_mq import Backoff, QueueManager
+from wsr_mq._cli import opening, output
+from wsr_mq._cli.options import as_json
+from wsr_mq._cli.output import say
+from wsr_mq._model.queue import DeadFallback, OnExpiry
+from wsr_mq._model.text import quoted
+
+_NONE = "none"
+
+
+class _OrNone(click.ParamType):
+    def __init__(self, name: str, read: Callable[[str], Any]) -> None:
+        self.name, self._read = f"{name}|{_NONE}", read
+
+    def convert(self, value: str, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        try:
+            return None if value.lower() == _NONE else self._read(value)
+        except ValueError:
+            self.fail(f"{quoted(value)} is not {self.name.replace('|', ' or ')}", param, ctx)
+
+
+def _backoff(context: click.Context, parameter: click.Parameter, text: str | None) -> Backoff | float | None:
+    if text is None:
+        return None
+    try:
+        first, *rest = map(float, text.split(","))
+        return Backoff(first, *rest) if rest else first
+    except (ValueError, TypeError):
+        raise click.BadParameter("give SECONDS, or INITIAL,FACTOR[,MAXIMUM[,JITTER]]") from None
+
+
+def _spelled(value: Any) -> str:
+    """As `alter` takes it."""
+    if isinstance(value, Backoff):
+        return ",".join(map(_spelled, attrs.astuple(value)))
+    if value is None or isinstance(value, bool):
+        return str(value).lower()
+    return str(value).removesuffix(".0") if isinstance(value, float) else str(value)
+
+
+def _show(qm: QueueManager, queue: str, as_json: bool) -> None:
+    found = qm.options(queue)
+    if as_json:
+        output.print_json(found)
+        return
+    for name, value in found.items():
+        say(f"{name}: {_spelled(value)}")
+
+
+@click.command()
+@opening.one_store
+@click.argument("queue")
+@as_json
+def options(qm: QueueManager, queue: str, as_json: bool) -> None:
+    """Show a queue's options. Durations are seconds."""
+    _show(qm, queue, as_json)
+
+
+@click.command()
+@opening.one_store
+@click.argument("queue")
+@click.option("--max-deliveries", type=_OrNone("N", int), help="How often a message is tried.")
+@click.option("--ttl", type=_OrNone("SECONDS", float), help="How long a new message lives.")
+@click.option("--capacity", type=_OrNone("N", int), help="How many messages the queue holds.")
+@click.option("--ordered/--no-ordered", help="Whether messages go out one at a time.")
+@click.option(
+    "--backoff",
+    callback=_backoff,
+    metavar="SECONDS",
+    help="The wait after a failure. For one that grows: INITIAL,FACTOR[,MAXIMUM[,JITTER]].",
+)
+@click.option("--dead-queue", type=_OrNone("QUEUE", str), help="Where undeliverable messages go.")
+@click.option("--dead-fallback", type=click.Choice(get_args(DeadFallback)), help="If that cannot take one.")
+@click.option("--on-expiry", type=click.Choice(get_args(OnExpiry)), help="What an expired message becomes.")
+@click.option("--dedup-window", type=float, metavar="SECONDS", help="How long a dedup key counts.")
+@as_json
+def alter(qm: QueueManager, queue: str, as_json: bool, **flags: Any) -> None:
+    """Change some of a queue's options, and show them all.
+
+    The change holds until the application next declares the queue.
+    """
+    source = click.get_current_context().get_parameter_source
+    given = {name: value for name, value in flags.items() if source(name) is ParameterSource.COMMANDLINE}
+    if not given:
+        raise click.UsageError("there is nothing to change: give an option, such as --capacity 1000")
+    qm.alter_queue(queue, **given)
+    _show(qm, queue, as_json)
+    say("This holds until the application next declares the queue: change its code too.", err=True)

@@ -70,14 +70,21 @@ def test_alter_changes_only_what_is_given(cli, qm, store, flags, changed):
 
 def test_options_are_shown_as_alter_takes_them(cli, qm, store):
     qm.create_queue("q", ttl=1.5, max_deliveries=None)
-    assert {"ttl: 1.5", "max_deliveries: none", "backoff: 1,2,300,0.1"} < set(cli("options", store, "q").out.splitlines())
+    assert {"ttl: 1.5", "max_deliveries: none", "backoff: 1,2,300,0.1"} < set(
+        cli("options", store, "q").out.splitlines()
+    )
     found = cli("options", store, "q", "--json").json()
     assert {**found, "backoff": Backoff(**found["backoff"])} == qm.options("q")
 
 
 @pytest.mark.parametrize(
     ("flags", "status", "words"),
-    [("", 2, "nothing to change"), ("--capacity many", 2, "N or none"), ("--backoff 1,2,3,0,5", 2, "INITIAL"), ("--capacity 5 --ttl 0", 1, "ttl")],
+    [
+        ("", 2, "nothing to change"),
+        ("--capacity many", 2, "N or none"),
+        ("--backoff 1,2,3,0,5", 2, "INITIAL"),
+        ("--capacity 5 --ttl 0", 1, "ttl"),
+    ],
 )
 def test_a_refused_alter_changes_nothing(refused, qm, store, flags, status, words):
     qm.create_queue("q")
@@ -88,9 +95,8 @@ def test_a_refused_alter_changes_nothing(refused, qm, store, flags, status, word
 
 def test_send_at_waits_for_an_instant_that_has_a_zone(cli, refused, qm, store):
     qm.create_queue("q")
-    soon = datetime.now(timezone.utc) + timedelta(hours=1)
-    cli("send", store, "q", "later", "--at", f"{soon:%Y-%m-%dT%H:%M}Z")
-    cli("send", store, "q", "past", "--at", f"{soon:%Y-%m-%dT%H:%M}+09:00")
+    cli("send", store, "q", "later", "--at", "2200-01-31T09:00Z")
+    cli("send", store, "q", "past", "--at", "2001-01-31T09:00+09:00")
     assert "time zone" in refused("send", store, "q", "x", "--at", "2030-01-31T09:00", status=2)
     assert "no instant" in refused("send", store, "q", "x", "--at", "tomorrow", status=2)
     assert (qm.stats("q").delayed, qm.stats("q").ready) == (1, 1)

@@ -11,7 +11,7 @@ from click.core import ParameterSource
 
 from wsr_mq import Backoff, QueueManager
 from wsr_mq._cli import opening, output
-from wsr_mq._cli.options import as_json
+from wsr_mq._cli.options import Command, as_json
 from wsr_mq._cli.output import say
 from wsr_mq._model.queue import DeadFallback, OnExpiry
 from wsr_mq._model.text import quoted
@@ -19,15 +19,14 @@ from wsr_mq._model.text import quoted
 _NONE = "none"
 
 
-class _OrNone(click.ParamType):
-    def __init__(self, name: str, read: Callable[[str], Any]) -> None:
-        self.name, self._read = f"{name}|{_NONE}", read
-
-    def convert(self, value: str, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+def _or_none(flag: str, name: str, read: Callable[[str], Any], help: str) -> Callable[[Command], Command]:
+    def convert(text: str) -> Any:
         try:
-            return None if value.lower() == _NONE else self._read(value)
+            return None if text.lower() == _NONE else read(text)
         except ValueError:
-            self.fail(f"{quoted(value)} is not {self.name.replace('|', ' or ')}", param, ctx)
+            raise ValueError(f"{quoted(text)} is not {name} or {_NONE}") from None
+
+    return click.option(flag, type=convert, metavar=f"{name}|{_NONE}", help=help)
 
 
 def _backoff(context: click.Context, parameter: click.Parameter, text: str | None) -> Backoff | float | None:
@@ -70,9 +69,9 @@ def options(qm: QueueManager, queue: str, as_json: bool) -> None:
 @click.command()
 @opening.one_store
 @click.argument("queue")
-@click.option("--max-deliveries", type=_OrNone("N", int), help="How often a message is tried.")
-@click.option("--ttl", type=_OrNone("SECONDS", float), help="How long a new message lives.")
-@click.option("--capacity", type=_OrNone("N", int), help="How many messages the queue holds.")
+@_or_none("--max-deliveries", "N", int, "How often a message is tried.")
+@_or_none("--ttl", "SECONDS", float, "How long a new message lives.")
+@_or_none("--capacity", "N", int, "How many messages the queue holds.")
 @click.option("--ordered/--no-ordered", help="Whether messages go out one at a time.")
 @click.option(
     "--backoff",
@@ -80,7 +79,7 @@ def options(qm: QueueManager, queue: str, as_json: bool) -> None:
     metavar="SECONDS",
     help="The wait after a failure. For one that grows: INITIAL,FACTOR[,MAXIMUM[,JITTER]].",
 )
-@click.option("--dead-queue", type=_OrNone("QUEUE", str), help="Where undeliverable messages go.")
+@_or_none("--dead-queue", "QUEUE", str, "Where undeliverable messages go.")
 @click.option("--dead-fallback", type=click.Choice(get_args(DeadFallback)), help="If that cannot take one.")
 @click.option("--on-expiry", type=click.Choice(get_args(OnExpiry)), help="What an expired message becomes.")
 @click.option("--dedup-window", type=float, metavar="SECONDS", help="How long a dedup key counts.")

@@ -14,7 +14,9 @@ Kind = Literal["text", "json", "bytes"]
 
 as_json = click.option("--json", "as_json", is_flag=True, help="Parse the body, and send it as a JSON value.")
 as_bytes = click.option("--bytes", "as_bytes", is_flag=True, help="Send the body as bytes, unchanged.")
-encoding = click.option("--encoding", default="utf-8-sig", help="Of the file or standard input.  [default: UTF-8]")
+encoding = click.option(
+    "--encoding", default="utf-8-sig", help="Of the file or standard input.  [default: UTF-8]"
+)
 
 
 def kind_of(body: Any) -> Kind:

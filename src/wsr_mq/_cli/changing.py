@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from itertools import islice
 from pathlib import Path
 from typing import Any, BinaryIO, get_args
@@ -11,9 +11,9 @@ from typing import Any, BinaryIO, get_args
 import click
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
 
+from wsr_mq import QueueManager, _inspection
 from wsr_mq._cli import bodies, opening, options, output
 from wsr_mq._cli.output import count, say
-from wsr_mq import QueueManager, _inspection
 from wsr_mq._inspection import Filters, Local
 from wsr_mq._model.queue import DMQ, Side
 
@@ -35,7 +35,9 @@ def _with_progress(steps: Iterable[int], total: int) -> int:
     return done
 
 
-def _new_body(qm: QueueManager, queue: str, filters: Filters, data: bytes, kind: bodies.Kind | None, encoding: str) -> tuple[str, Any]:
+def _new_body(
+    qm: QueueManager, queue: str, filters: Filters, data: bytes, kind: bodies.Kind | None, encoding: str
+) -> tuple[str, Any]:
     """With the id of the one message that it is for."""
     ids = list(islice(Local(qm).free_ids(queue, filters), 2))
     old = next(qm.browse(queue, ids=ids), None)
@@ -58,7 +60,18 @@ def _new_body(qm: QueueManager, queue: str, filters: Filters, data: bytes, kind:
 @bodies.as_json
 @bodies.as_bytes
 @bodies.encoding
-def redrive(qm: QueueManager, queue: str, filters: Filters, limit: int | None, dry_run: bool, file: BinaryIO | None, as_text: bool, as_json: bool, as_bytes: bool, encoding: str) -> None:
+def redrive(
+    qm: QueueManager,
+    queue: str,
+    filters: Filters,
+    limit: int | None,
+    dry_run: bool,
+    file: BinaryIO | None,
+    as_text: bool,
+    as_json: bool,
+    as_bytes: bool,
+    encoding: str,
+) -> None:
     """Return dead messages to their queues.
 
     QUEUE is a dead queue, DMQ by default. A new body is of the old one's kind, unless you pass --text,

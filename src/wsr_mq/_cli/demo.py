@@ -13,9 +13,9 @@ import attrs
 import click
 import structlog
 
+from wsr_mq import Context
 from wsr_mq._cli import tracing
 from wsr_mq._cli.output import say
-from wsr_mq import Context
 from wsr_mq._diagnosis import Diagnosis, diagnose
 from wsr_mq._manager import QueueManager, run_until_idle
 from wsr_mq._model.calls import CALL_ID

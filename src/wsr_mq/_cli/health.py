@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from datetime import datetime, timezone
+from datetime import datetime
 
 import attrs
 import click
@@ -11,8 +11,8 @@ import click
 from wsr_mq._cli import opening, options, output
 from wsr_mq._cli.looking import last_error
 from wsr_mq._cli.output import say
-from wsr_mq._model.inspection import Inspector
 from wsr_mq._model.events import QueueStats, WorkerInfo
+from wsr_mq._model.inspection import Inspector
 
 
 @attrs.frozen
@@ -88,7 +88,9 @@ def health(source: Inspector, max_wait: float, as_json: bool) -> None:
         raise click.exceptions.Exit(1)
 
 
-def _problems(stats: QueueStats, listeners: Sequence[WorkerInfo], max_wait: float, now: datetime) -> Iterator[Problem]:
+def _problems(
+    stats: QueueStats, listeners: Sequence[WorkerInfo], max_wait: float, now: datetime
+) -> Iterator[Problem]:
     if (age := stats.oldest_ready_age) is not None and age > max_wait:
         yield Problem(
             stats.queue, f"a message has waited {age:,.1f} s: {_likely_cause(stats, listeners)}", age

@@ -15,13 +15,12 @@ import click
 from rich.console import Group
 from rich.live import Live
 
+from wsr_mq import QueueManager
 from wsr_mq._cli import opening, options, output
 from wsr_mq._cli.output import count, say
 from wsr_mq._inspection import Filters, Local
-from wsr_mq._model.inspection import DeadGroup, Inspector, Query
-from wsr_mq import QueueManager
-from wsr_mq._model.errors import InvalidDestinationError
 from wsr_mq._model.events import QueueStats
+from wsr_mq._model.inspection import DeadGroup, Inspector, Query
 from wsr_mq._model.message import Message, Reason
 from wsr_mq._model.queue import DMQ
 from wsr_mq._model.text import cut
@@ -187,7 +186,10 @@ def _causes(source: Inspector, queue: str, filters: Filters) -> Iterator[tuple[s
         page = source.page(queue, query, after, _PAGE)
         for entry in page.entries:
             if death := entry.message.dead:
-                yield entry.message.id, (death.source, death.reason, death.error.type if death.error else None)
+                yield (
+                    entry.message.id,
+                    (death.source, death.reason, death.error.type if death.error else None),
+                )
         if (after := page.next) is None:
             return
 

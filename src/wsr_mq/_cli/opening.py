@@ -79,7 +79,7 @@ def _open_managers(stores: Sequence[str], names: Sequence[str]) -> list[QueueMan
 
 def _by_url(flag: str, given: Sequence[str], urls: Sequence[str]) -> dict[str, str]:
     """Reads each [URL=]VALUE. One without a URL is for the URLs that have none of their own."""
-    values = {}
+    values: dict[str, str] = {}
     for text in sorted(given, key=is_url):
         if not is_url(text):
             values |= dict.fromkeys(urls, text)
@@ -115,15 +115,13 @@ def _open_remotes(
     variables, files = _by_url("--token-env", token_env, urls), _by_url("--ca", ca, urls)
     if not urls:
         return []
-    try:
-        from wsr_mq.http import Remote
-    except ImportError as error:  # it names the extra
-        raise click.ClickException(str(error)) from None
+    from wsr_mq.http import Remote  # only now, because it needs the http extra
+
     return [
         Remote(
             url,
             token=_token(url, variables.get(url)),
-            ssl_context=_trusting(files[url]) if url in files and url.lower().startswith("https") else None,
+            ssl_context=_trusting(files[url]) if url in files else None,
             timeout=timeout,
         )
         for url in urls

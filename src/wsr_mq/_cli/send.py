@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import sys
 from collections.abc import Sequence
 from datetime import datetime
@@ -10,10 +9,9 @@ from typing import Any, BinaryIO
 
 import click
 
+from wsr_mq import QueueManager
 from wsr_mq._cli import bodies, opening
 from wsr_mq._cli.output import say
-from wsr_mq import QueueManager
-from wsr_mq._model.codec import MAX_BODY
 from wsr_mq._model.text import quoted
 
 
@@ -93,5 +91,3 @@ def _pair(text: str) -> tuple[str, Any]:
     if not equals:
         raise click.UsageError(f"the property {quoted(text)} has no value: write NAME=VALUE")
     return name, value
-
-

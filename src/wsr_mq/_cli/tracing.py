@@ -7,15 +7,14 @@ from collections.abc import Iterator, Sequence
 
 import click
 
-from wsr_mq import _diagnosis
+from wsr_mq import QueueManager, _diagnosis
 from wsr_mq._cli import opening, options, output
 from wsr_mq._cli.output import say
 from wsr_mq._cli.timeline import mermaid, timeline
 from wsr_mq._diagnosis import Diagnosis
-from wsr_mq import QueueManager
+from wsr_mq._inspection import URL_SCHEMES, Inspectable, Local, inspectors
 from wsr_mq._model.events import TRANSFERRED, without_annotations
 from wsr_mq._model.text import quoted
-from wsr_mq._inspection import URL_SCHEMES, Inspectable, Local, inspectors
 
 _REFUSING = 5  # how many such queues are named
 _COLOURS = {"completed": "green", "waiting": "yellow", "retrying": "yellow", "unknown": "yellow"}
@@ -38,7 +37,9 @@ def _refusing(source: Local) -> Iterator[str]:
             yield f"{stats.queue!r} on {source.name!r} is full"
 
 
-def _unheard_of(cause: str, managers: Sequence[Inspectable], unreachable: Sequence[str] = ()) -> click.ClickException:
+def _unheard_of(
+    cause: str, managers: Sequence[Inspectable], unreachable: Sequence[str] = ()
+) -> click.ClickException:
     refusing = [line for qm in managers if isinstance(qm, QueueManager) for line in _refusing(Local(qm))]
     advice = [
         *unreachable,
@@ -79,7 +80,9 @@ def trace(managers: Sequence[Inspectable], id: str, format: str, as_json: bool) 
         console.print(line, soft_wrap=True)
     if events.unreachable:  # the trail may go on to that one, whose name is not known
         return
-    peers = {without_annotations(event).facts.get("peer", "?") for event in events if event.kind == TRANSFERRED}
+    peers = {
+        without_annotations(event).facts.get("peer", "?") for event in events if event.kind == TRANSFERRED
+    }
     for peer in sorted(peers - {source.name for source in inspectors(managers)}):
         say(f"The trail goes on to the manager {peer!r}: add its store or URL.", colour="yellow")
 

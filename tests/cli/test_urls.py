@@ -43,7 +43,9 @@ def test_a_url_gives_what_its_store_gives(cli, qm, shop, served):
 
 
 @pytest.mark.slow
-def test_each_url_may_have_its_own_token_and_ca(cli, refused, open_manager, new_store, connect, served, tmp_path, monkeypatch):
+def test_each_url_may_have_its_own_token_and_ca(
+    cli, refused, open_manager, new_store, connect, served, tmp_path, monkeypatch
+):
     shop, hub = open_manager("shop", new_store()), open_manager("hub", new_store())
     hub.create_queue("requests")
     shop.create_transfer_queue("to_hub", manager="hub", queue="requests")
@@ -75,7 +77,17 @@ def test_a_url_that_does_not_answer_is_named_and_the_rest_is_used(cli, refused, 
 
 @pytest.mark.parametrize(
     "arguments",
-    ["browse q", "dead", "send q x", "redrive", "purge q", "pause q", "resume q", "alter q --ttl 1", "backup x"],
+    [
+        "browse q",
+        "dead",
+        "send q x",
+        "redrive",
+        "purge q",
+        "pause q",
+        "resume q",
+        "alter q --ttl 1",
+        "backup x",
+    ],
 )
 def test_a_command_that_changes_or_shows_bodies_refuses_a_url(refused, nobody, arguments):
     command, *rest = arguments.split()
@@ -108,7 +120,8 @@ def test_an_unknown_id_names_the_queues_that_refuse_a_send(refused, qm, store):
 
 @pytest.mark.slow
 def test_only_a_url_needs_the_http_extra(shop, nobody):
-    code = "import sys; sys.modules.update(lxml=None, urllib3=None, cheroot=None); from wsr_mq.__main__ import main; main()"
+    code = "import sys; sys.modules.update(lxml=None, urllib3=None, cheroot=None); "
+    code += "from wsr_mq.__main__ import main; main()"
     local, remote = (
         subprocess.run([sys.executable, "-c", code, "queues", place], capture_output=True, text=True)
         for place in (shop, nobody)

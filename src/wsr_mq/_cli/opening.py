@@ -117,7 +117,7 @@ def _open_remotes(
         return []
     from wsr_mq.http import Remote  # only now, because it needs the http extra
 
-    return [
+    remotes = (
         Remote(
             url,
             token=_token(url, variables.get(url)),
@@ -125,7 +125,8 @@ def _open_remotes(
             timeout=timeout,
         )
         for url in urls
-    ]
+    )
+    return list(map(click.get_current_context().with_resource, remotes))
 
 
 def _url_options(function: Command) -> Command:

@@ -16,7 +16,7 @@ from wsr_mq import QueueFullError, QueuePausedError, diagnose, run_until_idle
 
 DATA = Path(__file__).parent / "data"
 MADE_BY_USERS = """ApplicationError AsyncQueueManager Backoff CallAdapter Fault Hcsc JMSException QueueAdapter
-Message QueueManager Requester Selector Simulation SoapAdapter VirtualClock Xslt""".split()  # noqa: SIM905
+Message QueueManager Remote Requester Selector Simulation SoapAdapter VirtualClock Xslt""".split()  # noqa: SIM905
 
 
 def describe(name, value):

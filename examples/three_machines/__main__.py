@@ -1,5 +1,7 @@
 """Runs a shop, the hub and a component as three processes that talk HTTP, and kills the hub mid-stream.
 
+Then one order fails on the component, and the shop finds out where and why.
+
 python examples/three_machines
 """
 
@@ -12,11 +14,13 @@ import tempfile
 import time
 from pathlib import Path
 
-from wsr_mq import QueueManager
+from wsr_mq import QueueManager, diagnose
+from wsr_mq.http import Remote
 
 ORDERS = 300
 PROGRAM = Path(__file__).resolve().with_name("machines.py")
-ENVIRONMENT = {**os.environ, "WSR_MQ_TOKEN": secrets.token_urlsafe()}
+INSPECT_TOKEN = secrets.token_urlsafe()
+ENVIRONMENT = {**os.environ, "TRANSFER_TOKEN": secrets.token_urlsafe(), "INSPECT_TOKEN": INSPECT_TOKEN}
 
 
 def wait_until(condition):
@@ -74,6 +78,12 @@ def main(stack):
     if billed != list(range(1, ORDERS + 1)):
         sys.exit(f"Orders were lost, repeated or reordered: {billed}")
     print(f"All {len(billed)} orders arrived once and in order.")
+
+    order([404])
+    wait_until(lambda: component.depth("DMQ"))
+    print("Order 404 got no invoice. The shop asks, with its own store and the two URLs:")
+    remotes = [stack.enter_context(Remote(url, token=INSPECT_TOKEN)) for url in (hub_url, component_url)]
+    print(diagnose("order-404", shop, *remotes))
 
 
 with contextlib.ExitStack() as stack:

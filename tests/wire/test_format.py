@@ -56,7 +56,7 @@ def crosses_unchanged(shop, hub, body, **options):
 @pytest.mark.skipif(not shutil.which("curl"), reason="needs curl")
 def test_the_manuals_envelope_posted_twice_with_its_curl_command_is_stored_once(url, hub, tmp_path):
     (tmp_path / "order.xml").write_text(LONE)
-    [command] = blocks("wire.md", "sh")
+    command, _ = blocks("wire.md", "sh")
     environment = {"PATH": os.environ["PATH"], "URL": url, "TOKEN": TOKEN}
     for _ in range(2):
         assert replies(subprocess.check_output(command, shell=True, cwd=tmp_path, env=environment)) == [

@@ -1,13 +1,16 @@
 import contextlib
 import json
 import math
+import os
+import shutil
+import subprocess
 import threading
 import wsgiref.simple_server
 
 import pytest
-from wire.tools import TOKEN, envelope, post, read_to_end, reply
+from wire.tools import TOKEN, blocks, envelope, post, read_to_end, reply
 
-from wsr_mq import Backoff, ConfigurationError, JMSException, run_until_idle
+from wsr_mq import Backoff, ConfigurationError, JMSException, diagnose, run_until_idle, trace
 from wsr_mq._inspection import inspector
 from wsr_mq._model.inspection import Query
 from wsr_mq._wire import calls
@@ -76,6 +79,33 @@ def test_results_equal_the_local_ones(hub, remote, ids):
     assert any(event._annotated for event in remote.events("c"))
     *plain, last = (entry.message.properties for entry in inspector(remote).page("requests", Query()).entries)
     assert math.isnan(last["nan"]) and (type(plain[0]["one"]), type(plain[0]["yes"])) == (float, bool)
+
+
+@pytest.mark.parametrize("state", ["waiting", "dead", "completed"])
+def test_a_remote_gives_the_same_trace_and_diagnosis_as_its_manager(shop, hub, remote, state):
+    hub.create_queue("requests", max_deliveries=2, backoff=0)
+    if state != "waiting":
+        hub.listen("requests", lambda message, context: 1 / (state == "completed"))
+    shop.connect("hub", hub)
+    id = shop.send("to_hub", "tea")
+    run_until_idle(shop, hub)
+    found = diagnose(id, shop, remote)
+    assert found == diagnose(id, shop, hub) and found.state == state
+    assert list(trace(id, shop, remote)) == list(trace(id, shop, hub))
+    assert str(trace(id, shop, remote)) == str(trace(id, shop, hub))
+
+
+def test_a_diagnosis_names_a_remote_that_does_not_answer_and_goes_on(remote, ids, fake, remote_at):
+    silent = remote_at(fake(lambda request: None).url)
+    found = diagnose(ids[0], silent, remote)
+    assert found.state == "dead" and silent.url in str(found)
+
+
+@pytest.mark.skipif(not shutil.which("curl"), reason="needs curl")
+def test_the_manuals_curl_command_gets_the_stats(url, ids):
+    _, command = blocks("wire.md", "sh")
+    environment = {"PATH": os.environ["PATH"], "URL": url, "INSPECT_TOKEN": LOOK}
+    assert json.loads(subprocess.check_output(command, shell=True, env=environment))["result"]["depth"] == 2
 
 
 def test_no_body_crosses(url, ids):

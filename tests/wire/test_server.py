@@ -13,9 +13,9 @@ import trustme
 from support import bodies, eventually
 from wire.tools import LONE, TEA, TOKEN, address, envelope, forward, head, post, read_to_end
 
-from wsr_mq import ConfigurationError, run_until_idle
+from wsr_mq import ConfigurationError, JMSException, run_until_idle
 from wsr_mq._wire import app, server
-from wsr_mq.http import serve, wsgi_app
+from wsr_mq.http import Remote, serve, wsgi_app
 
 CHUNKED = head(5).replace(b"Content-Length", b"Transfer-Encoding: chunked\r\nContent-Length")
 
@@ -226,6 +226,14 @@ def test_slow_clients_make_way_for_a_good_one(start, shop, dial, serving, trusti
     slow = [dial(url, b"\x16\x03" if tls else head(1000)) for _ in range(40)]
     assert not attempt(shop, url, ssl_context=trusting if tls else None)
     assert len(select.select(slow, [], [], 0)[0]) == 21
+
+
+def test_a_remote_checks_the_servers_certificate(start, serving, trusting):
+    url = start(ssl_context=serving, inspect_token="only-looking").url
+    with Remote(url, token="only-looking", ssl_context=trusting) as remote:
+        assert remote.name == "hub"
+    with pytest.raises(JMSException, match=f"{url}.*CERTIFICATE_VERIFY_FAILED"):
+        Remote(url, token="only-looking").queues()
 
 
 def test_closing_waits_for_no_client_and_frees_the_port_and_threads(hub, shop, dial, monkeypatch):

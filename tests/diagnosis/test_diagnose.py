@@ -282,7 +282,8 @@ def test_a_diagnosis_prints_the_specific_checks_first_and_spells_out_escapes(qm)
         "  it was rejected on '注文' and is in 'DMQ'; last error: ApplicationError: \\x1b[2Jbad\\nline",
         "  1. the handler on '注文' refused the message: \\x1b[2Jbad\\nline",
         f"  2. once that is mended, on 'main': redrive('DMQ', ids=['{id}'])",
-        "  3. otherwise check the user's message, the component's machine, the component's queue settings, "
+        f"  3. or, if the body is at fault, on 'main': redrive('DMQ', ids=['{id}'], body=...)",
+        "  4. otherwise check the user's message, the component's machine, the component's queue settings, "
         "the component's program",
     ]
 

@@ -29,7 +29,7 @@ def is_failure(event: Event) -> bool:
 
 def fault_of(event: Event) -> str:
     code = event.facts.get("fault_code")
-    return f"{event.facts['fault']}" + ("" if code is None else f" (code {code})")
+    return f"{event.facts.get('fault')}" + ("" if code is None else f" (code {code})")
 
 
 def describe(event: Event) -> str:

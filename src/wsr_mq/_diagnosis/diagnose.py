@@ -2,75 +2,98 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import get_args
 
 import attrs
 
 from wsr_mq._diagnosis.journey import Journey
 from wsr_mq._diagnosis.sources import Sources
+from wsr_mq._diagnosis.story import Story, to_steer_by
 from wsr_mq._diagnosis.trace import events_of, trace_ids
 from wsr_mq._diagnosis.verdict import Diagnosis, State, general_checks
 from wsr_mq._inspection import Inspectable
 from wsr_mq._model.errors import JMSException
-from wsr_mq._model.events import SENT, STEP, Event, without_annotations
+from wsr_mq._model.events import Event
 from wsr_mq._model.message import error_info
 from wsr_mq._model.text import quoted
 
-_OTHERS = 5  # how many of the call's other troubled messages are named
+_OTHERS = 5  # how many other troubled messages, and how many earlier calls, are named
 
 
 def diagnose(id_or_exception: str | JMSException, *managers: Inspectable) -> Diagnosis:
     """Takes any id that `trace` does, or the exception that a send raised.
 
-    It covers the messages that the id names and all that were sent while handling them. If the id was
-    used for several calls, it covers the latest.
+    It covers the messages that the id names and all that were sent while handling them. A client
+    correlation id that was used for several calls means the latest.
     """
     if isinstance(id_or_exception, JMSException):
         return _refused(id_or_exception)
     sources = Sources(managers)
-    verdict = _judged(id_or_exception, sources)
+    found = [to_steer_by(event) for event in sources.named(id_or_exception)]
+    traces, earlier = _split(id_or_exception, found)
+    events = [to_steer_by(event) for trace_id in traces for event in events_of(trace_id, sources)]
+    story = Story(events, {event.message_id for event in found})
+    verdict = _worst(story, sources) or _unheard_of(id_or_exception, sources)
+    checks = (*verdict.checks, *_mention(earlier))
     if verdict.state == "unknown":
-        return attrs.evolve(verdict, checks=(*sources.unreachable, *verdict.checks))
-    return attrs.evolve(verdict, checks=(*verdict.checks, *sources.unreachable))
+        return attrs.evolve(verdict, checks=(*sources.unreachable, *checks))
+    return attrs.evolve(verdict, checks=(*checks, *sources.unreachable))
 
 
-def _judged(id: str, sources: Sources) -> Diagnosis:
-    found = [without_annotations(event) for event in sources.named(id)]
-    if not found:
-        return _unheard_of(id, sources)
-    wanted = {event.message_id for event in found}
-    journeys: dict[str, list[Event]] = {}
-    # A signal, a cancel or a reply may begin a trace of its own, but belongs to the latest call before it.
+def _split(id: str, found: Sequence[Event]) -> tuple[list[str], list[Event]]:
+    """The traces to judge, and the first event of each earlier call with this client correlation id.
+
+    A signal, a cancel or a reply may have a trace of its own, but belongs to the latest call before it.
+    """
+    inputs = {event.message_id for event in found if event.facts.get("input")}
+    of_calls = [event for event in found if event.facts.get("client_correlation_id") == id]
+    calls = {e.trace_id: e for e in reversed(of_calls) if e.message_id not in inputs}
+    calls.update({e.trace_id: e for e in reversed(of_calls) if e.message_id == e.trace_id not in inputs})
     traces = trace_ids(found)
-    inputs = {e.trace_id for e in found if e.message_id == e.trace_id and e.facts.get("input")}
-    latest = max((at for at, id in enumerate(traces) if id not in inputs), default=0)
-    story = [without_annotations(e) for trace_id in traces[latest:] for e in events_of(trace_id, sources)]
-    ended_steps = {e.facts["step_id"] for e in story if e.kind == STEP and "step_id" in e.facts}
-    for event in story:
-        if event.kind == SENT and event.facts.get("parent") in wanted:
-            wanted.add(event.message_id)
-        if event.message_id in wanted:
-            journeys.setdefault(event.message_id, []).append(event)
-    verdicts = [Journey(events, sources, ended_steps).diagnosis() for events in reversed(journeys.values())]
-    if not verdicts:  # pruned between the two looks
-        return _unheard_of(id, sources)
-    worst, *others = sorted(verdicts, key=_rank)
-    for other in others:
-        if worst.state == "waiting" and other.cause.startswith(
-            "the process "
-        ):  # the step's message comes first
+    latest = max((at for at, trace_id in enumerate(traces) if trace_id in calls), default=0)
+    past = {event.trace_id for event in of_calls}.intersection(traces[:latest])
+    return [t for t in traces if t not in past], [calls[t] for t in traces[:latest] if t in calls]
+
+
+def _mention(earlier: Sequence[Event]) -> list[str]:
+    if not earlier:
+        return []
+    ids = ", ".join(event.message_id for event in earlier[-_OTHERS:])
+    count = "1 earlier call" if len(earlier) == 1 else f"{len(earlier):,} earlier calls"
+    return [f"this is the latest call, but the id was also used for {count}: diagnose {ids}"]
+
+
+def _worst(story: Story, sources: Sources) -> Diagnosis | None:
+    journeys = [Journey(id, story, sources) for id in reversed(story.journeys)]
+    ranked = [(_rank(v := each.diagnosis(), each), v) for each in journeys if not each.is_replaced]
+    if not ranked:
+        return None
+    worst, *others = (verdict for _, verdict in sorted(ranked, key=lambda pair: pair[0]))
+    for other in others:  # the step's message comes first
+        if worst.state == other.state == "waiting" and other.cause.startswith("the process "):
             worst = attrs.evolve(worst, cause=f"{other.cause}; {worst.cause}")
     also = [
         f"also, {other.message_id} is {other.state} on {other.manager!r}: {other.cause}"
         for other in others
         if other.state != "completed"
     ]
+    if worst.state == "completed":
+        also += [
+            f"it came by way of {name!r}: add its store to cover the call's other messages"
+            for name in sorted(story.senders.difference(sources.names))
+        ]
     return attrs.evolve(worst, checks=(*worst.checks, *also[:_OTHERS]))
 
 
-def _rank(verdict: Diagnosis) -> tuple[int, bool]:
-    """Worst first, and among equals one that has something to check."""
-    return get_args(State).index(verdict.state), not verdict.checks
+def _rank(verdict: Diagnosis, journey: Journey) -> tuple[int, int, bool]:
+    """Worst first, and among equals one that has something to check.
+
+    A trail that looks finished comes after every message that still waits, or two managers would each
+    point at the other.
+    """
+    state = "waiting" if verdict.state == "unknown" and journey.closure else verdict.state
+    return get_args(State).index(state), journey.closure, not verdict.checks
 
 
 def _refused(error: JMSException) -> Diagnosis:

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 
 import attrs
 
+from wsr_mq._diagnosis import remedies
 from wsr_mq._diagnosis.describe import at_hub, fault_of, is_fault
 from wsr_mq._diagnosis.sources import Sources
+from wsr_mq._diagnosis.story import Story
 from wsr_mq._diagnosis.verdict import Diagnosis, Role, State, general_checks
-from wsr_mq._diagnosis.waiting import make_room, why_waiting
+from wsr_mq._diagnosis.waiting import why_waiting
 from wsr_mq._model import events as kinds
 from wsr_mq._model.events import Event
 from wsr_mq._model.message import ErrorInfo
@@ -20,20 +22,21 @@ _PROGRESS = (kinds.STEP, kinds.WAITING, kinds.FILED)  # after which earlier fail
 _OWN_FRAME = r"/wsr_mq/(_\w+|hcsc|aio|otel|testing)[/.]"
 _ENDS = {"max_deliveries": "reached max_deliveries", "expired": "expired", "rejected": "was rejected"}
 _LOST = "ConsumerLost"
-_RECONCILE = "the process has gone on without it: reconcile with the component what was done"
+
+
+# How finished a trail looks where it leaves the records at hand. The least finished is followed first.
+_OPEN, _REPLIED, _ANSWERED, _FORGOTTEN = range(4)
 
 
 class Journey:
-    def __init__(self, events: Sequence[Event], sources: Sources, ended_steps: Collection[str]) -> None:
-        first = events[0]
-        self._step_ended = first.facts.get("step_id") in ended_steps or any(
+    def __init__(self, id: str, story: Story, sources: Sources) -> None:
+        events, self._story, self._sources = story.journeys[id], story, sources
+        self._step_ended = story.origin(id).facts.get("step_id") in story.ended_steps or any(
             e.facts.get("step_ended") for e in events
         )
-        self._sources = sources
-        self._from_hub = first.kind == kinds.SENT and at_hub(first)
-        self._is_reply = self._from_hub and first.facts.get("reply") == first.message_id
-        began_here = first.kind == kinds.SENT or first.message_id == first.trace_id
-        self._is_request = began_here and not self._from_hub and "client_correlation_id" in first.facts
+        self._from_hub, self._is_reply = story.is_from_hub(id), story.is_reply(id)
+        self._successor = story.successors.get(id)
+        self._has_steps = any(event.kind == kinds.STEP for event in events)
         # Only its last manager counts, and there only what has happened since it came or was redriven.
         arrivals = [event for event in events if event.kind in (kinds.SENT, kinds.ACCEPTED)]
         here = [event for event in events if event.manager == (arrivals or events)[-1].manager]
@@ -45,11 +48,25 @@ class Journey:
         self._failure = next((event for event in reversed(before_death) if event.kind in _FAILED), None)
         if self._failure and any(event.kind in _PROGRESS for event in stay[stay.index(self._failure) :]):
             self._failure = None
-        self._is_request |= any(event.kind in _PROGRESS for event in events)
+        self._is_request = story.is_request(id) or any(event.kind in _PROGRESS for event in events)
         self._error = self._failure.error if self._failure else None
         self._start = stay[0]
         self._elsewhere = [event for event in events if event.manager != self._start.manager]
         self._peer = self._start.facts.get("peer")  # set if the queue is a transfer queue
+
+    @property
+    def is_replaced(self) -> bool:
+        """It died, was taken from the dead queue and was sent again, so its successor is judged instead."""
+        return bool(self._successor and self._death and self._last.kind in (kinds.CONSUMED, kinds.PURGED))
+
+    @property
+    def closure(self) -> int:
+        last = self._last
+        if last.kind != kinds.TRANSFERRED:
+            return _OPEN
+        if self._sources.answers(last.facts.get("peer", "")):
+            return _FORGOTTEN
+        return _REPLIED if self._is_reply else _ANSWERED if self._story.is_answered(last) else _OPEN
 
     def _role(self) -> Role:
         if self._peer:
@@ -83,7 +100,8 @@ class Journey:
     def diagnosis(self) -> Diagnosis:
         last = self._last
         if last.kind == kinds.PURGED:
-            return self._troubled("discarded", f"it was purged from {last.queue!r}", [])
+            remedy = remedies.RECONCILE if self._step_ended else remedies.SEND_AGAIN
+            return self._troubled("discarded", f"it was purged from {last.queue!r}", [remedy])
         if self._death or last.kind in (kinds.KEPT, kinds.DISCARDED):
             return self._ended(self._death or last)
         if last.kind == kinds.TRANSFERRED:
@@ -99,7 +117,7 @@ class Journey:
         count = self._failure.facts.get("deliveries", 1) if self._failure else 0
         why, checks = why_waiting(self._sources, last, count)
         if self._step_ended:
-            checks.insert(0, _RECONCILE)
+            checks.insert(0, remedies.RECONCILE)
         if not self._failure or last.kind == kinds.DEFERRED:
             return self._says("waiting", why, [*checks, *general_checks(self._role())], self._role())
         route = (
@@ -110,40 +128,38 @@ class Journey:
         )
 
     def _ended(self, end: Event) -> Diagnosis:
-        reason, dead_queue, count = (
-            end.facts.get(name, "?") for name in ("reason", "dead_queue", "deliveries")
-        )
+        reason, count = end.facts.get("reason", ""), end.facts.get("deliveries", 0)
+        dead_queue = end.facts.get("dead_queue")
         tally = f" at attempt {count}" if reason == "max_deliveries" else ""
         cause = f"it {_ENDS.get(reason, 'ended')} on {end.queue!r}{tally} and "
         checks = (
             [f"is {end.queue!r} being served, and is the ttl long enough?"] if reason == "expired" else []
         )
+        gone = remedies.RECONCILE if self._step_ended else remedies.SEND_AGAIN
         if end.kind == kinds.DISCARDED:
-            checks.append(
-                _RECONCILE
-                if self._step_ended
-                else f"it cannot be redriven: send it again, and to keep the next one see the options "
-                f"dead_queue, dead_fallback and on_expiry of {end.queue!r}"
+            return self._troubled(
+                "discarded", f"{cause}was discarded", [*checks, gone, remedies.keep_the_next(end)]
             )
-            return self._troubled("discarded", f"{cause}was discarded", checks)
+        if self._last.kind == kinds.CONSUMED:
+            return self._troubled(
+                "dead", f"{cause}has since been received from {dead_queue!r}", [*checks, gone]
+            )
         if self._step_ended:
-            still_here = self._last.kind != kinds.CONSUMED
-            checks.append(_RECONCILE + ", and then purge it" * still_here)
+            checks.append(f"{remedies.RECONCILE}, and then purge it")
         if end.kind == kinds.KEPT:
             cause += "is kept there until a dead queue has room"
-            return self._troubled("dead", cause, [*checks, make_room(end.queue, dead_queue)])
-        if self._last.kind == kinds.CONSUMED:
-            return self._troubled("dead", f"{cause}has since been received from {dead_queue!r}", checks)
-        if self._step_ended:
-            doubt = f" ({self._peer!r} may have a copy)" if self._peer and count else ""
-            return self._troubled("dead", f"{cause}is in {dead_queue!r}{doubt}", checks)
-        if self._failure and self._failure.facts.get("error_code") == "invalid_request":
-            checks.append("a redrive would fail the same way: send a corrected request, and purge this one")
-        else:
-            redrive = f"redrive({dead_queue!r}, ids=[{end.message_id!r}])"
-            checks.append(f"once that is mended, on {end.manager!r}: {redrive}")
-        doubt = f" ({self._peer!r} may have a copy; a redrive is safe)" if self._peer and count else ""
-        return self._troubled("dead", f"{cause}is in {dead_queue!r}{doubt}", checks)
+            return self._troubled("dead", cause, [*checks, remedies.make_room(end.queue, dead_queue)])
+        cause += f"is in {dead_queue!r}"
+        if self._peer and count:
+            cause += f" ({self._peer!r} may have a copy{'' if self._step_ended else '; a redrive is safe'})"
+        if self._successor:
+            checks.append(f"it was sent again as {self._successor}, so remove it, {remedies.purge(end)}")
+        elif not self._step_ended:
+            # A peer that has a copy ignores a new body, and recorded steps belong to the old one.
+            checks += remedies.for_the_dead(
+                self._sources, end, self._failure, bool(self._peer) or self._has_steps
+            )
+        return self._troubled("dead", cause, checks)
 
     def _troubled(self, state: State, cause: str, checks: Sequence[str]) -> Diagnosis:
         role, hint = self._role(), ""
@@ -166,6 +182,8 @@ class Journey:
                 f"is {self._peer!r} up and reachable, with the address and token given to connect()?",
                 "transfer",
             )
+        if remedies.is_one_way_fault(failure):
+            return f"the request is one-way, and ended in a fault: {fault_of(failure)}", ""
         if at_hub(failure) and "error_code" in failure.facts:
             return error.text, failure.facts["error_code"]
         if error.type == "Rejected" or failure.facts.get("application_error"):
@@ -178,34 +196,50 @@ class Journey:
         return f"{who} raised {error}{_users_line(error.traceback)}", "program"
 
     def _gone_on(self, peer: str) -> Diagnosis:
-        cause = f"the trail leads from {self._last.manager!r} to the manager {peer!r}, "
-        if self._sources.answers(peer):
-            cause += "which has no record of it"
-            check = f"was the store of {peer!r} replaced or restored, or is its history too short?"
-        elif self._sources.failures:
-            cause += "which is not among those that answered"
-            check = f"ask {peer!r} next: bring it up or add its store, and diagnose again"
-        else:
-            cause += "whose store was not given"
-            check = f"ask {peer!r} next: add its store and diagnose again"
         last = self._last
-        return Diagnosis(
-            "unknown", peer, None, cause, (check,), last.facts.get("peer_queue"), last.message_id
-        )
+        cause = f"the trail leads from {last.manager!r} to the manager {peer!r}, "
+        checks: tuple[str, ...]
+        if self.closure != _FORGOTTEN:
+            failed = self._sources.failures
+            cause += "which is not among those that answered" if failed else "whose store was not given"
+            checks = (f"ask {peer!r} next: {'reach it or ' * bool(failed)}add its store and diagnose again",)
+            if self.closure != _OPEN:
+                checks += (f"keep {last.manager!r} among the stores: each has only a part of the call",)
+        elif self._is_reply or self._step_ended or self._story.is_answered(last):
+            cause += "which keeps no record of a finished message after its history"
+            return Diagnosis(
+                "completed", peer, None, cause, (), last.facts.get("peer_queue"), last.message_id
+            )
+        else:
+            cause += "which has no record of it"
+            checks = (
+                f"it is not waiting or dead on {peer!r}, which forgets a finished message after its history",
+                f"if it is too recent for that, was the store of {peer!r} replaced or restored?",
+            )
+        return Diagnosis("unknown", peer, None, cause, checks, last.facts.get("peer_queue"), last.message_id)
 
     def _fault(self) -> Diagnosis:
-        facts, fault = self._last.facts, fault_of(self._last)
-        who = (
-            f"the service {facts['fault_service']!r}"
-            if facts["fault_service"]
-            else f"the process {facts['service']!r}"
+        fact, fault = self._last.facts.get, fault_of(self._last)
+        service = fact("fault_service")
+        # Format 1 has no fault_origin.
+        origin = fact("fault_origin") or (
+            "send" if fact("fault_from_send") else "service" if service else "process"
         )
-        role: Role = "hcsc" if facts["fault_from_send"] else "component"
-        check = fault if facts["fault_from_send"] else f"{who} refused the request: {fault}"
-        checks = (check, *general_checks(role, "send_failed"))
+        process = service if service and origin == "process" else fact("service")
+        who = f"the service {service!r}" if origin in ("service", "send") else f"the process {process!r}"
+        role: Role = "hcsc"
+        check, hint = f"{who} refused the request: {fault}", "program"
+        if origin == "send":
+            check, hint = fault, "send_failed"
+        elif origin == "service":
+            role, hint = "component", ""
+        elif origin == "wait" and service and fact("fault_code") == "timeout":
+            role, check = "component", f"the service {service!r} did not reply in time: {fault}"
+        elif origin == "wait":
+            check = f"{who} was waiting: {fault}"
         cause = f"{who} ended in a fault, which the hub sent as the reply: {fault}"
-        error = ErrorInfo("ServiceFault", facts["fault"])
-        return attrs.evolve(self._says("fault", cause, checks, role), error=error)
+        verdict = self._says("fault", cause, (check, *general_checks(role, hint)), role)
+        return attrs.evolve(verdict, error=ErrorInfo("ServiceFault", fact("fault", "")))
 
 
 def _users_line(traceback: str) -> str:

@@ -7,9 +7,10 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
 from wsr_mq._inspection import Inspectable, inspectors
-from wsr_mq._model.errors import ConfigurationError, JMSException
+from wsr_mq._model.errors import ConfigurationError, InvalidDestinationError, JMSException
 from wsr_mq._model.events import Event
 from wsr_mq._model.inspection import Inspector, MessageStatus
+from wsr_mq._model.queue import Queue
 from wsr_mq._model.text import quoted
 
 T = TypeVar("T")
@@ -25,6 +26,7 @@ class Sources:
             )
         self._given = inspectors(targets)
         self._by_name: dict[str, Inspector] = {}
+        self._queues: dict[tuple[str, str], tuple[Queue, int] | None] = {}
         self.failures: dict[str, JMSException] = {}  # by URL
 
     @property
@@ -56,6 +58,20 @@ class Sources:
             self._by_name[event.manager], lambda each: each.status(event.queue, event.message_id)
         )
         return found[0] if found else None
+
+    def queue(self, manager: str, name: str) -> tuple[Queue, int] | None:
+        """With its depth, if it has a capacity. None if it is gone, or the manager does not answer."""
+
+        def question(source: Inspector) -> tuple[Queue, int] | None:
+            try:
+                queue = source.definition(name)
+                return queue, source.stats(name).depth if queue.capacity else 0
+            except InvalidDestinationError:
+                return None
+
+        if (manager, name) not in self._queues:
+            self._queues[manager, name] = next(iter(self._ask(self._by_name[manager], question)), None)
+        return self._queues[manager, name]
 
     def answers(self, name: str) -> bool:
         return name in self._by_name and _url(self._by_name[name]) not in self.failures

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections import Counter, deque
 from collections.abc import Iterable, Mapping, Sequence
 
-from wsr_mq._diagnosis.describe import describe, is_failure
+from wsr_mq._diagnosis.describe import is_failure
+from wsr_mq._diagnosis.fold import describe_folded, folded
 from wsr_mq._diagnosis.sources import Sources
 from wsr_mq._inspection import Inspectable
 from wsr_mq._model.events import ACCEPTED, SENT, Event
@@ -25,8 +26,8 @@ class Trace(list[Event]):
         width = max((len(printable(event.manager)) for event in self), default=0)
         lines = [
             f"{'!' if is_failure(event) else ' '} {event.at:%Y-%m-%d %H:%M:%S}  "
-            f"{printable(event.manager):{width}}  #{numbers[event.message_id]} {describe(event)}"
-            for event in self
+            f"{printable(event.manager):{width}}  #{numbers[event.message_id]} {describe_folded(event, n)}"
+            for event, n in folded(self)
         ]
         lines += [f"#{n} is {printable(id)}" for id, n in numbers.items()]
         lines += [f"! incomplete: {printable(line)}" for line in self.unreachable]

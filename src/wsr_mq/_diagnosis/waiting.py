@@ -1,15 +1,12 @@
-"""Why a message that has not failed for good is still on its queue. This alone reads the queue itself."""
+"""Why a message that has not failed for good is still on its queue."""
 
 from __future__ import annotations
 
+from wsr_mq._diagnosis.remedies import make_room
 from wsr_mq._diagnosis.sources import Sources
 from wsr_mq._model.clock import SECOND, to_datetime
 from wsr_mq._model.events import DEFERRED, Event, WorkerInfo
 from wsr_mq._model.inspection import MessageStatus
-
-
-def make_room(queue: str, dead_queue: str | None) -> str:
-    return f"create or empty the dead queue {dead_queue!r}" if dead_queue else f"give {queue!r} a dead_queue"
 
 
 def why_waiting(sources: Sources, event: Event, failures: int) -> tuple[str, list[str]]:

@@ -1,0 +1,80 @@
+"""What to do with a message that has ended badly. Each remedy can be carried out as it is written."""
+
+from __future__ import annotations
+
+from wsr_mq._diagnosis.describe import at_hub
+from wsr_mq._diagnosis.sources import Sources
+from wsr_mq._model.events import Event
+
+RECONCILE = "the process has gone on without it: reconcile with the component what was done"
+SEND_AGAIN = "it cannot be redriven: send it again if it is still wanted"
+
+
+def make_room(queue: str, dead_queue: str | None) -> str:
+    if dead_queue:
+        return f"create or empty the dead queue {dead_queue!r}"
+    return f"give {queue!r} a dead_queue: alter_queue({queue!r}, dead_queue='DMQ')"
+
+
+def keep_the_next(end: Event) -> str:
+    options = "dead_fallback='keep'"
+    if end.facts.get("reason") == "expired":
+        options += ", on_expiry='dead'"
+    if not end.facts.get("dead_queue"):
+        options += ", dead_queue='DMQ'"
+    return f"to keep the next one, on {end.manager!r}: alter_queue({end.queue!r}, {options})"
+
+
+def purge(death: Event) -> str:
+    return f"on {death.manager!r}: purge({_which(death)})"
+
+
+def is_one_way_fault(failure: Event) -> bool:
+    """The same code stands for a reply queue that is missing or full, which can be mended."""
+    text = failure.error.text if failure.error else ""
+    return failure.facts.get("error_code") == "reply_failed" and "names no reply queue" in text
+
+
+def for_the_dead(sources: Sources, death: Event, failure: Event | None, body_is_fixed: bool) -> list[str]:
+    """For a message that is in its dead queue now."""
+    code = failure.facts.get("error_code") if failure and at_hub(failure) else None
+    if code == "invalid_request" or (failure and is_one_way_fault(failure)):
+        return [
+            f"a redrive would fail the same way: send a corrected request, and purge this one, {purge(death)}"
+        ]
+    redrive = f"on {death.manager!r}: redrive({_which(death)}"
+    steps = _open_the_way(sources, death)
+    if code == "unreadable_answer":
+        return [
+            f"the service may have done its work: reconcile with it, and if it has, {purge(death)}",
+            *steps,
+            f"only if it has not, {redrive})",
+        ]
+    steps.append(f"once that is mended, {redrive})")
+    if failure and not body_is_fixed and (code == "transform_failed" or _was_refused(death, failure)):
+        steps.append(f"or, if the body is at fault, {redrive}, body=...)")
+    return steps
+
+
+def _which(death: Event) -> str:
+    return f"{death.facts.get('dead_queue')!r}, ids=[{death.message_id!r}]"
+
+
+def _was_refused(death: Event, failure: Event) -> bool:
+    return not at_hub(failure) and (
+        death.facts.get("reason") == "rejected" or bool(failure.facts.get("application_error"))
+    )
+
+
+def _open_the_way(sources: Sources, death: Event) -> list[str]:
+    """A redrive leaves a message where it is if its queue is gone or full."""
+    name, where = death.queue, f"on {death.manager!r}"
+    found = sources.queue(death.manager, name)
+    if found is None:
+        return (
+            [f"{name!r} has been deleted: create it again {where}"] if sources.answers(death.manager) else []
+        )
+    queue, depth = found
+    if queue.capacity and depth >= queue.capacity:
+        return [f"{name!r} is full: let it drain, or {where}: alter_queue({name!r}, capacity={depth + 1})"]
+    return []

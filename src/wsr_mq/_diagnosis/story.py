@@ -1,0 +1,84 @@
+"""The messages that an id covers, and how they bear on each other."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+
+import attrs
+
+from wsr_mq._diagnosis.describe import at_hub
+from wsr_mq._model.events import ACCEPTED, SENT, STEP, Event, without_annotations
+
+_TEXTS = (
+    *("parent", "successor_of", "sender", "peer", "peer_queue", "dead_queue", "reason"),
+    *("client_correlation_id", "step_id", "error_code", "fault"),
+)
+_TYPES: dict[str, type] = {**dict.fromkeys(_TEXTS, str), "deliveries": int}
+
+
+def to_steer_by(event: Event) -> Event:
+    """Format 1 mixed annotations with the facts, so a fact of the wrong type is dropped too."""
+    facts = without_annotations(event).facts
+    sound = {name: value for name, value in facts.items() if isinstance(value, _TYPES.get(name, object))}
+    return attrs.evolve(event, facts=sound, annotated=())
+
+
+class Story:
+    """`journeys` has the events of each message in `named`, and of all that were sent while handling them."""
+
+    def __init__(self, events: Sequence[Event], named: Collection[str]) -> None:
+        self.journeys: dict[str, list[Event]] = {}
+        self.successors: dict[str, str] = {}  # of dead messages that were sent again
+        self.ended_steps = {e.facts["step_id"] for e in events if e.kind == STEP and "step_id" in e.facts}
+        self._origins: dict[str, Event] = {}
+        for event in events:
+            id, facts = event.message_id, event.facts
+            if id not in self._origins:
+                earlier = facts.get("successor_of", "") if event.kind == SENT else ""
+                self._origins[id] = self._origins.get(earlier, event)
+                if earlier:
+                    self.successors[earlier] = id
+            sent_for = facts.get("parent") if event.kind == SENT else None
+            if id in named or id in self.journeys or sent_for in self.journeys:
+                self.journeys.setdefault(id, []).append(event)
+        arrivals = [event for event in events if event.kind == ACCEPTED]
+        self.senders = {e.facts["sender"] for e in arrivals if "sender" in e.facts}
+        self._heard = {(_call(e), e.facts.get("sender")) for e in arrivals}
+        self._answered = {(e.manager, e.facts["step_id"]) for e in arrivals if "step_id" in e.facts}
+        self._asked = {
+            (_call(e), e.manager, e.facts.get("peer")) for e in events if e.kind == SENT and _is_request(e)
+        }
+
+    def origin(self, id: str) -> Event:
+        """The first event of the message, or of the dead one whose place it took."""
+        return self._origins[id]
+
+    def is_from_hub(self, id: str) -> bool:
+        first = self._origins[id]
+        return first.kind == SENT and at_hub(first)
+
+    def is_request(self, id: str) -> bool:
+        return _is_request(self._origins[id])
+
+    def is_reply(self, id: str) -> bool:
+        """Without the hub's record, it is what came back from where the request went."""
+        first = self._origins[id]
+        if first.kind == ACCEPTED and "client_correlation_id" in first.facts:
+            return (_call(first), first.manager, first.facts.get("sender")) in self._asked
+        return self.is_from_hub(id) and first.facts.get("reply") == first.message_id
+
+    def is_answered(self, left: Event) -> bool:
+        """Whether the peer for which a message left has been heard from in the same call."""
+        first = self._origins[left.message_id]
+        if self.is_from_hub(left.message_id):
+            return (first.manager, first.facts.get("step_id")) in self._answered
+        return (_call(first), left.facts.get("peer")) in self._heard
+
+
+def _call(event: Event) -> str:
+    return str(event.facts.get("client_correlation_id", event.trace_id))
+
+
+def _is_request(first: Event) -> bool:
+    began_here = first.kind == SENT or first.message_id == first.trace_id
+    return began_here and not at_hub(first) and "client_correlation_id" in first.facts

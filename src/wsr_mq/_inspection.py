@@ -15,7 +15,6 @@ import attrs
 from wsr_mq._ledger import admin, reports, workers
 from wsr_mq._ledger.change import Change
 from wsr_mq._ledger.failure import last_error_key
-from wsr_mq._ledger.located import located
 from wsr_mq._ledger.reports import Filters as Filters
 from wsr_mq._ledger.turns import noted_wait
 from wsr_mq._ledger.views import cause_of, in_doubt, message_of, stored_error
@@ -33,6 +32,7 @@ from wsr_mq._model.inspection import (
     Query,
     State,
 )
+from wsr_mq._model.located import located
 from wsr_mq._model.queue import Queue, check_count, check_queue_name
 from wsr_mq._model.text import index_key, quoted
 from wsr_mq._store import URL_SCHEMES as URL_SCHEMES

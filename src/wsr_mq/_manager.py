@@ -18,13 +18,13 @@ from wsr_mq._ledger import admin, claim, definitions, reports, send, workers
 from wsr_mq._ledger.accept import accept
 from wsr_mq._ledger.history import keep_for
 from wsr_mq._ledger.ledger import Ledger
-from wsr_mq._ledger.located import located
 from wsr_mq._ledger.reports import Filters
 from wsr_mq._ledger.send import SendOptions
 from wsr_mq._model import queue as queues
 from wsr_mq._model.clock import SECOND, Clock, Duration, micros
 from wsr_mq._model.errors import ConfigurationError, JMSException
 from wsr_mq._model.events import Event, QueueStats, WorkerInfo
+from wsr_mq._model.located import located
 from wsr_mq._model.message import Message
 from wsr_mq._model.parcel import Parcel, Peer, Receipt
 from wsr_mq._model.queue import (

@@ -12,7 +12,6 @@ from structlog.typing import FilteringBoundLogger
 from wsr_mq._delivery.transaction import TIME_IS_UP, Transaction
 from wsr_mq._ledger.change import log_keys
 from wsr_mq._ledger.ledger import Ledger
-from wsr_mq._ledger.located import located
 from wsr_mq._ledger.send import SendOptions
 from wsr_mq._model.calls import STEP_ID
 from wsr_mq._model.clock import Duration, micros
@@ -20,6 +19,7 @@ from wsr_mq._model.codec import make_header
 from wsr_mq._model.errors import IllegalStateError, InvalidDestinationError
 from wsr_mq._model.events import ANNOTATIONS, flattened
 from wsr_mq._model.guard import Guard
+from wsr_mq._model.located import located
 from wsr_mq._model.log import logger
 from wsr_mq._model.message import Message
 from wsr_mq._model.text import cut, text_of

@@ -7,12 +7,12 @@ from typing import Any
 
 from wsr_mq import _hosting
 from wsr_mq._hosting import Context, Session
-from wsr_mq._ledger.located import located
 from wsr_mq._manager import QueueManager
 from wsr_mq._model.calls import CALL_ID, CANCEL, SERVICE, SIGNAL
 from wsr_mq._model.clock import Duration
 from wsr_mq._model.codec import make_header
 from wsr_mq._model.errors import IllegalStateError, MessageFormatError
+from wsr_mq._model.located import located
 from wsr_mq._model.message import DEFAULT_PRIORITY, Property
 from wsr_mq._model.queue import check_name
 from wsr_mq.hcsc._messages import OPERATION, REPLY_QUEUE, Reply, check_call_id, read_reply
@@ -29,7 +29,6 @@ class Requester:
         self, manager: QueueManager, queue: str, *, reply_via: str | None = None, replies: str | None = None
     ) -> None:
         self._manager = manager
-        self._ledger = manager._ledger
         self._queue = check_name(queue, "queue")
         self._reply_via = None if reply_via is None else check_name(reply_via, "reply_via")
         self._replies = None if replies is None else check_name(replies, "replies")

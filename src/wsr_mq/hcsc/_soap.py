@@ -6,7 +6,7 @@ import re
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Literal
 
-from wsr_mq._delivery.context import Context
+from wsr_mq._hosting import Context
 from wsr_mq._model.clock import Duration
 from wsr_mq._model.errors import ApplicationError, ConfigurationError
 from wsr_mq._model.extras import needs

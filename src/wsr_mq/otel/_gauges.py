@@ -59,7 +59,7 @@ class Gauges:
 
     def reports_to(self, provider: metrics.MeterProvider | None) -> bool:
         default = metrics.get_meter_provider()
-        return not self._manager._ledger.closed and (self._provider or default) is (provider or default)
+        return (self._provider or default) is (provider or default)
 
     def start(self) -> threading.Thread | None:
         """A store that hangs holds up one thread, and is not asked again until it answers."""

@@ -22,7 +22,7 @@ def located(method: Callable[P, T]) -> Callable[P, T]:
             return method(*args, **kwargs)
         except JMSException as error:
             target: Any = args[0]
-            error.manager = error.manager or target._ledger.name
+            error.manager = error.manager or (getattr(target, "_ledger", None) or target._manager).name
             queue = args[1] if len(args) > 1 else kwargs.get("queue")
             if takes_queue and isinstance(queue, str):
                 error.queue = error.queue or queue

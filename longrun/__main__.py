@@ -8,7 +8,7 @@ import time
 
 import structlog
 
-from longrun import ROOT, acknowledge, kills, mutate, powercuts, simulate, windows
+from longrun import ROOT, acknowledge, diagnose, kills, mutate, powercuts, simulate, windows
 
 
 def scenarios(small):
@@ -28,6 +28,7 @@ def scenarios(small):
 
 PARTS = {
     "simulate": lambda options: simulate.run(range(options.seed, options.seed + options.runs), options.jobs),
+    "diagnose": lambda options: diagnose.run(range(options.seed, options.seed + options.runs), options.jobs),
     "kills": lambda options: kills.run(options.messages, options.kills, options.seed, options.durability),
     "acknowledge": lambda options: acknowledge.run(options.kills, options.seed),
     "powercuts": lambda options: powercuts.run(options.cuts, options.seed),

@@ -15,24 +15,33 @@ def _flow():
     return runpy.run_path(str(ROOT / "tests/testing/flow.py"))["run_flow"]
 
 
-def _one(seed):
-    """The kinds of the faults that struck, and the failure if there was one."""
-    try:
-        return [fault.kind for fault in _flow()(seed).faults], None
-    except Exception:
-        return [], traceback.format_exc()
+def _faults(seed):
+    return Counter(fault.kind for fault in _flow()(seed).faults)
 
 
 def run(seeds, jobs):
-    struck, failed = Counter(), []
+    return run_seeds("simulate", _faults, "faults", seeds, jobs)
+
+
+def _one(play, seed):
+    """What the run counted, and the failure if there was one."""
+    try:
+        return play(seed), None
+    except Exception:
+        return Counter(), traceback.format_exc()
+
+
+def run_seeds(part, play, counted, seeds, jobs):
+    total, failed = Counter(), []
     with ProcessPoolExecutor(jobs, multiprocessing.get_context("fork")) as pool:
-        for seed, (kinds, failure) in zip(seeds, pool.map(_one, seeds, chunksize=10), strict=True):
-            struck.update(kinds)
+        results = pool.map(functools.partial(_one, play), seeds, chunksize=10)
+        for seed, (counts, failure) in zip(seeds, results, strict=True):
+            total.update(counts)
             if failure:
-                print(f"seed {seed} failed: repeat it with --only simulate --runs 1 --seed {seed}")
+                print(f"seed {seed} failed: repeat it with --only {part} --runs 1 --seed {seed}")
                 if not failed:
                     print(failure)
                 failed.append(seed)
-    print(f"{len(seeds):,} runs, {len(failed):,} failed, {struck.total():,} faults:")
-    print(", ".join(f"{kind} {count:,}" for kind, count in sorted(struck.items())))
+    print(f"{len(seeds):,} runs, {len(failed):,} failed, {total.total():,} {counted}:")
+    print(", ".join(f"{kind} {count:,}" for kind, count in sorted(total.items())))
     return not failed

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import attrs
 
 from wsr_mq import ApplicationError, diagnose
-from wsr_mq._store.rows import PARKED
+from wsr_mq._store.rows import HELD, PARKED
 from wsr_mq.hcsc import CallAdapter, Hcsc, QueueAdapter, Requester
 from wsr_mq.testing import Simulation
 
@@ -19,6 +19,7 @@ MANAGERS = ("shop", "hub", "billing")
 TROUBLE = ("dead", "discarded", "retrying")
 WORST_FIRST = (*TROUBLE, "fault", "waiting", "completed")
 ORDERS = ("order-1", "order-2")  # correlation ids, which calls and plain messages share
+ROWS = "SELECT id, queue, state, deliveries, exempt, trouble FROM wsr_mq_messages"
 RETRIES = {"max_deliveries": 2, "backoff": 2}
 BODIES = ("plain", "plain", "flaky", "broken", "declined", "unpriced", "bounces")
 
@@ -100,7 +101,7 @@ class Truth:
                 # Once a message has arrived, a copy that its sender still has does not count.
                 if queue != "DMQ" and not (id in homes and queue.startswith("to_")):
                     homes[id] = name, queue
-            for id, *row in simulation.query(name, "SELECT id, queue, state, trouble FROM wsr_mq_messages"):
+            for id, *row in simulation.query(name, ROWS):
                 rows[name, id] = row
             for id, sent in simulation.query(name, "SELECT id, sent FROM wsr_mq_sim_commits"):
                 committed.add(id)
@@ -122,10 +123,11 @@ class Truth:
             self.places[id] = Place(state, name, queue)
 
     @staticmethod
-    def _of_row(queue, state, trouble):
+    def _of_row(queue, state, deliveries, of_instance, trouble):
         if queue == "DMQ" or state == PARKED:
             return "dead"
-        if json.loads(trouble or "{}").get("error"):
+        went_on = of_instance and (state, deliveries) == (HELD, 1)  # a step restarts the count
+        if json.loads(trouble or "{}").get("error") and not went_on:
             return "retrying"
         return "completed" if queue == "replies" else "waiting"
 

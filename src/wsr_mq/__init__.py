@@ -59,6 +59,6 @@ if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
         """Lets `wsr_mq.http.serve` work after `import wsr_mq`, and costs nothing until then."""
-        if name in ("aio", "django", "hcsc", "http", "otel", "testing"):
+        if name in ("aio", "console", "django", "hcsc", "http", "otel", "testing"):
             return importlib.import_module(f"wsr_mq.{name}")
         raise AttributeError(f"module 'wsr_mq' has no attribute {name!r}")

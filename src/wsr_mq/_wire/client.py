@@ -2,38 +2,28 @@
 
 from __future__ import annotations
 
-import re
 import ssl
 from collections.abc import Sequence
 
 import attrs
 
 from wsr_mq._model.clock import Duration
-from wsr_mq._model.errors import ConfigurationError, JMSException
+from wsr_mq._model.errors import JMSException
 from wsr_mq._model.message import error_info
 from wsr_mq._model.parcel import Parcel, Receipt
 from wsr_mq._model.text import cut
+from wsr_mq._model.tokens import check_token
 from wsr_mq._wire import envelope, mime, response
 from wsr_mq._wire.post import Answer, Poster
 from wsr_mq._wire.soap import Fault, open_envelope
 
 _MAX_ANSWER = 4 * 2**20  # bytes; enough for a different fault for each message of a batch
-_TOKEN = re.compile(r"[!-~]([ -~]{0,4094}[!-~])?")
 
 
 class PeerError(JMSException):
     """The server answered, but not with an acknowledgement or the result of an inspection."""
 
     error_code = "bad_answer"
-
-
-def check_token(token: str) -> str:
-    if not (isinstance(token, str) and _TOKEN.fullmatch(token)):
-        raise ConfigurationError(
-            "the token is not valid: give 1 to 4,096 ASCII characters, with no line break and no space at "
-            "either end, such as secrets.token_urlsafe() makes"
-        )
-    return token
 
 
 class Client:

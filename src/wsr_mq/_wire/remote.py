@@ -11,8 +11,9 @@ from typing import Any
 from wsr_mq._model.clock import Duration
 from wsr_mq._model.errors import ConfigurationError, JMSException
 from wsr_mq._model.text import cut, printable
+from wsr_mq._model.tokens import check_token
 from wsr_mq._wire import calls, values
-from wsr_mq._wire.client import PeerError, check_token
+from wsr_mq._wire.client import PeerError
 from wsr_mq._wire.post import Answer, NetworkError, Poster
 from wsr_mq._wire.soap import MQ
 from wsr_mq._wire.values import Malformed

@@ -1,0 +1,45 @@
+"""Puts the application together: its screens, its guards, and how it shows values and errors."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from flask import Flask, render_template
+from jinja2 import StrictUndefined
+from werkzeug.exceptions import HTTPException
+
+from wsr_mq._inspection import Inspectable
+from wsr_mq._model.errors import InvalidDestinationError, JMSException, StoreError
+from wsr_mq.console import _calls, _changes, _formats, _guard, _messages, _overview, _queues
+from wsr_mq.console._sites import Console
+
+_MAX_REQUEST = 4 * 2**20  # bytes; a mended body of 1 MiB, percent-encoded
+
+
+def make_app(managers: Sequence[Inspectable], token: str, allow_changes: bool) -> Flask:
+    app = Flask("wsr_mq.console")
+    app.config.update(MAX_CONTENT_LENGTH=_MAX_REQUEST, MAX_FORM_MEMORY_SIZE=_MAX_REQUEST)
+    console = app.extensions["wsr_mq"] = Console.of(managers, allow_changes)
+    app.jinja_options = {"undefined": StrictUndefined, "trim_blocks": True, "lstrip_blocks": True}
+    app.jinja_env.filters.update(_formats.FILTERS)
+    app.jinja_env.globals["console"] = console
+    _guard.install(app, token)
+    for screens in (_overview, _queues, _calls, _messages, _changes):
+        app.register_blueprint(screens.pages)
+    app.register_error_handler(HTTPException, _refused)
+    app.register_error_handler(JMSException, _failed)
+    return app
+
+
+def _refused(error: HTTPException) -> tuple[str, int]:
+    return render_template("error.html", title=error.name, text=error.description), error.code or 500
+
+
+def _failed(error: JMSException) -> tuple[str, int]:
+    if isinstance(error, StoreError) or error.error_code in ("network_failed", "bad_answer"):
+        title, status = "The manager cannot be asked", 502
+    elif isinstance(error, InvalidDestinationError):
+        title, status = "There is no such queue", 404
+    else:
+        title, status = "That cannot be done", 400
+    return render_template("error.html", title=title, text=str(error)), status

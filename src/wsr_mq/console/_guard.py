@@ -1,0 +1,111 @@
+"""Keeps the console closed: the token, the origin of a change, and what a browser may do with a page."""
+
+from __future__ import annotations
+
+import hashlib
+import hmac
+import re
+import time
+from collections.abc import Callable, Iterable
+from typing import Any
+from urllib.parse import urlencode, urlsplit
+
+from flask import Flask, abort, redirect, render_template, request
+from werkzeug import Response
+
+from wsr_mq._model.tokens import check_token, is_token
+
+_SIGNED_IN = 12 * 3600  # seconds
+_PREFIX = re.compile(r"(/[\w~-][\w.~-]*)+", re.ASCII)
+_HEADERS = {
+    "Content-Security-Policy": "default-src 'none'; style-src 'self'; script-src 'self'; img-src 'self'; "
+    "connect-src 'self'; form-action 'self'; frame-ancestors 'none'; base-uri 'none'",
+    "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "same-origin",
+    "Cache-Control": "no-store",
+}
+
+
+def install(app: Flask, token: str) -> None:
+    check_token(token)
+
+    def signed(text: str) -> str:
+        return hmac.new(token.encode(), f"wsr_mq console {text}".encode(), hashlib.sha256).hexdigest()
+
+    cookie = f"wsr_mq_{signed('cookie')[:8]}"  # cookies ignore ports, so each token needs a name of its own
+
+    def has_cookie() -> bool:
+        until, _, signature = request.cookies.get(cookie, "").partition(".")
+        return (
+            bool(re.fullmatch("[0-9]{1,12}", until))
+            and is_token(signature, signed(until))
+            and time.time() < int(until)
+        )
+
+    def sign_in() -> Response:
+        """Back to the same page, without the token in its address."""
+        query = urlencode([pair for pair in request.args.items(multi=True) if pair[0] != "token"])
+        path = request.path if request.url_rule else "/"
+        response = redirect(f"{request.script_root}{path}{'?' * bool(query)}{query}", 303)
+        until = str(int(time.time()) + _SIGNED_IN)
+        response.set_cookie(
+            cookie,
+            f"{until}.{signed(until)}",
+            max_age=_SIGNED_IN,
+            path=request.script_root or "/",
+            secure=request.is_secure,
+            httponly=True,
+            samesite="Lax",
+        )
+        return response
+
+    @app.before_request
+    def admit() -> Response | tuple[str, int, dict[str, str]] | None:
+        if request.endpoint == "static":  # the sign-in page needs them, and they tell nothing
+            return None
+        scheme, _, given = request.headers.get("Authorization", "").partition(" ")
+        bearer = scheme.lower() == "bearer" and is_token(given.strip(), token)
+        offered = None if bearer else request.values.get("token")
+        if offered is not None and is_token(offered.strip(), token):
+            return sign_in()
+        if not (bearer or has_cookie()) or (offered is not None and request.method == "POST"):
+            return (
+                render_template("sign_in.html", wrong=offered is not None),
+                401,
+                {"WWW-Authenticate": "Bearer"},
+            )
+        if request.method not in ("GET", "HEAD") and not _same_origin(bearer):
+            abort(403, "A change must come from one of the console's own pages.")
+        return None
+
+    @app.after_request
+    def harden(response: Any) -> Any:
+        response.headers.update(_HEADERS)
+        return response
+
+    app.wsgi_app = _behind_proxy(app.wsgi_app)  # type: ignore[method-assign, assignment]
+
+
+def _same_origin(bearer: bool) -> bool:
+    """A browser says where a request comes from. A program with the token in hand need not."""
+    if fetched := request.headers.get("Sec-Fetch-Site"):
+        return fetched == "same-origin"
+    if (origin := request.headers.get("Origin") or request.headers.get("Referer")) is None:
+        return bearer
+    try:
+        return urlsplit(origin).netloc in (request.host, request.headers.get("X-Forwarded-Host"))
+    except ValueError:
+        return False
+
+
+def _behind_proxy(app: Callable[..., Iterable[bytes]]) -> Callable[..., Iterable[bytes]]:
+    """These two headers only shape the caller's own links and cookie, so anyone may send them."""
+
+    def forwarded(environ: dict[str, Any], start_response: Callable[..., Any]) -> Iterable[bytes]:
+        if _PREFIX.fullmatch(prefix := environ.get("HTTP_X_FORWARDED_PREFIX", "").rstrip("/")):
+            environ["SCRIPT_NAME"] = environ.get("SCRIPT_NAME") or prefix
+        if environ.get("HTTP_X_FORWARDED_PROTO") == "https":
+            environ["wsgi.url_scheme"] = "https"
+        return app(environ, start_response)
+
+    return forwarded

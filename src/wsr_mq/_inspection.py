@@ -41,7 +41,7 @@ from wsr_mq._store.rows import BLOCKED, HELD, READY, Row
 from wsr_mq._store.sqlite.backup import backup as backup
 
 _STATES: tuple[State, ...] = ("in flight", "ready", "delayed", "blocked", "parked", "asleep")  # by number
-_READ = 10_000  # rows that one page looks at
+_READ = 5000  # rows that one page looks at
 
 
 class Elsewhere(Protocol):
@@ -75,7 +75,7 @@ class Local:
         self.manager = manager
         self.name = manager.name
         self._ledger = manager._ledger
-        self.events, self.queues, self.stats = manager.events, manager.queues, manager.stats
+        self.events, self.queues = manager.events, manager.queues
 
     def now(self) -> datetime:
         return self._ledger.clock.now()
@@ -97,11 +97,15 @@ class Local:
     def definition(self, queue: str) -> Queue:
         return reports.definition(self._ledger, queue)
 
-    def all_stats(self) -> list[QueueStats]:
+    @located
+    def stats(self, queue: str, quick: bool = False) -> QueueStats:
+        return self._ledger.read(partial(reports.stats, queue=check_queue_name(queue), quick=quick))
+
+    def all_stats(self, quick: bool = False) -> list[QueueStats]:
         found = []
         for name in self.queues():
             with contextlib.suppress(InvalidDestinationError):  # deleted meanwhile
-                found.append(self.stats(name))
+                found.append(self.stats(name, quick))
         return found
 
     def workers(self) -> list[WorkerInfo]:

@@ -65,7 +65,7 @@ class Sources:
         def question(source: Inspector) -> tuple[Queue, int] | None:
             try:
                 queue = source.definition(name)
-                return queue, source.stats(name).depth if queue.capacity else 0
+                return queue, source.stats(name, True).depth if queue.capacity else 0
             except InvalidDestinationError:
                 return None
 

@@ -16,7 +16,7 @@ from wsr_mq._model.errors import StoreError
 from wsr_mq._model.queue import Queue, load_queue
 from wsr_mq._store.history import History
 from wsr_mq._store.keys import Keys
-from wsr_mq._store.rows import ASLEEP, HELD, PARKED, PART, READY, Census, EventRow, QueueProbe, Row
+from wsr_mq._store.rows import ASLEEP, HELD, PARKED, PART, READY, STATES, Census, EventRow, QueueProbe, Row
 from wsr_mq._store.statements import PAGE as PAGE
 
 Position = tuple[int, int]  # (rank, seq)
@@ -251,6 +251,14 @@ class Tx(History, Keys):
     def count(self, queue: str, which: str = f"state < {ASLEEP}") -> int:
         sql = f"SELECT COUNT(*) FROM wsr_mq_messages {self._on_queue} AND {which}"
         return int(self.query(sql, (queue,))[0][0])
+
+    def counts(self, queue: str) -> dict[int, int]:
+        """By state. Unlike a census, it reads only an index."""
+        sql = f"SELECT COUNT(*) FROM wsr_mq_messages {self._on_queue} AND state ="
+        [counts] = self.query(
+            "SELECT " + ", ".join(f"({sql} {state})" for state in STATES), [queue] * len(STATES)
+        )
+        return {state: count for state, count in zip(STATES, counts, strict=True) if count}
 
     def census(self, queue: str, now: int) -> list[Census]:
         found = self.query(

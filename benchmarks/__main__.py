@@ -16,6 +16,7 @@ SUITES = [
     "footprint",
     "lookup",
     "instances",
+    "console",
     "http",
     "postgres",
     "aio",

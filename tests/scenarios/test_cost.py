@@ -4,6 +4,7 @@ import pytest
 from scenarios.tools import fill, size
 
 from wsr_mq import Selector, run_until_idle
+from wsr_mq._inspection import inspector
 
 
 @pytest.mark.parametrize(
@@ -62,3 +63,11 @@ def test_a_selector_that_waits_does_not_rescan_at_each_send(meter, main):
     main.send("in", "match", properties={"wanted": True})
     run_until_idle(main)
     assert main.receive("out", timeout=0).body == "match"
+
+
+def test_a_quick_look_at_a_long_queue_agrees_with_its_stats(main, clock, monkeypatch):
+    monkeypatch.setattr("wsr_mq._ledger.reports._LONG", 50)
+    for options in ({}, {"priority": 9}, {"delay": 3600}, {"group": "g"}):
+        fill(main, "in", 100, **options)
+        clock.advance(10)
+    assert inspector(main).stats("in", quick=True) == main.stats("in")

@@ -22,6 +22,7 @@ with wsr_mq.QueueManager("shop", ":memory:", clock=wsr_mq.testing.VirtualClock()
         ("http", lambda: SoapAdapter("http://127.0.0.1:1")),
         ("http", lambda: Xslt("<a/>")),
         ("postgres", lambda: wsr_mq.QueueManager("shop", "postgresql://127.0.0.1:1/shop")),
+        ("console", lambda: importlib.import_module("wsr_mq.console")),
         ("django", lambda: wsr_mq.django.manager()),
         ("otel", lambda: wsr_mq.otel.instrument(qm)),
         ("testing", lambda: importlib.import_module("wsr_mq.testing.strategies")),

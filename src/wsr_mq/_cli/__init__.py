@@ -10,7 +10,7 @@ import sys
 
 import click
 
-from wsr_mq._cli import altering, changing, demo, health, instances, looking, run, send, tracing
+from wsr_mq._cli import altering, changing, console, demo, health, instances, looking, run, send, tracing
 from wsr_mq._cli.output import log_to_stderr
 from wsr_mq._model.errors import JMSException
 from wsr_mq._model.text import printable
@@ -22,6 +22,7 @@ _PASSWORD = re.compile(r"(:/+[^:/@]*:).*(?=@)|(password=)[^&\s]*", re.IGNORECASE
     commands=[
         demo.demo,
         run.run,
+        console.console,
         looking.queues,
         health.workers,
         health.health,

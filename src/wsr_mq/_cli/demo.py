@@ -14,7 +14,7 @@ import click
 import structlog
 
 from wsr_mq import Context
-from wsr_mq._cli import tracing
+from wsr_mq._cli import console, tracing
 from wsr_mq._cli.output import say
 from wsr_mq._diagnosis import Diagnosis, diagnose
 from wsr_mq._manager import QueueManager, run_until_idle
@@ -28,6 +28,7 @@ from wsr_mq.hcsc import CallAdapter, Hcsc, QueueAdapter, Request, Requester
 MANAGERS = ("shop", "hub", "billing")
 _RETRY: QueueOptions = {"max_deliveries": 2, "backoff": 0}
 _ORDER = {"sku": "A1", "card": "valid", "currency": "JPY"}
+_EXERCISE = "The order case-2 was never billed. Search for it, find out why, and mend it: billing takes JPY."
 
 
 class _Down:
@@ -113,11 +114,17 @@ def play(
 @click.command()
 @click.argument("folder", required=False, type=click.Path(file_okay=False, path_type=Path))
 @click.option("--logs", is_flag=True, help="Also print the managers' logs, on standard error.")
-def demo(folder: Path | None, logs: bool) -> None:
+@click.option(
+    "--console", "in_console", is_flag=True, help="Show the cases in a browser, to mend them there."
+)
+@console.address_options(port=0)
+def demo(folder: Path | None, logs: bool, in_console: bool, host: str, port: int) -> None:
     """Play the seven failure cases, and diagnose each.
 
     A shop calls services through a hub. With FOLDER, their stores are kept there to try other commands on.
     """
+    if in_console:
+        console.check_installed()  # before FOLDER is filled
     with contextlib.ExitStack() as stack:
         place = folder or Path(stack.enter_context(tempfile.TemporaryDirectory()))
         stores = {name: place / f"{name}.db" for name in MANAGERS}
@@ -128,7 +135,13 @@ def demo(folder: Path | None, logs: bool) -> None:
         if not logs:
             structlog.configure(logger_factory=structlog.ReturnLoggerFactory())
         managers = [stack.enter_context(QueueManager(name, store)) for name, store in stores.items()]
-        for id, story, found in play(*managers):
+        cases = list(play(*managers))
+        if in_console:
+            for manager in managers:
+                manager.start()
+            console.serve(managers, host, port, allow_changes=True, hint=_EXERCISE)
+            return
+        for id, story, found in cases:
             say(f"{id}: {story}", bold=True)
             tracing.show(attrs.evolve(found, checks=found.checks[:2]))
             say()
@@ -140,3 +153,4 @@ def demo(folder: Path | None, logs: bool) -> None:
         say(f"  wsr-mq dead {where}/hub.db")
     else:
         say("To keep the stores and look into them: wsr-mq demo FOLDER")
+        say("To see them in a browser: wsr-mq demo --console")

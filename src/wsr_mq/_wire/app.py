@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import hashlib
-import hmac
 import io
 import re
 import threading
@@ -18,7 +16,7 @@ from wsr_mq._model.inspection import Inspector
 from wsr_mq._model.log import log
 from wsr_mq._model.message import error_info
 from wsr_mq._model.parcel import Parcel, Receipt
-from wsr_mq._model.tokens import check_token
+from wsr_mq._model.tokens import check_token, is_token
 from wsr_mq._wire import calls, envelope, mime, response
 from wsr_mq._wire.client import PeerError
 from wsr_mq._wire.soap import CONTENT_TYPE, Fault, MessageId
@@ -51,8 +49,8 @@ class App:
         self._clock = clock
         self._accept = accept
         self._queues = queues
-        self._digest = None if token is None else _digest(check_token(token))
-        self._inspect_digest = None if inspect_token is None else _digest(check_token(inspect_token))
+        self._token = None if token is None else check_token(token)
+        self._inspect_token = None if inspect_token is None else check_token(inspect_token)
         if token is not None and token == inspect_token:
             raise ConfigurationError("token and inspect_token are equal, so a reader could write: give two")
         self._held: dict[object, int] = {}  # bytes, by request
@@ -61,7 +59,7 @@ class App:
 
     def __call__(self, environ: Environ, start_response: Callable[..., object]) -> list[bytes]:
         kind = environ.get("CONTENT_TYPE", "").partition(";")[0].strip().lower()
-        if self._inspect_digest and kind == calls.CONTENT_TYPE:
+        if self._inspect_token and kind == calls.CONTENT_TYPE:
             code, data = self._inspect(environ)
         else:
             kind, (code, data) = CONTENT_TYPE, self._transfer(environ)
@@ -71,7 +69,7 @@ class App:
 
     def _inspect(self, environ: Environ) -> tuple[int, bytes]:
         try:
-            if not _bears(environ, self._inspect_digest):
+            if not _bears(environ, self._inspect_token):
                 raise Fault("the token is missing or wrong: give the server's inspect_token", status=401)
             if environ["REQUEST_METHOD"] != "POST":
                 raise Fault("an inspection is a POST: send one", status=405)
@@ -102,9 +100,9 @@ class App:
         log("warning", "http.refused", {"manager": self.name, **keys})
 
     def _admit(self, environ: Environ) -> None:
-        if self._digest and not _bears(environ, self._digest):
+        if self._token and not _bears(environ, self._token):
             raise Fault("the token is missing or wrong: give the one that the server was given", status=401)
-        if _bears(environ, self._inspect_digest):
+        if _bears(environ, self._inspect_token):
             raise Fault("that token is for inspection only: send transfers without it", status=401)
         if not self._queues:
             raise Fault("this server takes no transfers: list the queue in its queues", status=403)
@@ -152,14 +150,9 @@ class App:
         }
 
 
-def _digest(token: str) -> bytes:
-    """Digests have one length, so comparing them does not give away the token's."""
-    return hashlib.sha256(token.encode(errors="replace")).digest()
-
-
-def _bears(environ: Environ, digest: bytes | None) -> bool:
-    scheme, _, token = environ.get("HTTP_AUTHORIZATION", "").partition(" ")
-    return hmac.compare_digest(_digest(token.strip()), digest or b"") and scheme.lower() == "bearer"
+def _bears(environ: Environ, token: str | None) -> bool:
+    scheme, _, given = environ.get("HTTP_AUTHORIZATION", "").partition(" ")
+    return token is not None and is_token(given.strip(), token) and scheme.lower() == "bearer"
 
 
 def _body(environ: Environ, hold: Callable[[int], None], limit: int) -> bytes:

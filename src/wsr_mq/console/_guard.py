@@ -45,7 +45,7 @@ def install(app: Flask, token: str) -> None:
     def sign_in() -> Response:
         """Back to the same page, without the token in its address."""
         query = urlencode([pair for pair in request.args.items(multi=True) if pair[0] != "token"])
-        path = request.path if request.url_rule else "/"
+        path = request.path if app.url_map.bind("").test(request.path, "GET") else "/"
         response = redirect(f"{request.script_root}{path}{'?' * bool(query)}{query}", 303)
         until = str(int(time.time()) + _SIGNED_IN)
         response.set_cookie(
@@ -65,7 +65,7 @@ def install(app: Flask, token: str) -> None:
             return None
         scheme, _, given = request.headers.get("Authorization", "").partition(" ")
         bearer = scheme.lower() == "bearer" and is_token(given.strip(), token)
-        offered = None if bearer else request.values.get("token")
+        offered = None if bearer else _offered()
         if offered is not None and is_token(offered.strip(), token):
             return sign_in()
         if not (bearer or has_cookie()) or (offered is not None and request.method == "POST"):
@@ -86,6 +86,11 @@ def install(app: Flask, token: str) -> None:
     app.wsgi_app = _behind_proxy(app.wsgi_app)  # type: ignore[method-assign, assignment]
 
 
+def _offered() -> str | None:
+    """What was typed comes first: the form is posted to an address that may hold an outdated token."""
+    return request.form.get("token") if request.method == "POST" else request.args.get("token")
+
+
 def _same_origin(bearer: bool) -> bool:
     """A browser says where a request comes from. A program with the token in hand need not."""
     if fetched := request.headers.get("Sec-Fetch-Site"):
@@ -93,9 +98,10 @@ def _same_origin(bearer: bool) -> bool:
     if (origin := request.headers.get("Origin") or request.headers.get("Referer")) is None:
         return bearer
     try:
-        return urlsplit(origin).netloc in (request.host, request.headers.get("X-Forwarded-Host"))
+        host = urlsplit(origin).netloc
     except ValueError:
         return False
+    return bool(host) and host in (request.host, request.headers.get("X-Forwarded-Host"))
 
 
 def _behind_proxy(app: Callable[..., Iterable[bytes]]) -> Callable[..., Iterable[bytes]]:

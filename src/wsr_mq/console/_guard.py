@@ -83,7 +83,7 @@ def install(app: Flask, token: str) -> None:
         response.headers.update(_HEADERS)
         return response
 
-    app.wsgi_app = _behind_proxy(app.wsgi_app)  # type: ignore[method-assign, assignment]
+    app.wsgi_app = _behind_proxy(app.wsgi_app)  # type: ignore[method-assign]
 
 
 def _offered() -> str | None:

@@ -1,11 +1,13 @@
 import html
 import re
+import threading
 
 import pytest
 from werkzeug.test import Client
 
 from wsr_mq import run_until_idle
 from wsr_mq.console import wsgi_app
+from wsr_mq.hcsc import Hcsc, Requester
 from wsr_mq.http import Remote, serve
 
 TOKEN = "t" * 32
@@ -141,3 +143,52 @@ def test_users_text_stays_text_and_links_keep_the_prefix(open_manager):
         assert "<i>" not in page
         assert "\u202e" not in words(page)
         assert all(link.startswith(("/mq/", "#")) for link in re.findall('(?:href|src|action)="(.*?)"', page))
+
+
+def test_an_error_marks_a_transfer_only_while_messages_are_held_up(open_manager, qm, clock):
+    peer = open_manager("east/peer", clock=clock)
+    qm.create_transfer_queue("out", manager=peer.name, queue="in")
+    qm.connect(peer.name, peer)
+    qm.send("out", "x")
+    run_until_idle(qm)
+    clock.advance(10)
+    get = browser(qm, peer)
+    assert "From main to east/peer: 1 waiting. Transfer failing<" in get("/")
+    peer.create_queue("in")
+    run_until_idle(qm)
+    qm.send("out", "y")
+    assert "From main to east/peer: 1 waiting<" in get("/")
+
+
+def test_a_worker_shows_what_it_handles_and_is_marked_when_slow(open_manager, monkeypatch):
+    qm, began, done = open_manager(), threading.Event(), threading.Event()
+    qm.create_queue("q")
+    qm.listen("q", lambda message, context: (began.set(), done.wait(30)), concurrency=2)
+    get = browser(qm)
+    assert "No listener is running" in get("/workers")
+    id = qm.send("q", "x")
+    qm.start()
+    try:
+        assert began.wait(30)
+        assert f"1 of 2 {id} for " in rows(get("/workers"))["q"]
+        assert rows(get("/"))["q"] == "1 1 of 2 busy"
+        monkeypatch.setattr("wsr_mq.console._trouble._LONG_WAIT", 0)
+        assert "Slow handler" in rows(get("/"))["q"]
+    finally:
+        done.set()
+
+
+@pytest.mark.slow
+def test_waiting_instances_are_paged_and_lead_to_their_calls(qm):
+    qm.create_queue("requests")
+    qm.create_queue("replies")
+    hcsc = Hcsc(qm, reception="requests")
+    hcsc.process("返金", persistent=True)(lambda request, process: process.receive("approve", timeout=60))
+    requester, get = Requester(qm, "requests", reply_via="replies", replies="replies"), browser(qm)
+    assert "No instance is waiting" in get("/instances")
+    ids = [requester.send("返金", n, client_correlation_id=f"order-{n:02}") for n in range(51)]
+    run_until_idle(qm)
+    pages = list(every_page(get, get("/instances")))
+    assert [list(rows(page)) for page in pages] == [ids[:50], ids[50:]]
+    assert rows(pages[1])["order-50"].startswith("返金 the signal 'approve'")
+    assert 'href="/search?q=order-50"' in pages[1]

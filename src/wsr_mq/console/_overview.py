@@ -35,10 +35,10 @@ def _render(template: str, **values: object) -> str:
 @pages.get("/")
 def overview() -> str:
     def queues(look: Inspector) -> list[Health]:
-        listeners = defaultdict(list)
+        listeners, now = defaultdict(list), look.now()
         for worker in look.workers():
             listeners[worker.queue].append(worker)
-        found = [health(stats, listeners[stats.queue]) for stats in look.all_stats()]
+        found = [health(stats, listeners[stats.queue], now) for stats in look.all_stats()]
         return sorted(found, key=lambda each: (LEVELS.index(each.level), not each.stats.depth))
 
     answers = current().ask_all(queues)

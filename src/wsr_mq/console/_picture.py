@@ -66,9 +66,10 @@ class Picture:
 
 
 def picture(answers: Sequence[Answer[list[Health]]]) -> Picture:
-    links = sorted((link for each in answers for link in _links(each)), key=lambda k: LEVELS.index(k.level))
     boxes = [_box(answer) for answer in answers]
     shown = {box.name for box in boxes}
+    links = [link for answer in answers for link in _links(answer, shown)]
+    links.sort(key=lambda link: LEVELS.index(link.level))
     peers = list(dict.fromkeys(link.peer for link in links if link.peer not in shown))[:_MAX_PEERS]
     boxes += [Box(peer, "Not in this console", "unknown", None) for peer in peers]
     drawn = [link for link in links if link.peer in shown or link.peer in peers][:_MAX_LINKS]
@@ -83,11 +84,13 @@ def fit(text: str, columns: int) -> str:
     return text if not ends or ends[-1] <= columns else text[: sum(end < columns for end in ends)] + "…"
 
 
-def _links(answer: Answer[list[Health]]) -> list[Link]:
+def _links(answer: Answer[list[Health]], shown: set[str]) -> list[Link]:
     by_peer: dict[str, list[Health]] = {}
     for queue in answer.value or ():
-        if queue.peer:
-            by_peer.setdefault(queue.peer, []).append(queue)
+        if destination := queue.stats.destination:  # manager/queue, and either name may hold a slash
+            known = (name for name in shown if destination.startswith(f"{name}/"))
+            peer = max(known, key=len, default=destination.partition("/")[0])
+            by_peer.setdefault(peer, []).append(queue)
     return [Link(answer.site, peer, queues) for peer, queues in by_peer.items()]
 
 
@@ -96,30 +99,33 @@ def _box(answer: Answer[list[Health]]) -> Box:
     if answer.value is None:
         return Box(site.name, "Unreachable", "bad unknown", site)
     levels = [queue.level for queue in answer.value if queue.troubles]
-    note = f"{len(levels):,} queue{'s' * (len(levels) > 1)} in trouble" if levels else "All is well"
+    note = f"{len(levels):,} queue{'s' * (len(levels) > 1)} in trouble" if levels else "No trouble"
     return Box(site.name, note, worst(levels), site)
 
 
 def _draw(boxes: list[Box], links: list[Link], across: bool) -> Drawing:
     """Arcs that lead forward bow to one side of the line, and those that lead back to the other."""
-    step, edge, bow = (_WIDTH + 76, _HEIGHT / 2, 34) if across else (_HEIGHT + 40, _WIDTH / 2, 40)
+    step, edge, bow = (_WIDTH + 84, _HEIGHT / 2, 40) if across else (_HEIGHT + 40, _WIDTH / 2, 40)
     length = _WIDTH if across else _HEIGHT
 
     def point(along: float, aside: float) -> tuple[float, float]:
         return (along, aside) if across else (aside, along)
 
     places = {box.name: place for place, box in reversed(list(enumerate(boxes)))}
-    arcs, reach = [], edge + 4
+    arcs, reach = [], {1: edge + 4, -1: edge + 4}
     for link in links:
         start, end = link.site.number, places[link.peer]
         span, way = abs(end - start), 1 if end >= start else -1
-        inset = way * length * 0.3 / span if span else length * 0.3  # longer arcs stay outside shorter ones
+        inset = way * length * 0.25 / max(span, 1) ** 2  # longer arcs stay outside shorter ones
         first, last = start * step + inset, end * step - inset
         rise = bow * max(span, 1) ** 0.75
         near, far = -way * (edge + 2), -way * (edge + rise * 4 / 3)
         points = (point(first, near), point(first, far), point(last, far), point(last, near))
         path = "M{} C{} {} {}".format(*(f"{x:.0f},{y:.0f}" for x, y in points))
         arcs.append(Arc(link, path, *point(round((first + last) / 2), round(-way * (edge + rise)))))
-        reach = max(reach, round(edge + rise + (16 if across else 32)))
-    view = (*point(-length / 2 - 4, -reach), *point((len(boxes) - 1) * step + length + 8, 2 * reach))
+        reach[way] = max(reach[way], round(edge + rise + (16 if across else 32)))
+    view = (
+        *point(-length / 2 - 4, -reach[1]),
+        *point((len(boxes) - 1) * step + length + 8, sum(reach.values())),
+    )
     return Drawing(across, view, [(box, *point(place * step, 0)) for place, box in enumerate(boxes)], arcs)

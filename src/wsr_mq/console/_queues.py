@@ -29,12 +29,13 @@ def queue() -> tuple[str, int]:
         page, mistake = site.look.page(name, Query(selector=selector or None), after, _ROWS), ""
     except InvalidSelectorError as error:
         page, mistake = Page([], None), str(error)
+    listeners = [each for each in site.look.workers() if each.queue == name]
     return render_template(
         "queue.html",
         site=site,
         queue=definition,
         options=_options(definition),
-        health=health(site.look.stats(name), [each for each in site.look.workers() if each.queue == name]),
+        health=health(site.look.stats(name), listeners, site.look.now()),
         selector=selector,
         mistake=mistake,
         page=page,

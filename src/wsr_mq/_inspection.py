@@ -36,6 +36,7 @@ from wsr_mq._model.located import located
 from wsr_mq._model.queue import Queue, check_count, check_queue_name
 from wsr_mq._model.text import index_key, quoted
 from wsr_mq._store import URL_SCHEMES as URL_SCHEMES
+from wsr_mq._store import glimpses
 from wsr_mq._store import instances as table
 from wsr_mq._store.rows import BLOCKED, HELD, READY, Row
 from wsr_mq._store.sqlite.backup import backup as backup
@@ -66,6 +67,13 @@ def inspector(target: Inspectable) -> Inspector:
 def inspectors(targets: Sequence[Inspectable]) -> list[Inspector]:
     """One for each that is not given twice."""
     return [inspector(target) for target in {id(target): target for target in targets}.values()]
+
+
+@attrs.frozen
+class BodyStart:
+    format: int
+    data: bytes
+    size: int  # of the whole body
 
 
 class Local:
@@ -136,6 +144,26 @@ class Local:
         return [DeadGroup(count, *cause_of(cause)) for cause, count in counts.most_common() if cause]
 
     # Only here
+
+    @located
+    def body_start(self, queue: str, id: str, limit: int) -> BodyStart | None:
+        """Up to `limit` bytes, and never more than 1 MiB. None if the message is not on that queue."""
+        for row in reports.matching(self._ledger, queue, {"ids": [id]}):
+            data = self._ledger.store.read(partial(glimpses.first_part, row=row))
+            return BodyStart(row.format, data[:limit], row.size or len(row.body))
+        return None
+
+    def mark(self) -> int:
+        """Each message that arrives on a queue from now on, be it by dying, is past this mark."""
+        return self._ledger.store.read(glimpses.last_seq)
+
+    @located
+    def ids_up_to(self, mark: int, queue: str, filters: Filters) -> list[str]:
+        """In the order of arrival. Here an `error_type` of None means that there was no error."""
+        rows = (row for row in reports.matching(self._ledger, queue, filters) if row.seq <= mark)
+        if "error_type" in filters:
+            rows = (row for row in rows if cause_of(row.cause).error_type == filters["error_type"])
+        return [id for _, id in sorted((row.seq, row.id) for row in rows)]
 
     @located
     def free_ids(self, queue: str, filters: Filters) -> Iterator[str]:

@@ -2,6 +2,94 @@
 
 from __future__ import annotations
 
-from flask import Blueprint
+from collections.abc import Sequence
+from typing import cast
+
+import attrs
+from flask import Blueprint, render_template, request, url_for
+
+from wsr_mq._diagnosis import Diagnosis, diagnose, is_failure, trace
+from wsr_mq._diagnosis.fold import describe_folded, folded
+from wsr_mq._diagnosis.verdict import general_checks
+from wsr_mq._model.errors import JMSException
+from wsr_mq._model.events import DEAD, FINAL, Event
+from wsr_mq._model.inspection import Inspector
+from wsr_mq.console._sites import Site, current
 
 pages = Blueprint("calls", __name__)
+
+_FIRST, _LAST = 40, 160  # rows of a timeline
+WATCHES = 30  # how often the page reloads itself after a redrive
+
+
+@attrs.frozen
+class Step:
+    event: Event
+    text: str
+    failed: bool
+    number: int  # of its message, within the timeline
+    skipped: int  # steps left out before it
+
+
+def timeline(events: Sequence[Event]) -> list[Step]:
+    numbers = {id: n for n, id in enumerate(dict.fromkeys(event.message_id for event in events), 1)}
+    entries = folded(events)
+    skipped = max(0, len(entries) - _FIRST - _LAST)
+    del entries[_FIRST : _FIRST + skipped]
+    return [
+        Step(e, describe_folded(e, count), is_failure(e), numbers[e.message_id], skipped * (at == _FIRST))
+        for at, (e, count) in enumerate(entries)
+    ]
+
+
+@attrs.frozen
+class _Silent:
+    """Stands in for a manager that has just failed to answer, so that nothing waits for it again."""
+
+    url: str
+    problem: str
+
+    def _inspector(self) -> Inspector:
+        return cast(Inspector, self)
+
+    @property
+    def name(self) -> str:  # the first thing that diagnosis asks
+        raise JMSException(self.problem, error_code="network_failed")
+
+
+@pages.get("/search")
+def search() -> str:
+    if not (id := request.args.get("q", "").strip()):
+        return render_template("search.html")
+    answers = current().ask_all(lambda look: look.now())
+    targets = [_Silent(a.site.url or a.site.name, a.problem) if a.problem else a.site.target for a in answers]
+    verdict = diagnose(id, *targets)
+    events = trace(id, *targets) if verdict.message_id else []
+    steps = timeline(events)
+    general = general_checks(verdict.role) if verdict.role else []
+    site, queue = _whereabouts(verdict, events)
+    watches = min(request.args.get("watch", 0, int), WATCHES)
+    unsettled = verdict.state in ("waiting", "retrying", "unknown")
+    return render_template(
+        "call.html",
+        id=id,
+        call_id=next(filter(None, (e.facts.get("client_correlation_id") for e in reversed(events))), id),
+        verdict=verdict,
+        checks=[c for c in verdict.checks if c not in general and " could not be asked: " not in c],
+        general=[check.removeprefix("check ") for check in verdict.checks if check in general],
+        silent=[answer for answer in answers if answer.problem],
+        steps=steps,
+        lanes=list(dict.fromkeys(step.event.manager for step in steps)),
+        site=site,
+        queue=queue,
+        again=url_for(".search", q=id, watch=watches - 1) if watches > 0 and unsettled else None,
+    )
+
+
+def _whereabouts(verdict: Diagnosis, events: Sequence[Event]) -> tuple[Site | None, str | None]:
+    """Where the message that the diagnosis speaks of can be opened, if it is still on a queue."""
+    own = [e for e in events if (e.manager, e.message_id) == (verdict.manager, verdict.message_id)]
+    if not own or own[-1].kind in FINAL:
+        return None, None
+    last = own[-1]
+    return current().named(last.manager), last.facts.get("dead_queue") if last.kind == DEAD else last.queue

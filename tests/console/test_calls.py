@@ -1,0 +1,61 @@
+"""From any id to the call, its cause and its cure."""
+
+import socket
+
+import pytest
+from console.desk import TOKEN, Desk, kill
+
+from wsr_mq import ApplicationError
+from wsr_mq.console import _sites
+from wsr_mq.http import Remote, serve
+
+
+def test_an_order_number_leads_to_the_cause_the_mending_and_a_completed_call(system):
+    @system.billing.listener("invoices")
+    def bill(message, context):
+        if message.body["currency"] != "JPY":
+            raise ApplicationError("通貨が不正です")
+
+    system.call("billing", {"currency": "YEN"}, client_correlation_id="order-7")
+    desk = Desk(*system.managers, allow_changes=True)
+    call = desk.get("/search", q="  order-7\n")
+    assert (
+        call.text.index("dead on billing") < call.text.index("通貨が不正です") < call.text.index("Timeline")
+    )
+    assert all(f'<th scope="col">{name}</th>' in call.html for name in ("shop", "hub", "billing"))
+    form = desk.follow(call, "Open the message", "Mend the body")
+    waiting = desk.submit(form, body=form.fields["body"].replace("YEN", "JPY"))
+    assert "Call order-7" in waiting.text
+    assert 'http-equiv="refresh"' in waiting.html
+    system.run()
+    done = desk.get("/search", q=form.fields["id"], watch=5)
+    assert "completed on billing" in done.text
+    assert 'http-equiv="refresh"' not in done.html
+
+
+def test_an_unknown_or_empty_id_is_explained(qm):
+    page = Desk(qm).get("/search", q="<b>7</b>")
+    assert "no record of '<b>7</b>' on 'main'" in page.text
+    assert "<b>" not in page.html
+    assert "Type any id" in Desk(qm).get("/search", q=" ").text
+
+
+@pytest.mark.slow
+def test_a_long_timeline_is_bounded(qm):
+    kill(qm, *range(100), correlation_id="many")
+    page = Desk(qm).get("/search", q="many")
+    assert page.html.count('class="step') == 200
+    assert "100 steps are left out" in page.text
+
+
+@pytest.mark.slow
+def test_a_remote_is_diagnosed_and_a_silent_one_is_named(qm, monkeypatch):
+    monkeypatch.setattr(_sites, "_PATIENCE", 1)
+    [id] = kill(qm, "x")
+    with serve(qm, inspect_token=TOKEN, port=0) as server, socket.create_server(("127.0.0.1", 0)) as mute:
+        url = f"http://127.0.0.1:{mute.getsockname()[1]}"
+        with Remote(server.url, token=TOKEN) as remote:
+            page = Desk(remote, Remote(url, token=TOKEN), allow_changes=True).get("/search", q=id)
+    assert "dead on main" in page.text
+    assert f"{url} is unreachable, so its part is missing: it has not answered" in page.text
+    assert "Redrive…" not in page.text

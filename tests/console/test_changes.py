@@ -1,5 +1,8 @@
 """What the console may change, and that it changes no more than was confirmed."""
 
+import socket
+import threading
+
 import pytest
 from console.desk import TOKEN, Desk, kill
 
@@ -114,3 +117,19 @@ def test_pausing_and_resuming_lead_back_to_the_queue(qm, desk):
     assert qm.stats("jobs").paused_side == "send"
     desk.post("/resume", False, m=0, queue="jobs", side="both")
     assert not qm.stats("jobs").paused
+
+
+@pytest.mark.slow
+def test_a_message_that_the_peer_may_have_is_not_mended(qm, desk):
+    def hang_up(listener):
+        with listener.accept()[0] as connection:
+            connection.recv(65536)
+
+    qm.create_transfer_queue("out", manager="peer", queue="in", max_deliveries=1)
+    id = qm.send("out", "a")
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        threading.Thread(target=hang_up, args=[listener], daemon=True).start()
+        qm.connect("peer", f"http://127.0.0.1:{listener.getsockname()[1]}")
+        run_until_idle(qm)
+    page = desk.get("/mend", m=0, queue="DMQ", id=id)
+    assert (page.status, "in doubt" in page.text) == (409, True)

@@ -11,6 +11,7 @@ from werkzeug import Response
 
 from wsr_mq._inspection import Filters, Local
 from wsr_mq._model.errors import MessageFormatError
+from wsr_mq._model.events import STEP
 from wsr_mq._model.log import log
 from wsr_mq._model.queue import Side
 from wsr_mq.console import _bodies
@@ -22,7 +23,7 @@ pages = Blueprint("changes", __name__)
 
 Reply = Response | str | tuple[str, int]
 
-_STEP = 1000  # ids in one call
+_BATCH = 1000  # ids in one call
 _NO_WAY_BACK = "its queue is full or deleted, or a consumer is handling it"
 
 
@@ -91,8 +92,8 @@ def carry_out(what: str) -> Reply:
     ids = local.ids_up_to(_confirmed("mark"), queue, cast(Filters, which))[:confirmed]
     count = 0
     try:
-        for start in range(0, len(ids), _STEP):
-            some = ids[start : start + _STEP]
+        for start in range(0, len(ids), _BATCH):
+            some = ids[start : start + _BATCH]
             if what == "redrive":
                 count += local.manager.redrive(queue, ids=some)
             else:
@@ -121,7 +122,10 @@ def mend() -> Reply:
 
     def form(text: str | None, problem: str, status: int) -> Reply:
         shown = {"message": entry.message, "kind": _bodies.shown(body).kind, "text": text, "problem": problem}
-        return render_template("mend.html", site=site, queue=queue, mark=mark, **shown), status
+        has_steps = any(event.kind == STEP and event.message_id == id for event in local.events(id))
+        return render_template(
+            "mend.html", site=site, queue=queue, mark=mark, has_steps=has_steps, **shown
+        ), status
 
     if not (death := entry.message.dead):
         return form(None, "Only a dead message can be mended.", 409)

@@ -8,6 +8,7 @@ from typing import Any
 from flask import Blueprint, abort, render_template, request
 
 from wsr_mq._inspection import Local
+from wsr_mq._model.calls import call_id_of
 from wsr_mq._model.inspection import DeadGroup, Entry, Inspector, Position, Query
 from wsr_mq.console import _bodies
 from wsr_mq.console._calls import timeline
@@ -61,6 +62,7 @@ def group() -> str:
         site=site,
         queue=queue,
         cause=cause,
+        call_id_of=call_id_of,
         count=group_size(site, queue, cause),
         # To a query, None means any error.
         entries=[entry for entry in page.entries if _error_type(entry) == cause["error_type"]],

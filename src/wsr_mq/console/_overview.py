@@ -38,7 +38,7 @@ def overview() -> str:
         listeners, now = defaultdict(list), look.now()
         for worker in look.workers():
             listeners[worker.queue].append(worker)
-        found = [health(stats, listeners[stats.queue], now) for stats in look.all_stats()]
+        found = [health(stats, listeners[stats.queue], now) for stats in look.all_stats(quick=True)]
         return sorted(found, key=lambda each: (LEVELS.index(each.level), not each.stats.depth))
 
     answers = current().ask_all(queues)

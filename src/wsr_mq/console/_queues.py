@@ -35,7 +35,7 @@ def queue() -> tuple[str, int]:
         site=site,
         queue=definition,
         options=_options(definition),
-        health=health(site.look.stats(name), listeners, site.look.now()),
+        health=health(site.look.stats(name, quick=True), listeners, site.look.now()),
         selector=selector,
         mistake=mistake,
         page=page,

@@ -18,7 +18,7 @@ FENCE = re.compile(
     r"^(?P<skip> *<!-- not run -->\n)? *```(?P<language>\w*)\n(?P<code>.*?)^ *```$", re.MULTILINE | re.DOTALL
 )
 EVENT = r"[a-z]+\.[a-z_]+"
-OTHERS = ("error.", "messaging.", "wsgi.")  # span attributes and WSGI keys, which are spelt like events
+OTHERS = ("error.", "messaging.", "wsgi.", "calls.")  # span attributes, WSGI keys and Flask endpoints
 CONFTEST = f"""\
 from hypothesis import HealthCheck, configuration, settings
 
@@ -103,7 +103,9 @@ def test_the_reference_lists_exactly_the_error_classes():
 
 
 def test_the_reference_lists_exactly_the_event_kinds_and_log_events():
-    events = {name for name in in_source(f'"({EVENT})"') if not name.startswith(OTHERS)}
+    events = {
+        name for name in in_source(f'"({EVENT})"') if not name.startswith(OTHERS) and ".html" not in name
+    }
     assert in_reference(f"`({EVENT})`", "Events") == events
 
 

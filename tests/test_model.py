@@ -296,6 +296,8 @@ class Machine(RuleBasedStateMachine):
         doomed = [item for item in self.model.on(queue) if item.colour == colour and not item.held]
         assert self.qm.purge(queue, selector=selector(colour)) == len(doomed)
         self.model.items = [item for item in self.model.items if item not in doomed]
+        gone = {item.id for item in doomed}
+        self.model.keys = {key: first for key, first in self.model.keys.items() if first[0] not in gone}
 
     @precondition(
         lambda self: "later" not in self.model.dead_queues and any(i.kept for i in self.model.items)

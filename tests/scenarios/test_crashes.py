@@ -76,7 +76,8 @@ def test_an_owner_that_was_taken_for_dead_commits_nothing(live, spawn, path):
         session.send("out", session.receive("in").body)
         session.enlist(lambda connection: connection.execute("INSERT INTO bills VALUES ('order')"))
         # SQLite has no lease to outlast: an owner is taken for dead only if it loses its locks.
-        qm._ledger.store._locks.forget()
+        if locks := getattr(qm._ledger.store, "_locks", None):
+            locks.forget()
         print("holding")
         input()
         try:

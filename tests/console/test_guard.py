@@ -247,7 +247,7 @@ def test_no_odd_value_in_a_query_or_a_form_is_a_server_error(client):
     for method, address, fields in asked:
         parts = urlsplit(address)
         fields = dict(parse_qsl(parts.query, keep_blank_values=True)) | fields
-        kinds[method, parts.path, *sorted(fields)] = fields
+        kinds[(method, parts.path, *sorted(fields))] = fields
     failed = []
     for (method, path, *names), fields in kinds.items():
         for name in names:

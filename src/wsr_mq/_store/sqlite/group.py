@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import queue
 import threading
 import time
 from collections.abc import Callable
@@ -26,7 +25,8 @@ class Write:
     error: Exception | None = None
     outcome = Outcome()
     abandoned = False
-    bell: queue.SimpleQueue[None] | None = None  # once its thread waits
+    # Once its thread waits. A SimpleQueue would wait for ever if a signal came as its timeout ran out.
+    bell: threading.Lock | None = None
 
     def __init__(self, work: Work[Any], sync: bool) -> None:
         self.work = work
@@ -125,19 +125,21 @@ class Grouper:
 
     def _follow(self, write: Write) -> bool:
         """Waits until the write is done, or returns True if this thread must lead."""
-        write.bell = queue.SimpleQueue()
+        bell = threading.Lock()
+        bell.acquire()
+        write.bell = bell
         while not write.done:
             if self._may_lead():
                 return True
             times = self._expected and self._first() == [write]  # one keeps the time for all
-            try:
-                write.bell.get(timeout=min(self._patience, _LONGEST_PATIENCE) if times else None)
-            except queue.Empty:
+            if not bell.acquire(timeout=min(self._patience, _LONGEST_PATIENCE) if times else -1):
                 self._expected = 0
+                _ring(self._first())  # it may have seen the old number, and then the new, and keep no time
         return False
 
 
 def _ring(writes: list[Write]) -> None:
     for write in writes:
         if write.bell:
-            write.bell.put(None)
+            with contextlib.suppress(RuntimeError):  # it has been rung already
+                write.bell.release()

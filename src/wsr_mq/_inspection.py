@@ -116,6 +116,13 @@ class Local:
                 found.append(self.stats(name, quick))
         return found
 
+    def topics(self) -> dict[str, dict[str, str | None]]:
+        found = {}
+        for name in self.manager.topics():
+            with contextlib.suppress(InvalidDestinationError):  # deleted meanwhile
+                found[name] = self.manager.subscriptions(name)
+        return found
+
     def workers(self) -> list[WorkerInfo]:
         return self.manager.workers()
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
+from datetime import timedelta
 from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
@@ -14,8 +15,8 @@ from wsr_mq._delivery.receive import Receive
 from wsr_mq._delivery.receiver import Receiver
 from wsr_mq._delivery.runner import Runner
 from wsr_mq._delivery.session import Session
-from wsr_mq._ledger import admin, claim, definitions, reports, send, workers
-from wsr_mq._ledger.accept import accept
+from wsr_mq._ledger import admin, claim, definitions, reports, send, topics, workers
+from wsr_mq._ledger.accept import Published, accept
 from wsr_mq._ledger.history import keep_for
 from wsr_mq._ledger.ledger import Ledger
 from wsr_mq._ledger.reports import Filters
@@ -150,6 +151,39 @@ class QueueManager:
     @located
     def resume(self, queue: str, side: Side = "both") -> None:
         definitions.set_paused(self._ledger, queue, side, False)
+
+    # Topics
+
+    @located
+    def create_topic(self, name: str, *, dedup_window: Duration = timedelta(days=1)) -> None:
+        """Declares a topic. A send to it gives a copy to each queue that subscribes."""
+        definitions.declare(self._ledger, queues.topic(name, dedup_window))
+
+    @located
+    def delete_topic(self, name: str) -> None:
+        """Ends its subscriptions. Their queues keep their messages."""
+        definitions.redefine(self._ledger, partial(topics.delete, name=check_queue_name(name)))
+
+    @located
+    def subscribe(self, topic: str, queue: str, *, selector: str | Selector | None = None) -> None:
+        """Gives `queue` a copy of each later publication that matches. Repeating it replaces the selector."""
+        wanted = check_queue_name(topic), check_queue_name(queue), parse_selector(selector)
+        if not self._ledger.read(lambda change: topics.is_subscribed(change, *wanted)):
+            definitions.redefine(self._ledger, lambda change: topics.subscribe(change, *wanted))
+
+    @located
+    def unsubscribe(self, topic: str, queue: str) -> None:
+        names = check_queue_name(topic), check_queue_name(queue)
+        definitions.redefine(self._ledger, lambda change: topics.unsubscribe(change, *names))
+
+    @located
+    def topics(self) -> list[str]:
+        return self._ledger.store.read(lambda tx: tx.names(topics=True))
+
+    @located
+    def subscriptions(self, topic: str) -> dict[str, str | None]:
+        """The selector's text, or None, by queue."""
+        return self._ledger.read(partial(topics.subscriptions, topic=check_queue_name(topic)))
 
     # Messages
 
@@ -352,7 +386,8 @@ class QueueManager:
         return self._accept(batch, None)
 
     def _accept(self, batch: Sequence[Parcel], allowed: Collection[str] | None) -> list[Receipt]:
-        return self._ledger.write(lambda change: accept(change, self.name, batch, allowed))
+        published: Published = {}
+        return self._ledger.write(lambda change: accept(change, self.name, batch, allowed, published))
 
 
 def run_until_idle(

@@ -13,6 +13,7 @@ from wsr_mq._delivery.transaction import TIME_IS_UP, Transaction
 from wsr_mq._ledger.change import log_keys
 from wsr_mq._ledger.ledger import Ledger
 from wsr_mq._ledger.send import SendOptions
+from wsr_mq._ledger.topics import publication_id
 from wsr_mq._model.calls import STEP_ID
 from wsr_mq._model.clock import Duration, micros
 from wsr_mq._model.codec import make_header
@@ -60,7 +61,10 @@ class Context:
 
     @located
     def reply(self, body: Any, **options: Unpack[SendOptions]) -> str:
-        """Sends to the message's `reply_to`, with its correlation id or, if it has none, its id."""
+        """Sends to the message's `reply_to`, with its correlation id or, if it has none, its id.
+
+        For a copy from a topic, that is the publication's id.
+        """
         message = self._message
         if message.reply_to is None:
             raise InvalidDestinationError(
@@ -68,7 +72,8 @@ class Context:
                 error_code="no_reply_to",
             )
         options.setdefault(
-            "correlation_id", message.id if message.correlation_id is None else message.correlation_id
+            "correlation_id",
+            publication_id(message.id) if message.correlation_id is None else message.correlation_id,
         )
         if STEP_ID in message.properties:  # by which a persistent process knows its reply
             given = options.get("properties", body.properties if isinstance(body, Message) else None)

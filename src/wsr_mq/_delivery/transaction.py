@@ -112,10 +112,9 @@ class Transaction:
                 self._repeats |= draft.persistent
                 return first
         pending, revision = self._pending.get(queue, 0), ledger.revision
-        if self._unbounded.get(queue) != revision:
-            found = ledger.read(lambda change: send.open_for_sending(change, queue, pending))
-            if not found.capacity:
-                self._unbounded[queue] = revision
+        known_open = self._unbounded.get(queue) == revision
+        if not (known_open or ledger.read(lambda change: send.may_be_refused(change, draft, pending))):
+            self._unbounded[queue] = revision
         if draft.dedup:
             self._deduplicated[draft.dedup] = send.remembered(draft)
         self._pending[queue] = pending + 1

@@ -7,23 +7,31 @@ from typing import Literal
 
 import attrs
 
+from wsr_mq._ledger import topics
 from wsr_mq._ledger.change import Change, place_of, unknown_queue
-from wsr_mq._ledger.send import open_for_sending
+from wsr_mq._ledger.draft import Draft
+from wsr_mq._ledger.send import open_for_sending, open_subscribers, places_for
 from wsr_mq._model.codec import TRACE_CONTEXT, check_size, make_header, trace_context
 from wsr_mq._model.errors import InvalidDestinationError, MessageFormatError, QueueFullError, QueuePausedError
 from wsr_mq._model.events import ACCEPTED
 from wsr_mq._model.parcel import HORIZON, Parcel, Receipt
 from wsr_mq._model.queue import MAX_NAME, check_name
 from wsr_mq._model.ranges import contains, merged
-from wsr_mq._store.rows import new_row
+from wsr_mq._store.rows import Row, new_row
+
+Published = dict[tuple[str, int], Draft]  # by (stream, number)
 
 _MAX_NUMBER = 2**63 - 1  # the number after the last must fit a BIGINT too
 
 
 def accept(
-    change: Change, manager: str, batch: Sequence[Parcel], allowed: Collection[str] | None
+    change: Change,
+    manager: str,
+    batch: Sequence[Parcel],
+    allowed: Collection[str] | None,
+    published: Published,
 ) -> list[Receipt]:
-    """A queue outside `allowed` counts as missing."""
+    """A queue outside `allowed` counts as missing. `published` starts empty, and outlasts a repeated write."""
     sound, rejections = [], {}
     for parcel in batch:
         try:
@@ -34,7 +42,12 @@ def accept(
     numbers: dict[str, list[int]] = {}
     for parcel in batch:
         numbers.setdefault(parcel.stream, []).append(parcel.number)
-    places = [(p.queue, place_of(queue, p.header)[1]) for p in batch if (queue := change.find_queue(p.queue))]
+    places = []
+    for parcel in batch if change.tx.many_writers else ():
+        if (queue := change.find_queue(parcel.queue)) and queue.kind == "topic":
+            places += places_for(change, _publication(parcel, published))
+        elif queue:
+            places.append((queue.name, place_of(queue, parcel.header)[1]))
     change.lock(places, [f"stream {stream}" for stream in numbers])
     known = {
         stream: change.tx.ranges(stream, min(some) - 1, max(some) + 1) for stream, some in numbers.items()
@@ -46,7 +59,7 @@ def accept(
         try:
             # A duplicate comes first: refusing one would tell the sender that it never arrived.
             if number not in new[stream] and not contains(known[stream], number):
-                _store(change, manager, parcel, allowed)
+                _store(change, manager, parcel, allowed, published)
                 new[stream].add(number)
             receipts.append(Receipt(stream, number))
         except (InvalidDestinationError, QueueFullError, QueuePausedError) as error:
@@ -81,7 +94,9 @@ def _checked(parcel: Parcel) -> Parcel:
     return parcel if header == parcel.header else attrs.evolve(parcel, header=header)
 
 
-def _store(change: Change, manager: str, parcel: Parcel, allowed: Collection[str] | None) -> None:
+def _store(
+    change: Change, manager: str, parcel: Parcel, allowed: Collection[str] | None, published: Published
+) -> None:
     if parcel.manager != manager:
         raise InvalidDestinationError(
             f"the peer is the manager {manager!r}, not {parcel.manager!r}: correct the call to connect()"
@@ -89,7 +104,21 @@ def _store(change: Change, manager: str, parcel: Parcel, allowed: Collection[str
     if allowed is not None and parcel.queue not in allowed:
         raise unknown_queue(parcel.queue)
     queue = open_for_sending(change, parcel.queue)
+    if queue.kind == "topic":
+        draft = _publication(parcel, published)
+        topics.publish(change, draft, open_subscribers(change, draft), {"sender": parcel.sender})
+    else:
+        change.add(queue, _row(parcel), parcel.header, parcel.body, ACCEPTED, {"sender": parcel.sender})
+
+
+def _row(parcel: Parcel) -> Row:
     trace_id = "" if parcel.trace_id == parcel.id else parcel.trace_id
-    row = new_row(queue.name, parcel.id, trace_id, parcel.sent_at, parcel.header, parcel.format)
+    row = new_row(parcel.queue, parcel.id, trace_id, parcel.sent_at, parcel.header, parcel.format)
     row.expires, row.ttl = parcel.expires, max(0, parcel.expires and parcel.expires - parcel.sent_at)
-    change.add(queue, row, parcel.header, parcel.body, ACCEPTED, {"sender": parcel.sender})
+    return row
+
+
+def _publication(parcel: Parcel, published: Published) -> Draft:
+    if (key := (parcel.stream, parcel.number)) not in published:
+        published[key] = Draft(_row(parcel), parcel.header, parcel.body, "", False, parcel.sender)
+    return published[key]

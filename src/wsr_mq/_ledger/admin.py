@@ -20,6 +20,7 @@ from wsr_mq._model.errors import ConfigurationError, IllegalStateError, InvalidD
 from wsr_mq._model.events import PURGED, REDRIVEN
 from wsr_mq._model.parcel import HORIZON
 from wsr_mq._model.queue import Queue, check_count
+from wsr_mq._store import subscriptions
 from wsr_mq._store.rows import ASLEEP, HELD, STATES, Row
 from wsr_mq._store.sql import PAGE, START
 
@@ -47,6 +48,7 @@ def delete(ledger: Ledger, name: str, force: bool) -> None:
                     row.lane = ""  # no turn is passed on
                 _purge(change, rows)
                 change.flush()
+        subscriptions.drop(change.tx, queue=name)
         change.tx.drop_queue(name)
         change.tx.drop_values(queue_keys(name))
         change.rings.add(name)
@@ -137,7 +139,7 @@ def _the_one(ledger: Ledger, queue: str, filters: Filters) -> list[Row]:
 
 def _source(change: Change, row: Row) -> Queue | None:
     queue = change.find_queue(cause_of(row.cause).source)
-    return queue if queue and queue.kind != "dead" else None
+    return queue if queue and queue.kind in ("local", "transfer") else None
 
 
 def _returnable(

@@ -60,6 +60,7 @@ class Change:
         self.rings: set[str] = set()  # queues whose waiters must look again
         self.lines: list[tuple[str, str, Facts, ErrorInfo | None]] = []  # logged once it has committed
         self.last_values: dict[str, str] = {}  # stored last, by key
+        self.subscriptions: dict[str, dict[str, str]] = {}  # as read, by topic
         self._queues: dict[str, Queue | None] = {}
         self._depths: dict[str, int] = {}
         self._growth: dict[str, int] = {}
@@ -79,6 +80,16 @@ class Change:
         return self._queues[name]
 
     def queue(self, name: str) -> Queue:
+        if (queue := self._queues.get(name) or self.destination(name)).kind != "topic":
+            return queue
+        raise InvalidDestinationError(
+            f"{name!r} is a topic, which holds no messages: give one of its subscribed queues",
+            error_code="wrong_queue_kind",
+            queue=name,
+        )
+
+    def destination(self, name: str) -> Queue:
+        """A queue or a topic."""
         if queue := self._queues.get(name) or self.find_queue(name):
             return queue
         raise unknown_queue(name)
@@ -187,6 +198,17 @@ class Change:
 
     def record(self, kind: str, row: Row, facts: Facts, error: ErrorInfo | None = None) -> None:
         self._events.append(self._event(kind, row, facts, error, "", ""))
+
+    def record_arrival(self, kind: str, row: Row, header: Header, facts: Facts) -> None:
+        """Of a publication, which is found by its ids as a message is, though no queue holds it."""
+        if row.call_id:
+            facts = {**facts, **_call_facts(row, header.get("properties", {}))}
+        self._events.append(self._event(kind, row, facts, None, row.correlation, row.call_id))
+
+    def warn_if_it_expires_first(self, row: Row) -> None:
+        if 0 < row.expires <= row.due:
+            advice = "its ttl, which runs from the send, ends before it is due: lengthen the ttl"
+            self.log("warning", "message.expires_early", row, {"advice": advice}, None)
 
     def record_repeat(self, kind: str, row: Row, count: int, facts: Facts, error: ErrorInfo | None) -> None:
         """For the `count`-th of an event that may go on for days. Only the first and the latest are kept."""

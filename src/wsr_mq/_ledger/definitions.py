@@ -72,7 +72,7 @@ def _replace(change: Change, wanted: Queue) -> Queue:
         change.lines.append(("info", "queue.changed", {"queue": new.name, "options": changed}, None))
         if old.ordered != new.ordered:
             reorder.begin(change, new)
-    return change.queue(new.name)
+    return change.destination(new.name)
 
 
 def _follow_up(ledger: Ledger, wanted: Queue) -> None:
@@ -102,7 +102,9 @@ def _sound(change: Change, name: str) -> Queue | None:
 def _check_fits(change: Change, old: Queue | None, new: Queue) -> None:
     if old and old.kind != new.kind:
         raise ConfigurationError(
-            f"{new.name!r} is already a {old.kind} queue: choose another name, or delete_queue() first",
+            f"{new.name!r} is already a topic: choose another name, or delete_topic() first"
+            if old.kind == "topic"
+            else f"{new.name!r} is already a {old.kind} queue: choose another name, or delete_queue() first",
             error_code="wrong_queue_kind",
         )
     if not new.dead_queue:

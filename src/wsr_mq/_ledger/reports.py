@@ -12,6 +12,7 @@ from typing import Literal, TypedDict
 from wsr_mq._ledger.change import Change
 from wsr_mq._ledger.failure import last_error_key
 from wsr_mq._ledger.ledger import Ledger
+from wsr_mq._ledger.topics import COPY
 from wsr_mq._ledger.views import body_or_bytes, cause_of, event_of, message_of, pin_of, stored_error
 from wsr_mq._model.clock import SECOND, to_datetime
 from wsr_mq._model.errors import ConfigurationError
@@ -192,5 +193,9 @@ def events(ledger: Ledger, id: str) -> list[Event]:
     """The events of the messages that `id` names, by their own id or any other."""
     if not isinstance(id, str):
         raise ConfigurationError(f"the id is {quoted(id)}: give a str")
-    rows = ledger.store.read(lambda tx: tx.events(_IDS, index_key(id)))
+    key = index_key(id)
+    # A publication's own event may have been pruned while its copies live on.
+    rows = ledger.store.read(
+        lambda tx: tx.events(_IDS, key) or tx.events_from(f"{key}{COPY}0", f"{key}{COPY}:")
+    )
     return [event_of(ledger.name, row) for row in rows]

@@ -8,6 +8,7 @@ from datetime import datetime
 from functools import partial
 from typing import Any, TypedDict
 
+from wsr_mq._ledger import topics
 from wsr_mq._ledger.change import NO_FACTS, Change, Facts, place_of, queue_keys
 from wsr_mq._ledger.draft import Draft
 from wsr_mq._ledger.ledger import Ledger
@@ -90,8 +91,8 @@ def repeat(draft: Draft, first: str) -> str:
 
 
 def open_for_sending(change: Change, name: str, pending: int = 0) -> Queue:
-    """The queue, if it can take one more message after `pending` others."""
-    queue = change.queue(name)
+    """The queue, if it can take one more message after `pending` others. A topic always can."""
+    queue = change.destination(name)
     if queue.kind == "dead":
         raise InvalidDestinationError(
             f"{name!r} is a dead queue, which takes no sends: send to a local or transfer queue",
@@ -109,12 +110,32 @@ def open_for_sending(change: Change, name: str, pending: int = 0) -> Queue:
     return queue
 
 
+def open_subscribers(change: Change, draft: Draft) -> list[Queue]:
+    """Raises unless all can take their copy."""
+    return [open_for_sending(change, queue.name) for queue in topics.subscribers(change, draft)]
+
+
+def may_be_refused(change: Change, draft: Draft, pending: int) -> bool:
+    """Raises what its commit would now. Returns whether another send to the same name needs the same look."""
+    queue = open_for_sending(change, draft.row.queue, pending)
+    if queue.kind == "topic":
+        open_subscribers(change, draft)
+    return queue.kind == "topic" or bool(queue.capacity)
+
+
+def places_for(change: Change, draft: Draft) -> list[tuple[str, str]]:
+    """What to lock before it is stored."""
+    found = change.destination(draft.row.queue)
+    queues = topics.subscribers(change, draft) if found.kind == "topic" else [found]
+    return [(queue.name, place_of(queue, draft.header)[1]) for queue in queues]
+
+
 def lock_for(
     change: Change, drafts: Sequence[Draft], others: Sequence[tuple[str, str]] = (), keys: Sequence[str] = ()
 ) -> None:
     if not change.tx.many_writers:
         return
-    places = [(d.row.queue, place_of(change.queue(d.row.queue), d.header)[1]) for d in drafts]
+    places = [place for draft in drafts for place in places_for(change, draft)]
     change.lock([*places, *others], [*keys, *(draft.dedup for draft in drafts if draft.dedup)])
 
 
@@ -160,9 +181,11 @@ def _store(change: Change, draft: Draft, facts: Facts) -> None:
             "parent": draft.parent,
             **({"successor_of": draft.parent} if draft.successor else {}),
         }
-    if 0 < row.expires <= row.due:
-        advice = "its ttl, which runs from the send, ends before it is due: lengthen the ttl"
-        change.log("warning", "message.expires_early", row, {"advice": advice}, None)
-    change.add(queue, row, draft.header, draft.body, SENT, facts)
+    if queue.kind == "topic":
+        topics.publish(change, draft, open_subscribers(change, draft), facts)
+    else:
+        if row.due:
+            change.warn_if_it_expires_first(row)
+        change.add(queue, row, draft.header, draft.body, SENT, facts)
     if draft.dedup and queue.dedup_window:
         change.tx.put_value(draft.dedup, remembered(draft), change.now + queue.dedup_window)

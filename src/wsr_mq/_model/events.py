@@ -12,6 +12,7 @@ from wsr_mq._model.message import ErrorInfo
 from wsr_mq._model.queue import Kind, Side
 
 SENT = "message.sent"
+PUBLISHED = "message.published"
 ACCEPTED = "message.accepted"
 DELIVERY_FAILED = "delivery.failed"
 DEFERRED = "delivery.deferred"
@@ -33,7 +34,7 @@ ANNOTATIONS = " "
 # With one of these a message begins a stay on a queue.
 ARRIVALS = frozenset({SENT, ACCEPTED, REDRIVEN})
 # After one of these the message is no longer on this manager.
-FINAL = frozenset({CONSUMED, TRANSFERRED, DISCARDED, PURGED})
+FINAL = frozenset({PUBLISHED, CONSUMED, TRANSFERRED, DISCARDED, PURGED})
 
 
 @attrs.frozen

@@ -102,6 +102,9 @@ class Inspector(Protocol):
 
     def all_stats(self, quick: bool = False) -> list[QueueStats]: ...
 
+    def topics(self) -> dict[str, dict[str, str | None]]:
+        """Each with its subscriptions."""
+
     def workers(self) -> list[WorkerInfo]: ...
 
     def instances(self, after: str = "", limit: int = 1000) -> list[Instance]:

@@ -14,7 +14,7 @@ from wsr_mq._model.clock import SECOND, Duration, micros
 from wsr_mq._model.errors import ConfigurationError, InvalidDestinationError, JMSException, StoreError
 from wsr_mq._model.text import quoted
 
-Kind = Literal["local", "transfer", "dead"]
+Kind = Literal["local", "transfer", "dead", "topic"]
 Side = Literal["send", "receive", "both"]
 DeadFallback = Literal["keep", "discard"]
 OnExpiry = Literal["dead", "discard"]
@@ -157,6 +157,11 @@ def transfer_queue(name: str, manager: str, queue: str, options: QueueOptions) -
         remote_manager=check_name(manager, "manager"),
         remote_queue=check_name(queue, "queue"),
     )
+
+
+def topic(name: str, dedup_window: Duration) -> Queue:
+    """It is stored as a queue is, so that they share one set of names."""
+    return attrs.evolve(local_queue(name, {"dedup_window": dedup_window, "dead_queue": None}), kind="topic")
 
 
 def dead_queue(name: str, capacity: int | None) -> Queue:

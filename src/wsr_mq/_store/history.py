@@ -22,6 +22,13 @@ class History(Statements):
         )
         return [EventRow(*values) for values in found]
 
+    def events_from(self, low: str, high: str) -> list[EventRow]:
+        """Of the messages whose ids lie between these."""
+        sql = (
+            f"SELECT {_EVENT} FROM wsr_mq_events WHERE {self._mine_unindexed} AND message_id BETWEEN ? AND ?"
+        )
+        return [EventRow(*values) for values in self.query(f"{sql} ORDER BY number + 0", (low, high))]
+
     def arrived_at(self, seq: int) -> int:
         found = self.query("SELECT at FROM wsr_mq_events WHERE number = ?", (seq,))
         return int(found[0][0]) if found else 0

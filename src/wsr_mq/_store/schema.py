@@ -68,8 +68,12 @@ MIGRATIONS = (
     """
     CREATE TABLE wsr_mq_destinations (
         manager INTEGER NOT NULL, name {text} NOT NULL, definition {text} NOT NULL,
-        depth BIGINT NOT NULL DEFAULT 0, PRIMARY KEY (manager, name)){clustered};
-    INSERT INTO wsr_mq_destinations SELECT manager, name, definition, depth FROM wsr_mq_queues;
+        depth BIGINT NOT NULL DEFAULT 0, topic INTEGER NOT NULL DEFAULT 0,
+        PRIMARY KEY (manager, name)){clustered};
+    CREATE TABLE wsr_mq_subscriptions (
+        manager INTEGER NOT NULL, topic {text} NOT NULL, queue {text} NOT NULL, selector {text} NOT NULL,
+        PRIMARY KEY (manager, topic, queue)){clustered};
+    INSERT INTO wsr_mq_destinations SELECT manager, name, definition, depth, 0 FROM wsr_mq_queues;
     DROP TABLE wsr_mq_queues;
     ALTER TABLE wsr_mq_messages ADD COLUMN ready_at BIGINT NOT NULL DEFAULT 0;
     ALTER TABLE wsr_mq_messages ADD COLUMN size BIGINT NOT NULL DEFAULT 0;
@@ -128,7 +132,7 @@ def prepare(tx: Tx, name: str | None, where: str, *, create: bool) -> tuple[int,
     [(number,)] = tx.query("SELECT COALESCE(MAX(id), 0) + 1 FROM wsr_mq_managers")
     tx.run("INSERT INTO wsr_mq_managers VALUES (?, ?)", (number, name))
     tx.run(
-        "INSERT INTO wsr_mq_destinations VALUES (?, ?, ?, 0)", (number, DMQ, dead_queue(DMQ, None).dumps())
+        "INSERT INTO wsr_mq_destinations VALUES (?, ?, ?, 0, 0)", (number, DMQ, dead_queue(DMQ, None).dumps())
     )
     return number, str(name)
 

@@ -99,14 +99,17 @@ class Tx(History, Keys):
         found = self.query(self._definition, (name,))
         return load_queue(found[0][0]) if found else None
 
-    def names(self) -> list[str]:
-        found = self.query(f"SELECT name FROM wsr_mq_destinations WHERE {self._mine} ORDER BY name")
+    def names(self, *, topics: bool = False) -> list[str]:
+        found = self.query(
+            f"SELECT name FROM wsr_mq_destinations WHERE {self._mine} AND topic = {topics:d} ORDER BY name"
+        )
         return [name for (name,) in found]
 
     def put_queue(self, queue: Queue) -> None:
         self.run(
-            f"INSERT INTO wsr_mq_destinations VALUES ({self.manager}, ?, ?, ?) ON CONFLICT (manager, name) "
-            "DO UPDATE SET definition = excluded.definition, depth = excluded.depth",
+            f"INSERT INTO wsr_mq_destinations VALUES ({self.manager}, ?, ?, ?, {queue.kind == 'topic':d}) "
+            "ON CONFLICT (manager, name) DO UPDATE "
+            "SET definition = excluded.definition, depth = excluded.depth, topic = excluded.topic",
             (queue.name, queue.dumps(), self.count(queue.name, "exempt = 0") if queue.capacity else 0),
         )
 
@@ -135,7 +138,7 @@ class Tx(History, Keys):
         )
         select = (
             f"SELECT definition, COALESCE((SELECT wake {rows} AND wake <> 0 ORDER BY wake LIMIT 1), 0), "
-            f"{states} FROM wsr_mq_destinations q WHERE {self._mine}"
+            f"{states} FROM wsr_mq_destinations q WHERE {self._mine} AND topic = 0"
         )
         if names is None:
             found = self.query(f"{select} ORDER BY name")

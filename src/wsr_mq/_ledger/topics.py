@@ -1,0 +1,102 @@
+"""Topics. A subscription is an ordinary queue, which gets a copy of each publication that it selects."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+
+import attrs
+
+from wsr_mq._ledger.change import Change, Facts, queue_keys
+from wsr_mq._ledger.draft import Draft
+from wsr_mq._ledger.views import as_next_delivery
+from wsr_mq._model.errors import InvalidDestinationError
+from wsr_mq._model.events import PUBLISHED, SENT
+from wsr_mq._model.queue import MAX_NAME, Queue
+from wsr_mq._model.selector import Selector, parse_selector
+from wsr_mq._store import subscriptions as table
+
+# A copy's id is its publication's, then this and a number. Unlike a header, that crosses to any peer.
+COPY = "~"
+_COPIED = re.compile(f"({COPY}[0-9]+)+$")
+
+
+def publication_id(message_id: str) -> str:
+    """For a message that is no copy, its own id."""
+    return _COPIED.sub("", message_id) if COPY in message_id else message_id
+
+
+def _topic(change: Change, name: str) -> Queue:
+    if not (found := change.find_queue(name)):
+        raise InvalidDestinationError(
+            f"there is no topic {name!r}: check the spelling, or declare it with create_topic()", queue=name
+        )
+    if found.kind != "topic":
+        raise InvalidDestinationError(
+            f"{name!r} is a {found.kind} queue: give a topic", error_code="wrong_queue_kind", queue=name
+        )
+    return found
+
+
+def delete(change: Change, name: str) -> None:
+    _topic(change, name)
+    table.drop(change.tx, topic=name)
+    change.tx.drop_queue(name)
+    change.tx.drop_values(queue_keys(name))
+
+
+def subscriptions(change: Change, topic: str) -> dict[str, str | None]:
+    _topic(change, topic)
+    return {queue: selector or None for queue, selector in table.of_topic(change.tx, topic).items()}
+
+
+def is_subscribed(change: Change, topic: str, queue: str, selector: Selector | None) -> bool:
+    return subscriptions(change, topic).get(queue, "") == (selector and selector.text)
+
+
+def subscribe(change: Change, topic: str, queue: str, selector: Selector | None) -> None:
+    _topic(change, topic)
+    if change.queue(queue).kind == "dead":
+        raise InvalidDestinationError(
+            f"{queue!r} is a dead queue: subscribe a local or transfer queue",
+            error_code="wrong_queue_kind",
+            queue=queue,
+        )
+    table.put(change.tx, topic, queue, selector.text if selector else "")
+
+
+def unsubscribe(change: Change, topic: str, queue: str) -> None:
+    _topic(change, topic)
+    table.drop(change.tx, topic=topic, queue=queue)
+
+
+def subscribers(change: Change, draft: Draft) -> list[Queue]:
+    """The queues that get a copy."""
+    topic = draft.row.queue
+    if topic not in change.subscriptions:
+        change.subscriptions[topic] = table.of_topic(change.tx, topic)
+    message = as_next_delivery(draft.row)
+    selectors = ((name, parse_selector(text)) for name, text in change.subscriptions[topic].items())
+    queues = (change.queue(name) for name, selector in selectors if not selector or selector.matches(message))
+    return [queue for queue in queues if not (draft.sender and queue.remote_manager == draft.sender)]
+
+
+def publish(change: Change, draft: Draft, queues: Sequence[Queue], facts: Facts) -> None:
+    """The queues must have been found open."""
+    row = draft.row
+    change.record_arrival(PUBLISHED, row, draft.header, {**facts, "copies": len(queues)})
+    facts = {name: value for name, value in facts.items() if name not in ("sender", "successor_of")}
+    for queue in queues:
+        # Kept with the draft: if the write is repeated, a copy must not take a second transfer number.
+        if not (copy := draft.copies.get(queue.name)):
+            id = f"{row.id}{COPY}{len(draft.copies) + 1}"
+            id = id if len(id) <= MAX_NAME else change.identity.message_id()
+            copy = draft.copies[queue.name] = attrs.evolve(
+                row, id=id, trace_id=row.trace_id or row.id, dedup=""
+            )
+        if not row.expires:
+            copy.expires = (change.now if draft.sender else row.sent_at) + queue.ttl if queue.ttl else 0
+        change.warn_if_it_expires_first(copy)
+        change.add(
+            queue, copy, draft.header, draft.body, SENT, {**facts, "parent": row.id, "topic": row.queue}
+        )

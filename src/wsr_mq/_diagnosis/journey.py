@@ -45,9 +45,10 @@ class Journey:
         self._last = stay[-1]
         self._death = next((event for event in stay if event.kind == kinds.DEAD), None)
         before_death = stay[: stay.index(self._death)] if self._death else stay
-        self._failure = next((event for event in reversed(before_death) if event.kind in _FAILED), None)
-        if self._failure and any(event.kind in _PROGRESS for event in stay[stay.index(self._failure) :]):
-            self._failure = None
+        # Two failures can be equal in every field, so the last one is found by its position.
+        failed_at = max((n for n, event in enumerate(before_death) if event.kind in _FAILED), default=len(stay))
+        since = stay[failed_at:]
+        self._failure = since[0] if since and not any(event.kind in _PROGRESS for event in since) else None
         self._is_request = story.is_request(id) or any(event.kind in _PROGRESS for event in events)
         self._error = self._failure.error if self._failure else None
         self._start = stay[0]

@@ -24,6 +24,7 @@ _PASSWORD = re.compile(r"(:/+[^:/@]*:).*(?=@)|(password=)[^&\s]*", re.IGNORECASE
         run.run,
         console.console,
         looking.queues,
+        looking.topics,
         health.workers,
         health.health,
         instances.instances,

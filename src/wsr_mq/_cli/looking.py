@@ -1,4 +1,4 @@
-"""queues, browse and dead."""
+"""queues, topics, browse and dead."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import contextlib
 import json
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from itertools import islice
 from typing import Any, cast
 
@@ -14,6 +14,7 @@ import attrs
 import click
 from rich.console import Group
 from rich.live import Live
+from rich.table import Table
 
 from wsr_mq import QueueManager
 from wsr_mq._cli import opening, options, output
@@ -96,7 +97,32 @@ def _overview(source: Inspector) -> Group:
             notes.append(output.text(f"{s.queue}: {count(s.parked)} kept, undeliverable", "yellow"))
         if s.last_error:
             notes.append(output.text(f"{s.queue}: last error: {last_error(s)}", "red"))
-    return Group(output.table(("queue", "kind", *numbers), rows, numbers), *([""] if notes else []), *notes)
+    shown = Group(output.table(("queue", "kind", *numbers), rows, numbers), *([""] if notes else []), *notes)
+    return Group(shown, "", _subscribers(found)) if (found := source.topics()) else shown
+
+
+def _subscribers(found: Mapping[str, Mapping[str, str | None]]) -> Table:
+    rows = [(topic, len(each), cut(", ".join(each), _PREVIEW) or "-") for topic, each in found.items()]
+    return output.table(("topic", "subscriptions", "queues"), rows, ["subscriptions"])
+
+
+@click.command()
+@opening.one_store_or_url
+@options.as_json
+def topics(source: Inspector, as_json: bool) -> None:
+    """Show each topic's subscriptions and their selectors."""
+    found = source.topics()
+    if as_json:
+        output.print_json(found)
+    elif found:
+        rows = [
+            (topic, queue, selector or "-")
+            for topic, subscriptions in found.items()
+            for queue, selector in subscriptions.items() or [("-", None)]
+        ]
+        output.console().print(output.table(("topic", "queue", "selector"), rows, ()))
+    else:
+        say("There is no topic.", err=True)
 
 
 @click.command()

@@ -29,7 +29,7 @@ def _instant(context: click.Context, parameter: click.Parameter, text: str | Non
 
 @click.command()
 @opening.one_store
-@click.argument("queue")
+@click.argument("queue", metavar="QUEUE_OR_TOPIC")
 @click.argument("body", required=False)
 @click.option("--file", "-f", type=click.File("rb"), help="Read the body from this file.")
 @bodies.as_json
@@ -65,7 +65,7 @@ def send(
     values: Sequence[str],
     **headers: Any,
 ) -> None:
-    """Send a message, and print its id.
+    """Send a message to a queue or a topic, and print its id.
 
     The body is BODY, the file, or standard input if there is neither or BODY is "-". It is sent as text
     unless you pass --json or --bytes.

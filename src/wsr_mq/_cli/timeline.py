@@ -12,8 +12,9 @@ from rich.text import Text
 
 from wsr_mq._cli.output import text
 from wsr_mq._diagnosis import is_failure
+from wsr_mq._diagnosis.describe import sender_of
 from wsr_mq._diagnosis.fold import describe_folded, folded
-from wsr_mq._model.events import ACCEPTED, Event, without_annotations
+from wsr_mq._model.events import Event
 from wsr_mq._model.text import cut, printable
 
 _TIME = len("00:00:00.000  ")
@@ -27,10 +28,6 @@ _ASCII = str.maketrans("│─├┤●×", "|-++oX")
 
 def _numbered(values: Iterable[str]) -> dict[str, int]:
     return {value: number for number, value in enumerate(dict.fromkeys(values), 1)}
-
-
-def _sender(event: Event) -> str | None:
-    return without_annotations(event).facts.get("sender") if event.kind == ACCEPTED else None
 
 
 class _Lanes:
@@ -48,7 +45,7 @@ class _Lanes:
         marks = []
         if event:
             here = self._places[event.manager]
-            there = self._places.get(_sender(event) or "", here)
+            there = self._places.get(sender_of(event) or "", here)
             left, right = sorted((here, there))
             if left < right:
                 cells[left:right] = "─" * (right - left)
@@ -110,7 +107,7 @@ def _fitting(lines: Sequence[str], failures: Sequence[bool], room: int) -> set[i
 
 
 def mermaid(events: Sequence[Event]) -> Iterator[str]:
-    lanes = _numbered(name for event in events for name in (_sender(event), event.manager) if name)
+    lanes = _numbered(name for event in events for name in (sender_of(event), event.manager) if name)
     numbers = _numbered(event.message_id for event in events)
 
     def line(event: Event, count: int) -> str:
@@ -118,7 +115,7 @@ def mermaid(events: Sequence[Event]) -> Iterator[str]:
         words = (
             f"({numbers[event.message_id]}) {_escaped(cut(describe_folded(event, count), _LONGEST_LABEL))}"
         )
-        if sender := _sender(event):
+        if sender := sender_of(event):
             return f"    m{lanes[sender]}->>{here}: {words}"
         return f"    {here}-x{here}: {words}" if is_failure(event) else f"    Note over {here}: {words}"
 

@@ -23,6 +23,12 @@ def at_hub(event: Event) -> bool:
     return without_annotations(event).facts.get("role") == "hcsc"
 
 
+def sender_of(event: Event) -> str | None:
+    """The manager that the message came from, if this is its arrival by transfer."""
+    arrives = event.kind in (events.ACCEPTED, events.PUBLISHED)
+    return without_annotations(event).facts.get("sender") if arrives else None
+
+
 def is_failure(event: Event) -> bool:
     return event.kind in _FAILURES or is_fault(event)
 
@@ -39,8 +45,12 @@ def describe(event: Event) -> str:
     outcome = f"failed{why}" if why else "was rolled back"
     text = {
         events.SENT: f"sent to {queue}"
+        + (f", as a copy from {fact('topic')}" if fact("topic") else "")
         + (f", in place of {fact('successor_of')}" if fact("successor_of") else ""),
         events.ACCEPTED: f"arrived on {queue} from {fact('sender')}",
+        events.PUBLISHED: f"published to {queue}"
+        + (f" from {fact('sender')}" if fact("sender") else "")
+        + f": {_copies(fact('copies'))}",
         events.TRANSFERRED: f"left {queue} for {fact('peer')}",
         events.CONSUMED: f"consumed from {queue}",
         events.DELIVERY_FAILED: f"delivery {fact('deliveries')} from {queue} {outcome}",
@@ -61,6 +71,10 @@ def describe(event: Event) -> str:
     if is_fault(event):
         text += f", answered with a fault: {fault_of(event)}"
     return printable(cut(text, 300) + cut(_invokes(event), 4000))
+
+
+def _copies(count: object) -> str:
+    return "no subscription matched" if not count else "1 copy" if count == 1 else f"{count} copies"
 
 
 def _invokes(event: Event) -> str:

@@ -25,7 +25,7 @@ def diagnose(id_or_exception: str | JMSException, *managers: Inspectable) -> Dia
     """Takes any id that `trace` does, or the exception that a send raised.
 
     It covers the messages that the id names and all that were sent while handling them. A client
-    correlation id that was used for several calls means the latest.
+    correlation id that was used for several calls means the latest. A publication stands for its copies.
     """
     if isinstance(id_or_exception, JMSException):
         return _refused(id_or_exception)
@@ -34,7 +34,7 @@ def diagnose(id_or_exception: str | JMSException, *managers: Inspectable) -> Dia
     traces, earlier = _split(id_or_exception, found)
     events = [to_steer_by(event) for trace_id in traces for event in events_of(trace_id, sources)]
     story = Story(events, {event.message_id for event in found})
-    verdict = _worst(story, sources) or _unheard_of(id_or_exception, sources)
+    verdict = _worst(id_or_exception, story, sources) or _unheard_of(id_or_exception, sources)
     checks = (*verdict.checks, *_mention(earlier))
     if verdict.state == "unknown":
         return attrs.evolve(verdict, checks=(*sources.unreachable, *checks))
@@ -64,8 +64,10 @@ def _mention(earlier: Sequence[Event]) -> list[str]:
     return [f"this is the latest call, but the id was also used for {count}: diagnose {ids}"]
 
 
-def _worst(story: Story, sources: Sources) -> Diagnosis | None:
-    journeys = [Journey(id, story, sources) for id in reversed(story.journeys)]
+def _worst(asked: str, story: Story, sources: Sources) -> Diagnosis | None:
+    # A publication that matched nobody is no failure of the call that made it.
+    ids = [id for id in story.journeys if id == asked or story.copies.get(id) != 0] or list(story.journeys)
+    journeys = [Journey(id, story, sources) for id in reversed(ids)]
     ranked = [(_rank(v := each.diagnosis(), each), v) for each in journeys if not each.is_replaced]
     if not ranked:
         return None

@@ -100,6 +100,8 @@ class Journey:
 
     def diagnosis(self) -> Diagnosis:
         last = self._last
+        if "copies" in last.facts:
+            return self._published()
         if last.kind == kinds.PURGED:
             remedy = remedies.RECONCILE if self._step_ended else remedies.SEND_AGAIN
             return self._troubled("discarded", f"it was purged from {last.queue!r}", [remedy])
@@ -127,6 +129,19 @@ class Journey:
         return self._troubled(
             "retrying", f"{route} {'failed' if self._error else 'was rolled back'}; {why}", checks
         )
+
+    def _published(self) -> Diagnosis:
+        """Its copies have journeys of their own."""
+        topic, where = self._last.queue, f"on {self._last.manager!r}"
+        if self._last.facts["copies"]:
+            return self._says("completed", f"it was published to {topic!r}")
+        checks = [
+            f"{where}, compare its properties with the selectors in subscriptions({topic!r})",
+            f"to keep the next one, {where}: subscribe({topic!r}, ...)",
+            remedies.SEND_AGAIN,
+        ]
+        cause = f"it was published to {topic!r}, and no subscription matched"
+        return self._says("discarded", cause, checks, self._role())
 
     def _ended(self, end: Event) -> Diagnosis:
         reason, count = end.facts.get("reason", ""), end.facts.get("deliveries", 0)

@@ -6,8 +6,8 @@ from collections.abc import Collection, Sequence
 
 import attrs
 
-from wsr_mq._diagnosis.describe import at_hub
-from wsr_mq._model.events import ACCEPTED, SENT, STEP, Event, without_annotations
+from wsr_mq._diagnosis.describe import at_hub, sender_of
+from wsr_mq._model.events import ACCEPTED, PUBLISHED, SENT, STEP, Event, without_annotations
 
 _TEXTS = (
     *("parent", "successor_of", "sender", "peer", "peer_queue", "dead_queue", "reason"),
@@ -17,10 +17,16 @@ _TYPES: dict[str, type] = {**dict.fromkeys(_TEXTS, str), "deliveries": int}
 
 
 def to_steer_by(event: Event) -> Event:
-    """Format 1 mixed annotations with the facts, so a fact of the wrong type is dropped too."""
+    """Format 1 mixed annotations with the facts, so a fact of the wrong type is dropped too.
+
+    A publication becomes the send or the arrival that it stands for, and it alone has the fact `copies`.
+    """
     facts = without_annotations(event).facts
     sound = {name: value for name, value in facts.items() if isinstance(value, _TYPES.get(name, object))}
-    return attrs.evolve(event, facts=sound, annotated=())
+    kind, copies = event.kind, sound.pop("copies", 0)
+    if kind == PUBLISHED:
+        kind, sound["copies"] = ACCEPTED if sender_of(event) else SENT, copies
+    return attrs.evolve(event, kind=kind, facts=sound, annotated=())
 
 
 class Story:
@@ -30,15 +36,18 @@ class Story:
         self.journeys: dict[str, list[Event]] = {}
         self.successors: dict[str, str] = {}  # of dead messages that were sent again
         self.ended_steps = {e.facts["step_id"] for e in events if e.kind == STEP and "step_id" in e.facts}
+        self.copies = {
+            e.message_id: e.facts["copies"] for e in events if "copies" in e.facts
+        }  # by publication
         self._origins: dict[str, Event] = {}
         for event in events:
             id, facts = event.message_id, event.facts
+            sent_for = facts.get("parent", "") if event.kind == SENT else ""
             if id not in self._origins:
                 earlier = facts.get("successor_of", "") if event.kind == SENT else ""
-                self._origins[id] = self._origins.get(earlier, event)
+                self._origins[id] = self._origins.get(sent_for if sent_for in self.copies else earlier, event)
                 if earlier:
                     self.successors[earlier] = id
-            sent_for = facts.get("parent") if event.kind == SENT else None
             if id in named or id in self.journeys or sent_for in self.journeys:
                 self.journeys.setdefault(id, []).append(event)
         arrivals = [event for event in events if event.kind == ACCEPTED]
@@ -46,11 +55,13 @@ class Story:
         self._heard = {(_call(e), e.facts.get("sender")) for e in arrivals}
         self._answered = {(e.manager, e.facts["step_id"]) for e in arrivals if "step_id" in e.facts}
         self._asked = {
-            (_call(e), e.manager, e.facts.get("peer")) for e in events if e.kind == SENT and _is_request(e)
+            (_call(e), e.manager, e.facts.get("peer"))
+            for e in events
+            if e.kind == SENT and self.is_request(e.message_id)
         }
 
     def origin(self, id: str) -> Event:
-        """The first event of the message, or of the dead one whose place it took."""
+        """The first event of the message, of the dead one whose place it took, or of its publication."""
         return self._origins[id]
 
     def is_from_hub(self, id: str) -> bool:

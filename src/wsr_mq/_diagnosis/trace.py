@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections import Counter, deque
 from collections.abc import Iterable, Mapping, Sequence
 
-from wsr_mq._diagnosis.describe import is_failure
+from wsr_mq._diagnosis.describe import is_failure, sender_of
 from wsr_mq._diagnosis.fold import describe_folded, folded
 from wsr_mq._diagnosis.sources import Sources
 from wsr_mq._inspection import Inspectable
-from wsr_mq._model.events import ACCEPTED, SENT, Event
+from wsr_mq._model.events import PUBLISHED, SENT, Event
 from wsr_mq._model.text import printable
 
 
@@ -61,7 +61,7 @@ def trace_ids(found: Sequence[Event]) -> list[str]:
 
 
 def _is_not_origin(event: Event) -> bool:
-    return event.kind != SENT or event.message_id != event.trace_id
+    return event.kind not in (SENT, PUBLISHED) or bool(sender_of(event)) or event.message_id != event.trace_id
 
 
 def events_of(trace_id: str, sources: Sources) -> list[Event]:
@@ -78,7 +78,7 @@ def _merged(records: Mapping[str, deque[Event]]) -> Iterable[Event]:
 
     def reluctance(name: str) -> tuple[int, bool, bool, str]:
         event = records[name][0]
-        before = str(event.facts.get("sender")) if event.kind == ACCEPTED else "", event.message_id
+        before = sender_of(event) or "", event.message_id
         waits = 0 if shown[before] == total[before] else 1 if shown[before] else 2
         return waits, name != current, _is_not_origin(event), name
 

@@ -12,7 +12,7 @@ from wsr_mq._diagnosis import Diagnosis, diagnose, is_failure, trace
 from wsr_mq._diagnosis.fold import describe_folded, folded
 from wsr_mq._diagnosis.verdict import general_checks
 from wsr_mq._model.errors import JMSException
-from wsr_mq._model.events import DEAD, FINAL, Event
+from wsr_mq._model.events import DEAD, FINAL, PUBLISHED, Event
 from wsr_mq._model.inspection import Inspector
 from wsr_mq.console._sites import Site, current
 
@@ -89,7 +89,7 @@ def search() -> str:
 def _whereabouts(verdict: Diagnosis, events: Sequence[Event]) -> tuple[Site | None, str | None]:
     """Where the message that the diagnosis speaks of can be opened, if it is still on a queue."""
     own = [e for e in events if (e.manager, e.message_id) == (verdict.manager, verdict.message_id)]
-    if not own or own[-1].kind in FINAL:
+    if not own or own[-1].kind in (*FINAL, PUBLISHED):
         return None, None
     last = own[-1]
     return current().named(last.manager), last.facts.get("dead_queue") if last.kind == DEAD else last.queue

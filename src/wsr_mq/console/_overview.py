@@ -10,7 +10,7 @@ from flask import Blueprint, abort, render_template, request
 from wsr_mq._model.events import Instance, WorkerInfo
 from wsr_mq._model.inspection import Inspector
 from wsr_mq.console._picture import fit, picture
-from wsr_mq.console._sites import current
+from wsr_mq.console._sites import Answer, current
 from wsr_mq.console._trouble import LEVELS, Health, health
 
 pages = Blueprint("overview", __name__)
@@ -41,8 +41,10 @@ def overview() -> str:
         found = [health(stats, listeners[stats.queue], now) for stats in look.all_stats(quick=True)]
         return sorted(found, key=lambda each: (LEVELS.index(each.level), not each.stats.depth))
 
-    answers = current().ask_all(queues)
-    return _render("overview.html", answers=answers, picture=picture(answers), fit=fit)
+    both = current().ask_all(lambda look: (queues(look), look.topics()))
+    answers = [Answer(each.site, each.value[0] if each.value else None, each.problem) for each in both]
+    topics = {each.site.number: each.value[1] for each in both if each.value}
+    return _render("overview.html", answers=answers, topics=topics, picture=picture(answers), fit=fit)
 
 
 @pages.get("/workers")

@@ -1,4 +1,4 @@
-"""The public API against a small model of queues, sessions and undeliverable messages.
+"""The public API against a small model of queues, a topic, sessions and undeliverable messages.
 
 The model shares no code with the library. Its time is in whole seconds.
 """
@@ -6,7 +6,7 @@ The model shares no code with the library. Its time is in whole seconds.
 import contextlib
 import itertools
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -20,7 +20,7 @@ from hypothesis.stateful import (
     run_state_machine_as_test,
 )
 
-from wsr_mq import QueueFullError, QueueManager, QueuePausedError, run_until_idle
+from wsr_mq import QueueFullError, QueueManager, QueuePausedError, run_until_idle, trace
 from wsr_mq.testing import VirtualClock
 
 BACKOFF, DEDUP_WINDOW = 2, 4
@@ -36,6 +36,8 @@ class Item:
     ttl: float
     expires: float
     due: int
+    sent: int
+    copy: bool = False
     deliveries: int = 0
     held: bool = False
     kept: str | None = None  # why it cannot be delivered, while it has nowhere to go
@@ -48,7 +50,7 @@ class Work:
 
     taken: list = field(default_factory=list)
     rejected: set = field(default_factory=set)
-    sent: list = field(default_factory=list)
+    sent: list = field(default_factory=list)  # items, and publications, which are on "news"
 
 
 class Model:
@@ -58,6 +60,7 @@ class Model:
         self.items = []  # in the order that they joined their queues
         self.paused = set()
         self.keys = {}
+        self.subscriptions = {}  # the colour that each queue wants, or None for any
         self.now = 0
 
     def on(self, queue):
@@ -70,6 +73,17 @@ class Model:
 
     def room(self, queue):
         return (self.options[queue]["capacity"] or math.inf) - len(self.on(queue))
+
+    def copies(self, items):
+        """What these sends put on queues now. A copy has its publication's id until its own is known."""
+        for item in items:
+            if item.queue != "news":
+                yield item
+                continue
+            for queue, colour in self.subscriptions.items():
+                if colour in (None, item.colour):
+                    ttl = item.ttl if item.ttl < math.inf else self.options[queue]["ttl"] or math.inf
+                    yield replace(item, queue=queue, ttl=ttl, expires=item.sent + ttl, copy=True)
 
     def take(self, queue, colour):
         self.tidy()
@@ -122,16 +136,16 @@ class Model:
                 self.bury(item, "rejected")
             else:
                 self.items.remove(item)
-        self.items += work.sent
+        self.items += self.copies(work.sent)
 
     def commit_refusal(self, work):
         """What the session consumes makes room for what it sends."""
-        errors = set()
-        for queue in {item.queue for item in work.sent}:
+        errors, sent = set(), list(self.copies(work.sent))
+        for queue in {item.queue for item in sent}:
             options = self.options[queue]
             leaves = options["dead_queue"] in self.dead_queues or options["dead_fallback"] == "discard"
             freed = sum(i.queue == queue and (leaves or i not in work.rejected) for i in work.taken)
-            errors.add(self.refusal(queue, sum(item.queue == queue for item in work.sent) - 1 - freed))
+            errors.add(self.refusal(queue, sum(item.queue == queue for item in sent) - 1 - freed))
         return tuple(errors - {None})
 
     def redrive(self, dead_queue, limit):
@@ -200,14 +214,17 @@ class Machine(RuleBasedStateMachine):
         self.model = Model({"a": a, "b": b})
         for name, options in self.model.options.items():
             self.qm.create_queue(name, backoff=BACKOFF, dedup_window=DEDUP_WINDOW, **options)
+        self.qm.create_topic("news")
+        self.subscribe("a", None)
+        self.subscribe("b", "red")
         for draft in drafts:
             self.send("a", draft, None)
 
     def item(self, id, queue, draft):
-        now, ttl = self.model.now, draft["ttl"] or self.model.options[queue]["ttl"] or math.inf
+        now, ttl = self.model.now, draft["ttl"] or self.model.options.get(queue, {}).get("ttl") or math.inf
         colour = draft["properties"]["colour"]
         return Item(
-            id, queue, draft["priority"], draft["group"], colour, ttl, now + ttl, now + draft["delay"]
+            id, queue, draft["priority"], draft["group"], colour, ttl, now + ttl, now + draft["delay"], now
         )
 
     @rule(queue=QUEUE, draft=DRAFT, key=one_of(None, "k"))
@@ -226,6 +243,43 @@ class Machine(RuleBasedStateMachine):
         sent = self.work[n].sent
         with raising(self.model.refusal(queue, sum(item.queue == queue for item in sent))):
             sent.append(self.item(self.sessions[n].send(queue, "", **draft), queue, draft))
+
+    @rule(queue=one_of("a", "b"), colour=COLOUR)
+    def subscribe(self, queue, colour):
+        self.qm.subscribe("news", queue, selector=selector(colour))
+        self.model.subscriptions[queue] = colour
+
+    @precondition(lambda self: len(self.model.subscriptions) == 2)
+    @rule(queue=one_of("a", "b"))
+    def unsubscribe(self, queue):
+        self.qm.unsubscribe("news", queue)
+        del self.model.subscriptions[queue]
+
+    @rule(draft=DRAFT)
+    def publish(self, draft):
+        work = Work(sent=[self.item(None, "news", draft)])
+        with raising(self.model.commit_refusal(work)):
+            work.sent[0].id = self.qm.send("news", "", **draft)
+            self.model.commit(work)
+
+    @rule(n=SESSION, draft=DRAFT)
+    def publish_and_commit(self, n, draft):
+        """The call may refuse early, so the queues' refusals are left to the other rules."""
+        item = self.item(None, "news", draft)
+        if not self.model.commit_refusal(Work(sent=[*self.work[n].sent, item])):
+            item.id = self.sessions[n].send("news", "", **draft)
+            self.work[n].sent.append(item)
+            self.commit(n)
+
+    def learn_the_ids_of_copies(self):
+        for item in self.model.items:
+            if item.copy:
+                [item.id] = [
+                    event.message_id
+                    for event in trace(item.id, self.qm)
+                    if (event.kind, event.queue) == ("message.sent", item.queue)
+                ]
+                item.copy = False
 
     def take(self, source, queue, colour):
         item = self.model.take(queue, colour)
@@ -317,6 +371,7 @@ class Machine(RuleBasedStateMachine):
 
     @invariant()
     def every_queue_holds_what_the_model_does(self):
+        self.learn_the_ids_of_copies()
         run_until_idle(self.qm)
         self.model.tidy()
         for queue in itertools.chain(self.model.options, self.model.dead_queues):

@@ -197,6 +197,42 @@ def test_check_finds_a_group_out_of_order(simulate):
         simulation.check()
 
 
+def test_check_finds_a_publication_that_missed_a_queue(simulate):
+    simulation = simulate()
+    simulation["b"].create_topic("news")
+    for queue in ("q", "r"):
+        simulation["b"].create_queue(queue)
+        simulation["b"].subscribe("news", queue)
+    simulation.send("b", "news", "whole")
+    simulation.check()
+    skip = "BEFORE INSERT ON wsr_mq_messages WHEN new.queue = 'r' BEGIN SELECT RAISE(IGNORE); END"
+    simulation.query("b", f"CREATE TRIGGER skip {skip}")
+    id = simulation.send("b", "news", "partial")
+    with pytest.raises(AssertionError, match=f"{id} was published to 2 queues, and reached 1"):
+        simulation.check()
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_publications_stay_whole_under_random_faults(seed):
+    def setup(qm):
+        qm.create_topic("news")
+        qm.create_queue("in")
+        qm.create_queue("q")
+        qm.create_transfer_queue("out", manager="b" if qm.name == "a" else "a", queue="news")
+        qm.subscribe("news", "q")
+        qm.subscribe("news", "out")
+        qm.listen("in", lambda message, context: context.send("news", message.body, group="g"))
+
+    with Simulation(seed) as simulation:
+        for name in "ab":
+            simulation.add(name, setup)
+        for n in range(8):
+            simulation.send("ab"[n % 2], "in" if n % 3 else "news", n, group="g")
+        simulation.run()
+        simulation.check()
+        assert sorted(bodies(simulation["a"], "q")) == sorted(bodies(simulation["b"], "q")) != []
+
+
 def test_any_exception_leaves_with_the_seed_and_history():
     with pytest.raises(KeyError) as caught, Simulation(7) as simulation:
         simulation.add("a", lambda qm: qm.create_queue("q"))

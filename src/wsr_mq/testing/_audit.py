@@ -27,6 +27,7 @@ class Audit:
         self._arrivals = self._rows("SELECT id, queue, header FROM wsr_mq_sim_arrivals ORDER BY rowid")
         self._commits = self._rows("SELECT id, queue, rejected, sent FROM wsr_mq_sim_commits ORDER BY rowid")
         self._present = self._rows("SELECT id, queue FROM wsr_mq_messages")
+        self._published = [event for event in events if event.kind == kinds.PUBLISHED]
         self._consumed = Counter((name, id) for name, id, _, rejected, _ in self._commits if not rejected)
         # A receive by hand, or by a process's step, enlists no witness, so here history has to be believed.
         self._consumed |= Counter(
@@ -40,7 +41,7 @@ class Audit:
         return [(name, *row) for name, node in self._nodes.items() for row in node.query(sql)]
 
     def problems(self) -> list[str]:
-        return [*self._lost(), *self._doubled(), *self._uncounted(), *self._out_of_order()]
+        return [*self._lost(), *self._partial(), *self._doubled(), *self._uncounted(), *self._out_of_order()]
 
     def _lost(self) -> Iterator[str]:
         accepted = [id for node in self._nodes.values() for id in node.accepted]
@@ -49,9 +50,22 @@ class Audit:
         accounted = {id for _, id, _ in self._present}
         accounted |= {id for _, id in self._consumed}
         accounted |= {e.message_id for e in self._events if e.kind in (kinds.DISCARDED, kinds.PURGED)}
+        accounted |= {e.message_id for e in self._published}  # each copy is accounted for on its own
         for id in dict.fromkeys(accepted):
             if id not in accounted:
                 yield f"{id} was accepted and is lost: it is on no queue, and nothing committed or deleted it"
+
+    def _partial(self) -> Iterator[str]:
+        """History says how many copies a publication was to have, and the disk which of them arrived."""
+        arrived = {(manager, id) for manager, id, *_ in self._arrivals}
+        copies = Counter(
+            (e.manager, e.facts["parent"])
+            for e in self._events
+            if e.kind == kinds.SENT and "topic" in e.facts and (e.manager, e.message_id) in arrived
+        )
+        for e in self._published:
+            if (count := copies[e.manager, e.message_id]) != e.facts["copies"]:
+                yield f"{e.message_id} was published to {e.facts['copies']} queues, and reached {count}"
 
     def _doubled(self) -> Iterator[str]:
         for (manager, id), count in self._consumed.items():
@@ -116,6 +130,8 @@ class Audit:
             queue, group = self._queues.get((manager, name)), json.loads(header or "{}").get("group")
             if queue and id not in died and (queue.ordered or group is not None):
                 joined[(manager, name), id] = "" if queue.ordered else group, turn
+        for event in self._published:
+            arrived[event.manager, event.queue].append(event.message_id)
         consumed: dict[Place, list[str]] = defaultdict(list)
         for event in self._events:
             if event.kind == kinds.CONSUMED:

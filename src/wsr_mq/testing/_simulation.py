@@ -144,7 +144,7 @@ class Simulation:
 
     def check(self) -> None:
         """Raises AssertionError unless every accepted message is accounted for, nothing committed or
-        arrived twice, every delivery was counted, and groups kept their order."""
+        arrived twice, publications are whole, every delivery was counted, and groups kept their order."""
         events = [what for *_, what in self._log if isinstance(what, Event)]
         if problems := Audit(self._nodes, events).problems():
             raise AssertionError("\n".join([*problems[:10], self._report()]))

@@ -91,11 +91,22 @@ def test_a_name_of_the_other_kind_is_refused_and_nothing_changes(qm, name, calls
         try:
             answers[call] = mistake(qm)
         except (InvalidDestinationError, ConfigurationError) as error:
-            if repr(name) not in str(error) or "topic" not in str(error):
+            if repr(name) not in str(error) or error.error_code != "wrong_queue_kind":
                 answers[call] = error
     assert answers == {}
     qm.send("news", "x")
     assert (qm.topics(), held(qm)) == (["news"], (["x"], ["x"]))
+
+
+def test_a_topic_is_no_dead_queue(qm, reject):
+    with pytest.raises(ConfigurationError, match="news"):
+        qm.alter_queue("a", dead_queue="news")
+    qm.alter_queue("a", dead_queue="later")
+    qm.create_topic("later")
+    qm.subscribe("later", "b")
+    qm.send("a", "x")
+    reject("a")
+    assert (qm.stats("a").parked, qm.depth("b")) == (1, 0)
 
 
 def test_a_bad_subscription_is_refused_and_the_old_one_stays(qm):
@@ -203,6 +214,7 @@ def test_trace_shows_every_copy_and_diagnose_judges_by_the_worst(qm, reject):
     id = qm.send("news", "x")
     copies = qm.receive("a", timeout=0), reject("b")
     assert {event.message_id for event in trace(id, qm)} == {id, *(copy.id for copy in copies)}
+    assert trace(id, qm)[0].kind == "message.published"
     found = diagnose(id, qm)
     assert (found.state, found.message_id) == ("dead", copies[1].id)
 

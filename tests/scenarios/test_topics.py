@@ -112,10 +112,10 @@ def test_a_repeated_write_leaves_no_gap_in_transfer_numbers(qm, open_manager, cl
     def twice(store, work, **options):
         def undone(tx):
             work(tx)
-            raise InterruptedError
+            raise LookupError
 
         if store is qm._ledger.store:
-            with contextlib.suppress(InterruptedError):
+            with contextlib.suppress(LookupError):
                 write(store, undone, **options)
         return write(store, work, **options)
 
@@ -173,6 +173,10 @@ KILL = """
 
     way = sys.argv[2]
 
+    def ends_statement(frame, event, function, in_library=ends_statement):
+        in_psycopg = event == "return" and frame.f_code is psycopg.Connection.wait.__code__
+        return in_psycopg or in_library(frame, event, function)
+
     def victim(step):
         qm = open_main()
         if way == "transfer":
@@ -215,7 +219,7 @@ KILL = """
             os._exit(0)
         status = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
         print(status)
-        if status != -signal.SIGKILL or way == "handler" and step == 40:
+        if status != -signal.SIGKILL:
             break
 """
 
@@ -228,7 +232,7 @@ def test_a_kill_at_any_statement_leaves_all_copies_or_none(live, spawn, path, wa
     sql(path, "CREATE TABLE bills (number INTEGER)")
     statuses = spawn(KILL, way).communicate(timeout=300)[0].split()
     published = bodies(live, "a")
-    assert set(statuses) <= {"-9", "0"}
+    assert (set(statuses[:-1]), statuses[-1]) == ({"-9"}, "0")
     assert 0 < len(published) < len(statuses), "victims must end on both sides of the commit"
     assert bodies(live, "b") == bodies(live, "c") == published
     if way in ("handler", "outbox"):

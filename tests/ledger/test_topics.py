@@ -353,7 +353,9 @@ def from_a_transfer(qm, open_manager, clock):
 
 
 @pytest.mark.parametrize("source", [from_a_handler, from_an_adapter, from_a_transfer])
-def test_a_refused_delivery_copies_nothing_and_its_retry_copies_once(qm, open_manager, clock, refusal, source):
+def test_a_refused_delivery_copies_nothing_and_its_retry_copies_once(
+    qm, open_manager, clock, refusal, source
+):
     managers = source(qm, open_manager, clock)
     run_until_idle(*managers)
     relent(qm)

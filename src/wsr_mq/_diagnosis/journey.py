@@ -46,7 +46,9 @@ class Journey:
         self._death = next((event for event in stay if event.kind == kinds.DEAD), None)
         before_death = stay[: stay.index(self._death)] if self._death else stay
         # Two failures can be equal in every field, so the last one is found by its position.
-        failed_at = max((n for n, event in enumerate(before_death) if event.kind in _FAILED), default=len(stay))
+        failed_at = max(
+            (n for n, event in enumerate(before_death) if event.kind in _FAILED), default=len(stay)
+        )
         since = stay[failed_at:]
         self._failure = since[0] if since and not any(event.kind in _PROGRESS for event in since) else None
         self._is_request = story.is_request(id) or any(event.kind in _PROGRESS for event in events)

@@ -31,7 +31,7 @@ def accept(
     allowed: Collection[str] | None,
     published: Published,
 ) -> list[Receipt]:
-    """A queue outside `allowed` counts as missing. `published` starts empty, and outlasts a repeated write."""
+    """A queue outside `allowed` counts as missing. `published` outlasts a repeated write."""
     sound, rejections = [], {}
     for parcel in batch:
         try:

@@ -16,6 +16,7 @@ SUITES = [
     "footprint",
     "lookup",
     "instances",
+    "topics",
     "console",
     "http",
     "postgres",
@@ -28,6 +29,7 @@ parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
 parser.add_argument("suites", nargs="*", help=f"of {SUITES + LONG}; all but {LONG} by default")
 parser.add_argument("--reps", type=int, default=7)
 parser.add_argument("--only", default="", help="only the rows whose name holds this text")
+parser.add_argument("--against", help="a git revision, with whose plain sends the topics suite compares")
 parser.add_argument("--dir", default=".", help="a folder on a real disk, not tmpfs")
 
 if __name__ == "__main__":
@@ -39,4 +41,5 @@ if __name__ == "__main__":
     for suite in arguments.suites or SUITES:
         with tempfile.TemporaryDirectory(prefix="bench-", dir=arguments.dir) as folder:
             print(f"\n### {suite}\n")
-            importlib.import_module(f"benchmarks.{suite}").run(Bench(folder, arguments.reps, arguments.only))
+            bench = Bench(folder, arguments.reps, arguments.only, arguments.against)
+            importlib.import_module(f"benchmarks.{suite}").run(bench)

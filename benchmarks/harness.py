@@ -66,8 +66,8 @@ def figure(value):
 
 
 class Bench:
-    def __init__(self, folder, reps, only):
-        self.folder, self.reps, self._only = folder, reps, only
+    def __init__(self, folder, reps, only, against=None):
+        self.folder, self.reps, self._only, self.against = folder, reps, only, against
 
     def wants(self, work):
         return self._only in work
@@ -99,10 +99,13 @@ class Bench:
             for name in random.sample(list(measures), len(measures)):
                 samples[name].append(self._sample(measures[name]))
         for name in peers:
-            ratios = [mine / theirs for mine, theirs in zip(samples[None], samples[name], strict=True)]
-            medians = [figure(statistics.median(samples[who])) for who in (None, name)]
-            spread = f"{statistics.median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})"
-            self.line(work, medians[0], name, medians[1], spread)
+            self.ratio(work, samples[None], name, samples[name])
+
+    def ratio(self, work, ours, name, theirs):
+        """Prints the row for two lists that have a sample for each round."""
+        ratios = [mine / other for mine, other in zip(ours, theirs, strict=True)]
+        spread = f"{statistics.median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})"
+        self.line(work, figure(statistics.median(ours)), name, figure(statistics.median(theirs)), spread)
 
     def report(self, work, measure, unit):
         if self.wants(work):

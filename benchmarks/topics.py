@@ -19,7 +19,7 @@ from wsr_mq import QueueManager
 SENDS = 500
 PUBLICATIONS = 200
 SUBSCRIBERS = [f"s{n}" for n in range(10)]
-SELECTORS = (100, 1_000, 10_000)
+SELECTORS = (100, 1_000, 3_000)
 
 
 def add_topic(qm):

@@ -23,6 +23,9 @@ from wsr_mq._model.functions import check_ran, end_if_forked
 from wsr_mq._model.log import log
 from wsr_mq._model.message import ErrorInfo, Message, error_info
 
+# A delivery whose handler has returned, what that raised, its description, and the timeout if it was late.
+_Handled = tuple[Delivery, BaseException | None, ErrorInfo | None, BaseException | None]
+
 
 class Worker:
     def __init__(self, receiver: Receiver, loop: Loop, listener: Listener, number: int) -> None:
@@ -71,8 +74,20 @@ class Worker:
 
     def _deliver(self, transaction: Transaction, following: Transaction, pace: Pace) -> BaseException | None:
         """Returns what went wrong. The commit may claim the next message for `following`."""
+        return self._settle(transaction, self._handle(transaction), following, pace)
+
+    def begin(self, transaction: Transaction, pace: Pace) -> Callable[[], BaseException | None] | None:
+        """Half a step, for a simulation: claims a message and calls the handler. Returns the other half."""
+        if self._held_up():
+            return None
+        if not isinstance(outcome := self._receiver.claim_for_job(self._request(transaction)), Claimed):
+            return None
+        transaction.taken += outcome.taken
+        handled = contextvars.copy_context().run(self._handle, transaction)
+        return partial(self._settle, transaction, handled, None, pace)
+
+    def _handle(self, transaction: Transaction) -> _Handled:
         delivery = self.delivery = Delivery(self._ledger, transaction, self._listener.time_limit)
-        context = delivery.context
         try:
             error = self._invoke(delivery)
             info = None if error is None else error_info(error)  # its own methods count as the handler's time
@@ -82,6 +97,13 @@ class Worker:
             if self in self._listener.abandoned:
                 self._listener.abandoned.discard(self)
                 self._ledger.bell.ring(self.queue)
+        return delivery, error, info, timeout
+
+    def _settle(
+        self, transaction: Transaction, handled: _Handled, following: Transaction | None, pace: Pace
+    ) -> BaseException | None:
+        delivery, error, info, timeout = handled
+        context = delivery.context
         if timeout:
             if info and delivery.acknowledged:
                 log("error", "acknowledge.late_error", context._log_keys(), info)

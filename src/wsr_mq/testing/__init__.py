@@ -4,10 +4,11 @@ import importlib
 from typing import TYPE_CHECKING
 
 from wsr_mq.testing._clock import VirtualClock
+from wsr_mq.testing._explore import explore
 from wsr_mq.testing._faults import Fault
 from wsr_mq.testing._simulation import Simulation
 
-__all__ = ["Fault", "Simulation", "VirtualClock"]
+__all__ = ["Fault", "Simulation", "VirtualClock", "explore"]
 
 if not TYPE_CHECKING:
 

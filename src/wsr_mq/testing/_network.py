@@ -31,6 +31,8 @@ class Network:
 
     def accept(self, batch: Sequence[Parcel]) -> Sequence[Receipt]:
         sender, receiver = batch[0].sender, batch[0].manager
+        if self._nodes[receiver].away:
+            raise ConnectionError("the peer is down (simulated)")
         if self._late and self._chance.random() < 0.3:
             self.deliver_one_late()
         ends, now = frozenset((sender, receiver)), self._clock._monotonic()
@@ -54,8 +56,9 @@ class Network:
 
     def deliver_one_late(self) -> bool:
         """Lets a delayed request or a duplicate arrive, if there is one. Nobody hears the answer."""
-        if not self._late:
+        due = [place for place, batch in enumerate(self._late) if not self._nodes[batch[0].manager].away]
+        if not due:
             return False
         with contextlib.suppress(ConnectionError, StoreError):
-            self._deliver(self._late.pop(self._chance.randrange(len(self._late))))
+            self._deliver(self._late.pop(self._chance.choice(due)))
         return True

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import inspect
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from typing import Any, cast
 
 from wsr_mq._delivery.context import Context
@@ -17,6 +17,7 @@ from wsr_mq._store import Opened
 from wsr_mq._store.contract import Store, T, Work
 from wsr_mq._store.sql import Tx
 from wsr_mq._store.sqlite import MEMORY, SqliteStore
+from wsr_mq.testing._faults import Handling, injected
 
 _FOR_EVER = 900 * 365 * 86400
 
@@ -51,7 +52,16 @@ class Node:
         self.accepted: list[str] = []  # ids that a send returned
         self.received: set[str] = set()  # ids that the application received by hand
         self.deliveries: list[Message] = []  # what handlers were called with
+        self.raised: list[Exception] = []  # by handlers, since the simulation last looked
+        self.handling: Handling | None = None  # while a handler runs
+        self.committing: Handling | None = None  # while its work is being committed
+        self.back_at = 0  # by the monotonic clock
         self.open()
+
+    @property
+    def away(self) -> int:
+        """For how much longer it is down."""
+        return max(0, self.back_at - self._clock._monotonic())
 
     def query(self, sql: str, values: Sequence[Any] = ()) -> list[Any]:
         return self.disk.write(lambda tx: tx.query(sql, values))
@@ -84,10 +94,11 @@ class _Process:
 
         def attempt(tx: Tx) -> T:
             nonlocal fault
+            self._node.committing = self._node.handling  # a process commits its steps as it goes
             result = work(tx)
             fault = self._node.next_fault(self._node)
             if fault == "store_failure":
-                raise StoreError("the store failed (simulated): try again")
+                raise injected(StoreError("the store failed (simulated): try again"))
             if fault == "crash_before":
                 self.crashed = True
                 raise Crash
@@ -129,23 +140,37 @@ class _Watched(QueueManager):
                 node.deliveries.append(message)
                 result = None
                 try:
-                    result = self._call(message, context)
+                    with _watching(node, message):
+                        result = self._call(message, context)
                 finally:
                     if not inspect.isawaitable(result):
-                        _enlist_witness(message, context)
-                return _then_witness(result, message, context) if inspect.isawaitable(result) else None
+                        _enlist_witness(node, message, context)
+                return _then_witness(result, node, message, context) if inspect.isawaitable(result) else None
 
         super().listen(queue, Witness, **options)
 
 
-async def _then_witness(result: Awaitable[object], message: Message, context: Context) -> None:
+@contextlib.contextmanager
+def _watching(node: Node, message: Message) -> Iterator[None]:
+    node.handling = Handling(node.name, message.queue, message.id)
     try:
-        await result
+        yield
+    except Exception as error:
+        node.raised.append(error)
+        raise
     finally:
-        _enlist_witness(message, context)
+        node.handling = None
 
 
-def _enlist_witness(message: Message, context: Context) -> None:
+async def _then_witness(result: Awaitable[object], node: Node, message: Message, context: Context) -> None:
+    try:
+        with _watching(node, message):
+            await result
+    finally:
+        _enlist_witness(node, message, context)
+
+
+def _enlist_witness(node: Node, message: Message, context: Context) -> None:
     if context._over:
         return
     transaction = context._transaction
@@ -155,6 +180,9 @@ def _enlist_witness(message: Message, context: Context) -> None:
         bool(transaction.rejected),
         " ".join(d.row.id for d in transaction._drafts),
     )
-    context.enlist(
-        lambda connection: connection.execute("INSERT INTO wsr_mq_sim_commits VALUES (?, ?, ?, ?)", row)
-    )
+
+    def witness(connection: Any) -> None:
+        connection.execute("INSERT INTO wsr_mq_sim_commits VALUES (?, ?, ?, ?)", row)
+        node.committing = Handling(node.name, message.queue, message.id)
+
+    context.enlist(witness)

@@ -5,29 +5,56 @@ from __future__ import annotations
 import contextlib
 import random
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar, cast
 
 from wsr_mq._diagnosis import describe
 from wsr_mq._ledger.views import event_of
-from wsr_mq._manager import QueueManager, run_until_idle
-from wsr_mq._model.clock import SECOND
-from wsr_mq._model.errors import ConfigurationError, IllegalStateError, StoreError
+from wsr_mq._manager import QueueManager
+from wsr_mq._model.clock import SECOND, Duration, micros
+from wsr_mq._model.errors import (
+    ConfigurationError,
+    HandlerTimeout,
+    IllegalStateError,
+    StoreError,
+    TransactionRolledBackError,
+)
 from wsr_mq._model.events import Event
 from wsr_mq._model.queue import check_count, check_name
 from wsr_mq._model.text import printable, quoted
 from wsr_mq._store.rows import EventRow
+from wsr_mq.hcsc._errors import SendError, TransformError
 from wsr_mq.testing._audit import Audit
 from wsr_mq.testing._clock import VirtualClock
-from wsr_mq.testing._faults import CommitFault, Fault, LinkFault, Occasions, check_schedule
+from wsr_mq.testing._driver import Driver
+from wsr_mq.testing._external import wrap
+from wsr_mq.testing._faults import (
+    CallFault,
+    CommitFault,
+    Fault,
+    FaultKind,
+    Handling,
+    LinkFault,
+    Occasions,
+    check_schedule,
+    is_injected,
+)
 from wsr_mq.testing._network import Network
 from wsr_mq.testing._node import Crash, Node
 
 T = TypeVar("T")
+F = TypeVar("F", bound=Callable[..., Any])
 Setup = Callable[[QueueManager], object]
 
 _HOUR = 3600
-_MOST_STEPS = 20_000
 _SHOWN = 200  # lines of history in a failure's text
+
+
+class Occasion(NamedTuple):
+    """A commit, request or outside call that was exposed to faults."""
+
+    kinds: tuple[FaultKind, ...]
+    at: int
+    circumstances: object  # equal in two runs that have gone the same way
 
 
 class _SeededClock(VirtualClock):
@@ -43,11 +70,14 @@ class Simulation:
     """Several managers, each connected to all the others by a faulty link.
 
     `seed` decides everything, ids included. `faults` replaces the random faults with exactly these.
+    With `overlap`, up to `concurrency` handlers run before any of them commits.
     Faults strike only inside `run`, `call` and `send`. As a context manager it closes itself, and adds
     the seed and the history to any exception.
     """
 
-    def __init__(self, seed: int = 0, faults: Iterable[Fault] | None = None) -> None:
+    def __init__(
+        self, seed: int = 0, faults: Iterable[Fault] | None = None, *, overlap: bool = False
+    ) -> None:
         if not isinstance(seed, int):
             raise ConfigurationError(f"seed is {quoted(seed)}: give an int")
         self.seed = seed
@@ -57,6 +87,11 @@ class Simulation:
         self._chance = random.Random(f"world {seed}")
         self._commits = Occasions(CommitFault, self._schedule, random.Random(f"commits {seed}"))
         self._requests = Occasions(LinkFault, self._schedule, random.Random(f"requests {seed}"))
+        self._calls = Occasions(CallFault, self._schedule, random.Random(f"calls {seed}"))
+        self._occasions: list[Occasion] = []
+        self._overlap = bool(overlap)
+        self._driver = Driver(self.clock, self._chance, self._overlap)
+        self._jumped = False  # a fault has moved the clock under a handler, which may make it late
         self._nodes: dict[str, Node] = {}
         self._setups: dict[str, Setup] = {}
         self._network = Network(self._nodes, self.clock, self._chance, self._link_fault)
@@ -65,7 +100,8 @@ class Simulation:
         self._hostile = False
 
     def __repr__(self) -> str:
-        return f"Simulation({self.seed}{'' if self._schedule is None else f', faults={self._schedule}'})"
+        faults = "" if self._schedule is None else f", faults={self._schedule}"
+        return f"Simulation({self.seed}{faults}{', overlap=True' * self._overlap})"
 
     def add(self, name: str, setup: Setup) -> None:
         """Adds a manager. `setup(qm)` declares its queues and listeners, now and after each crash."""
@@ -88,35 +124,73 @@ class Simulation:
 
     def call(self, name: str, action: Callable[[QueueManager], T]) -> T | None:
         """Runs `action(qm)` under faults. None means that it crashed or the store failed, on either side
-        of its commit."""
+        of its commit, or that the manager is down."""
         with self._under_faults():
-            return action(self[name])
+            return None if self._node(name).away else action(self[name])
         return None
 
     def send(self, name: str, queue: str, body: Any, **options: Any) -> str | None:
         """A send through `call`."""
         return self.call(name, lambda qm: qm.send(queue, body, **options))
 
-    def run(self, steps: int | None = None) -> None:
-        """Runs until nothing is left to do, moving the clock on as needed; or stops midway, after about
-        `steps` steps or at the first crash or store failure."""
-        limit = _MOST_STEPS if steps is None else check_count(steps, "steps")
-        self._commits.renew()
-        self._requests.renew()
-        idle = False
-        while not idle:
-            managers = [node.manager for node in self._nodes.values()]
-            self._chance.shuffle(managers)
-            struck = len(self.faults)
-            with self._under_faults():
-                try:
-                    run_until_idle(*managers, advance=True, max_steps=limit)
+    def external(self, function: F) -> F:
+        """Wraps an outside service, plain or async. Its calls can meet `call_fails`, before the effect,
+        and `answer_lost`, after it. Both raise ConnectionError."""
+        return cast(F, wrap(function, lambda name: self._strike(self._calls, name)))
+
+    def run(
+        self, steps: int | None = None, *, duration: Duration | None = None, raise_errors: bool = False
+    ) -> None:
+        """Runs until nothing is left to do, moving the clock on as needed; or until the clock has moved by
+        `duration`; or stops midway, after about `steps` steps or at the first crash or store failure.
+
+        With `raise_errors`, a handler's own exception is raised here, unless it was raised from a fault.
+        """
+        __tracebackhide__ = True
+        if steps is not None:
+            check_count(steps, "steps")
+        end = None if duration is None else self.clock._monotonic() + micros(duration, "duration")
+        for occasions in (self._commits, self._requests, self._calls):
+            occasions.renew(without=() if end is None else ("clock_forward", "clock_back"))
+
+        self._jumped = False
+
+        def raises(error: BaseException) -> bool:
+            return isinstance(error, KeyboardInterrupt) or (raise_errors and self._is_own(error))
+
+        while True:
+            nodes = list(self._nodes.values())
+            self._chance.shuffle(nodes)
+            struck, drained, idle = len(self.faults), False, False
+            try:
+                with self._under_faults():
+                    for node in nodes:
+                        node.raised.clear()
+                    drained = self._driver.run(nodes, steps, end, raises)
                     # A clock step in the last round may have made something due that was already passed over.
-                    idle = not self._network.deliver_one_late() and len(self.faults) == struck
-                except IllegalStateError as error:
-                    if not steps or error.error_code != "not_idle":
-                        raise
-            idle |= bool(steps)
+                    idle = drained and not self._network.deliver_one_late() and len(self.faults) == struck
+                # A crash may have cut in between a handler's exception and its settling.
+                for error in filter(raises, [error for node in nodes for error in node.raised]):
+                    raise error
+            except (SendError, TransformError, TransactionRolledBackError) as error:
+                if (own := _unwrapped(error)) is error:
+                    raise
+                raise own from own.__cause__
+            if idle or steps:
+                break
+        if drained and end is not None:
+            self.clock._skip(max(0, end - self.clock._monotonic()))
+
+    def _is_own(self, error: BaseException) -> bool:
+        late = isinstance(error, HandlerTimeout) or getattr(error, "error_code", None) == "claim_lost"
+        return not (isinstance(error, Crash) or is_injected(error) or (late and self._jumped))
+
+    def down(self, name: str, duration: Duration) -> None:
+        """For `duration` from now, the manager does no work, its peers cannot reach it, and `send` and
+        `call` do nothing. `simulation[name]` still gives it, for the test to look into."""
+        node, span = self._node(name), micros(duration, "duration")
+        node.back_at = max(node.back_at, self.clock._monotonic() + span)
+        self._note(name, f"down for {span / SECOND:g} s")
 
     def crash(self, name: str) -> None:
         """Kills a manager now, and opens it again."""
@@ -202,8 +276,12 @@ class Simulation:
         for name in self._nodes:
             node.manager.connect(name, self._network)
 
-    def _strike(self, occasions: Occasions, where: str) -> str | None:
-        if fault := self._hostile and occasions.next():
+    def _strike(self, occasions: Occasions, where: str, handling: Handling | None = None) -> str | None:
+        if not self._hostile:
+            return None
+        circumstances = where, handling, len(self._log), self.clock._monotonic()
+        self._occasions.append(Occasion(occasions.kinds, occasions.count, circumstances))
+        if fault := occasions.next(handling, spared=self._driver.sparing and occasions is self._commits):
             self.faults.append(fault)
             self._note(where, repr(fault))
             return fault.kind
@@ -213,7 +291,9 @@ class Simulation:
         return self._strike(self._requests, link)
 
     def _commit_fault(self, node: Node) -> str | None:
-        kind = self._strike(self._commits, node.name)
+        kind = self._strike(self._commits, node.name, node.committing)
+        if kind == "clock_forward" and node.handling:
+            self._jumped = True
         if kind in ("clock_forward", "clock_back"):
             self.clock.advance(_HOUR if kind == "clock_forward" else -_HOUR)
         return kind
@@ -227,3 +307,12 @@ class Simulation:
         for number, *fields in node.disk.read(lambda tx: tx.query(sql, (self._seen.get(node.name, 0),))):
             self._seen[node.name] = number
             self._note(node.name, event_of(node.name, EventRow(*fields)))
+
+
+def _unwrapped(error: BaseException) -> BaseException:
+    """What a service, a transform or an enlisted function raised, without the library's error around it."""
+    while (
+        isinstance(error, SendError | TransformError | TransactionRolledBackError) and error.linked_exception
+    ):
+        error = error.linked_exception
+    return error

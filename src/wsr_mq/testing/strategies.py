@@ -8,7 +8,7 @@ from wsr_mq._model.extras import needs
 from wsr_mq._model.message import Message, Property
 from wsr_mq._model.queue import Backoff
 from wsr_mq._model.selector import is_identifier
-from wsr_mq.testing._faults import Fault, FaultKind
+from wsr_mq.testing._faults import UNDOING, Fault, FaultKind
 
 with needs("testing"):
     from hypothesis import strategies as st
@@ -97,6 +97,11 @@ def selectors() -> st.SearchStrategy[str]:
 
 
 def fault_schedules(within: int = 20, max_size: int = 8) -> st.SearchStrategy[list[Fault]]:
-    """For `Simulation(faults=...)`: faults among the first `within` commits and requests."""
-    fault = st.builds(Fault, st.sampled_from(get_args(FaultKind)), st.integers(0, within - 1))
-    return st.lists(fault, max_size=max_size)
+    """For `Simulation(faults=...)`: faults among the first `within` commits, requests and outside calls.
+
+    About half of them undo one of the first commits of a handler's work, so that it runs again.
+    """
+    anywhere = st.builds(Fault, st.sampled_from(get_args(FaultKind)), st.integers(0, within - 1))
+    early = st.integers(0, min(within, 3) - 1) | st.integers(0, within - 1)
+    after_handler = st.builds(Fault, st.sampled_from(UNDOING), early, after_handler=st.just(True))
+    return st.lists(anywhere | after_handler, max_size=max_size)

@@ -4,8 +4,9 @@ from unittest.mock import Mock
 import pytest
 from support import bodies
 
-from wsr_mq import ApplicationError, ConfigurationError, IllegalStateError
+from wsr_mq import ApplicationError, ConfigurationError, IllegalStateError, JMSException
 from wsr_mq._ledger import accept
+from wsr_mq.hcsc import CallAdapter, Hcsc, Requester
 from wsr_mq.testing import Fault, Simulation
 
 pytestmark = pytest.mark.usefixtures("logs")
@@ -270,9 +271,219 @@ def test_a_manager_that_crashed_says_how_to_get_the_new_one(simulate):
         (ConfigurationError, lambda simulation: simulation["c"]),
         (ConfigurationError, lambda simulation: simulation.add("a", print)),
         (ConfigurationError, lambda simulation: simulation.run(steps=0)),
+        (ConfigurationError, lambda simulation: simulation.run(duration=-1)),
+        (ConfigurationError, lambda simulation: simulation.down("a", -1)),
+        (ConfigurationError, lambda simulation: simulation.down("c", 1)),
+        (ConfigurationError, lambda simulation: simulation.external("bank")),
+        (ConfigurationError, lambda simulation: Fault("drop", 0, after_handler=True)),
         (IllegalStateError, lambda simulation: simulation.call("a", lambda qm: simulation.run())),
     ],
 )
 def test_a_mistake_is_refused(simulate, error, mistake):
     with pytest.raises(error):
         mistake(simulate())
+
+
+def seconds_since(start, simulation):
+    return (simulation.clock.now() - start).total_seconds()
+
+
+@pytest.mark.parametrize("style", ["plain", "async", "returns an awaitable"])
+@pytest.mark.parametrize(("kind", "effects"), [("call_fails", 1), ("answer_lost", 2)])
+def test_an_outside_call_fails_before_or_after_its_effect(simulate, style, kind, effects):
+    done, outcomes = [], []
+
+    def charge(amount):
+        done.append(amount)
+        return "paid"
+
+    async def charge_later(amount):
+        return charge(amount)
+
+    async def handler(message, context):
+        try:
+            outcomes.append(outside(amount=5) if style == "plain" else await outside(amount=5))
+        except ConnectionError:
+            outcomes.append("failed")
+            raise
+
+    simulation = simulate(Fault(kind, 0), handler=handler)
+    styles = {"plain": charge, "async": charge_later}
+    outside = simulation.external(styles.get(style, lambda amount: charge_later(amount)))
+    simulation["b"].send("q", "x")
+    simulation.run(raise_errors=True)
+    assert (done, outcomes) == ([5] * effects, ["failed", "paid"])
+    simulation.check()
+
+
+def test_a_manager_that_is_down_does_nothing_and_catches_up_when_it_returns(simulate):
+    handled = []
+    simulation = simulate(handler=lambda message, context: handled.append(message.body))
+    simulation["b"].send("q", "waiting")
+    simulation.down("b", 60)
+    assert simulation.send("b", "q", "refused") is None
+    simulation.send("a", "out", "sent")
+    simulation.run(duration=59)
+    assert (handled, simulation["a"].depth("out"), simulation["b"].depth("q")) == ([], 1, 1)
+    simulation.run()
+    assert sorted(handled) == ["sent", "waiting"]
+    simulation.check()
+
+
+def test_a_run_waits_for_a_manager_that_is_down(simulate):
+    simulation = simulate(handler=lambda message, context: None)
+    start = simulation.clock.now()
+    simulation["b"].send("q", "x")
+    simulation.down("b", 600)
+    simulation.run()
+    assert (seconds_since(start, simulation), simulation["b"].depth("q")) == (600, 0)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_duration_is_how_far_the_clock_moves_under_random_faults(seed):
+    handled = set()
+
+    def setup(qm):
+        qm.create_queue("q", backoff=1, max_deliveries=None)
+        qm.listen("q", lambda message, context: handled.add(message.body))
+
+    with Simulation(seed) as simulation:
+        simulation.add("a", setup)
+        start = simulation.clock.now()
+        for delay in (10, 20, 30, 101):
+            simulation["a"].send("q", delay, delay=delay)
+        simulation.run(duration=100)
+        assert (seconds_since(start, simulation), handled) == (100, {10, 20, 30})
+
+
+def hub(simulation, service, **options):
+    def setup(qm):
+        qm.create_queue("requests")
+        Hcsc(qm, **options).add_service("serve", CallAdapter(service))
+
+    simulation.add("hub", setup)
+    return Requester(simulation["hub"], "requests")
+
+
+@pytest.mark.parametrize("overlap", [False, True])
+@pytest.mark.parametrize("faults", [[], [Fault("crash_before", 1)], [Fault("store_failure", 1)]])
+def test_a_services_own_assert_reaches_the_test_whatever_strikes_its_rollback(faults, overlap):
+    with Simulation(faults=faults, overlap=overlap) as simulation:
+        hub(simulation, Mock(side_effect=[AssertionError("mine"), None])).send("serve", 1)
+        with pytest.raises(AssertionError, match="mine"):
+            simulation.run(raise_errors=True)
+
+
+@pytest.mark.parametrize(
+    "fault", [Fault("call_fails", 0), Fault("store_failure", 1), Fault("crash_before", 1)], ids=repr
+)
+def test_an_injected_fault_does_not_reach_the_test_even_as_a_cause(fault):
+    def service(request):
+        try:
+            outside()
+        except ConnectionError as error:
+            raise RuntimeError("no bank") from error
+
+    with Simulation(faults=[fault]) as simulation:
+        outside = simulation.external(lambda: None)
+        hub(simulation, service).send("serve", 1)
+        simulation.run(raise_errors=True)
+        assert (simulation.faults, simulation["hub"].depth("requests")) == ([fault], 0)
+
+
+def test_a_handlers_own_connection_error_reaches_the_test(simulate):
+    simulation = simulate(Fault("drop", 0), handler=Mock(spec=[], side_effect=ConnectionError("mine")))
+    simulation.send("a", "out", "x")
+    with pytest.raises(ConnectionError, match="mine"):
+        simulation.run(raise_errors=True)
+
+
+def test_a_handler_that_moves_the_clock_past_its_limit_times_out(simulate):
+    def slow_at_first(message, context):
+        context.send("done", message.delivery_count)
+        simulation.clock.advance(11 if message.delivery_count == 1 else 9)
+
+    simulation = simulate(handler=slow_at_first, time_limit=10)
+    simulation["b"].create_queue("done")
+    simulation["b"].send("q", "x")
+    with pytest.raises(JMSException, match="time limit"):
+        simulation.run(raise_errors=True)
+    simulation.run(raise_errors=True)
+    assert bodies(simulation["b"], "done") == [2]
+    simulation.check()
+
+
+def count_to_eight(simulation, concurrency, **queue_options):
+    """Returns the total that eight handlers reach by reading and then writing, and their order of commits."""
+
+    def increment(message, context):
+        [(total,)] = simulation.query("a", "SELECT count(DISTINCT total) FROM totals")
+        row = total + 1, message.body
+        context.enlist(lambda connection: connection.execute("INSERT INTO totals VALUES (?, ?)", row))
+
+    def setup(qm):
+        qm.create_queue("q", max_deliveries=None, **queue_options)
+        qm.listen("q", increment, concurrency=concurrency)
+
+    with simulation:
+        simulation.add("a", setup)
+        simulation.query("a", "CREATE TABLE totals (total, body)")
+        for body in range(8):
+            simulation["a"].send("q", body)
+        simulation.run(raise_errors=True)
+        simulation.check()
+        totals, order = zip(*simulation.query("a", "SELECT * FROM totals ORDER BY rowid"), strict=True)
+        return max(totals), order
+
+
+@pytest.mark.parametrize(
+    ("overlap", "concurrency", "ordered", "total"),
+    [(False, 8, False, 8), (True, 1, False, 8), (True, 4, False, 2), (True, 8, False, 1), (True, 8, True, 8)],
+)
+def test_as_many_handlers_overlap_as_could_on_threads(overlap, concurrency, ordered, total):
+    assert count_to_eight(Simulation(faults=[], overlap=overlap), concurrency, ordered=ordered)[0] == total
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_a_lost_update_shows_on_every_seed(seed):
+    assert count_to_eight(Simulation(seed, overlap=True), 8)[0] < 8
+
+
+def test_the_seed_decides_the_order_of_overlapping_commits():
+    first, again, other = (count_to_eight(Simulation(seed, [], overlap=True), 8) for seed in (1, 1, 2))
+    assert first == again != other
+
+
+def test_hub_services_overlap():
+    consumed = []
+
+    def service(request):
+        consumed.append(sum(simulation["hub"].events(id)[-1].kind == "message.consumed" for id in ids))
+
+    with Simulation(faults=[], overlap=True) as simulation:
+        requester = hub(simulation, service, concurrency=3)
+        for _ in range(4):
+            requester.send("serve", 1)
+        ids = [message.id for message in simulation["hub"].browse("requests")]
+        simulation.run(raise_errors=True)
+    assert consumed == [0, 0, 0, 3]
+
+
+def test_a_fault_after_a_handler_counts_only_handlers_commits(simulate):
+    handled = []
+    fault = Fault("crash_before", 1, after_handler=True)
+    simulation = simulate(fault, handler=lambda message, context: handled.append(message.body))
+    for body in "xy":
+        simulation.send("a", "out", body)
+    simulation.run()
+    assert (handled, simulation.faults) == (["x", "y", "y"], [fault])
+
+
+def test_nearly_every_seed_runs_a_service_twice():
+    def calls(seed):
+        with Simulation(seed) as simulation:
+            hub(simulation, service := Mock(return_value=None)).send("serve", 1)
+            simulation.run()
+            return service.call_count
+
+    assert sum(calls(seed) > 1 for seed in range(20)) >= 18

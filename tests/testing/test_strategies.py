@@ -49,3 +49,29 @@ def test_a_message_crosses_a_link_under_any_fault_schedule(faults):
         simulation.run()
         simulation.check()
         assert (simulation["a"].depth("out"), simulation["b"].depth("q")) == (0, 1)
+
+
+@pytest.mark.slow
+def test_many_fault_schedules_run_a_handler_twice_however_late_its_commit():
+    repeats = []
+
+    @settings(max_examples=60, derandomize=True, database=None)
+    @given(strategies.fault_schedules())
+    def run(faults):
+        calls = []
+
+        def setup(qm):
+            qm.create_queue("q")
+            qm.create_queue("other")
+            qm.listen("q", lambda message, context: calls.append(message))
+
+        with Simulation(faults=faults) as simulation:
+            simulation.add("a", setup)
+            for _ in range(10):
+                simulation.send("a", "other", "x")
+            simulation["a"].send("q", "x")
+            simulation.run()
+        repeats.append(len(calls) > 1)
+
+    run()
+    assert sum(repeats) >= 12

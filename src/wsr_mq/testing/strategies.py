@@ -99,9 +99,9 @@ def selectors() -> st.SearchStrategy[str]:
 def fault_schedules(within: int = 20, max_size: int = 8) -> st.SearchStrategy[list[Fault]]:
     """For `Simulation(faults=...)`: faults among the first `within` commits, requests and outside calls.
 
-    About half of them undo one of the first commits of a handler's work, so that it runs again.
+    About half of them undo one of the first `within` commits of handlers' work, so that a handler runs again.
     """
     anywhere = st.builds(Fault, st.sampled_from(get_args(FaultKind)), st.integers(0, within - 1))
-    early = st.integers(0, min(within, 3) - 1) | st.integers(0, within - 1)
+    early = st.just(0) | st.integers(0, min(within, 4) - 1) | st.integers(0, within - 1)
     after_handler = st.builds(Fault, st.sampled_from(UNDOING), early, after_handler=st.just(True))
     return st.lists(anywhere | after_handler, max_size=max_size)

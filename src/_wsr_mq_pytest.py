@@ -7,15 +7,53 @@ when a test asks for one of these fixtures.
 from __future__ import annotations
 
 import os
+import sys
+import traceback
 import zlib
-from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from collections.abc import Generator, Iterator
+from typing import TYPE_CHECKING, Any
 
 import pytest
 
 if TYPE_CHECKING:
     from wsr_mq import QueueManager
     from wsr_mq.testing import Simulation, VirtualClock
+
+
+@pytest.hookimpl(hookwrapper=True)
+def pytest_runtest_call(item: pytest.Item) -> Iterator[None]:
+    """Hundreds of simulated runs would bury a failure under their logs. `-s` shows them all the same."""
+    if "wsr_mq.testing" not in sys.modules or item.config.getoption("capture") == "no":
+        yield
+        return
+    from wsr_mq.testing._report import without_simulated_logs
+
+    with without_simulated_logs():
+        yield
+
+
+@pytest.hookimpl(hookwrapper=True)
+def pytest_runtest_makereport(call: pytest.CallInfo[None]) -> Generator[None, Any, None]:
+    outcome = yield
+    if call.excinfo and "wsr_mq.testing" in sys.modules and "hypothesis.stateful" in sys.modules:
+        for report in _state_machine_reports(call.excinfo.value):
+            outcome.get_result().sections.append(("wsr_mq simulation", report))
+
+
+def _state_machine_reports(error: BaseException) -> Iterator[str]:
+    """A state machine's simulation outlives each rule, so no `with` block sees the failure."""
+    from hypothesis.stateful import RuleBasedStateMachine
+
+    from wsr_mq.testing import Simulation
+
+    if type(error).__name__.endswith("ExceptionGroup"):  # by name, as Python 3.10 has only a backport
+        for each in getattr(error, "exceptions", ()):
+            yield from _state_machine_reports(each)
+    owners = (frame.f_locals.get("self") for frame, _ in traceback.walk_tb(error.__traceback__))
+    if machine := next((owner for owner in owners if issubclass(type(owner), RuleBasedStateMachine)), None):
+        for value in vars(machine).values():
+            if isinstance(value, Simulation) and (report := value._report()) not in str(error):
+                yield report
 
 
 @pytest.fixture

@@ -80,7 +80,9 @@ def _services(entries: Sequence[Entry]) -> dict[str, str]:
 def without_simulated_logs() -> Iterator[None]:
     """Drops the lines that the library logs inside a simulation, whose history tells the same."""
     processors = structlog.get_config()["processors"]  # changed in place, as cached loggers share the list
-    if not isinstance(processors, list) or any(isinstance(p, structlog.testing.LogCapture) for p in processors):
+    if not isinstance(processors, list) or any(
+        isinstance(p, structlog.testing.LogCapture) for p in processors
+    ):
         yield
         return
     processors.insert(0, _drop_simulated)

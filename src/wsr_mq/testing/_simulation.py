@@ -7,7 +7,6 @@ import random
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeVar, cast
 
-from wsr_mq._diagnosis import describe
 from wsr_mq._ledger.views import event_of
 from wsr_mq._manager import QueueManager
 from wsr_mq._model.clock import SECOND, Duration, micros
@@ -20,7 +19,7 @@ from wsr_mq._model.errors import (
 )
 from wsr_mq._model.events import Event
 from wsr_mq._model.queue import check_count, check_name
-from wsr_mq._model.text import printable, quoted
+from wsr_mq._model.text import quoted
 from wsr_mq._store.rows import EventRow
 from wsr_mq.hcsc._errors import SendError, TransformError
 from wsr_mq.testing._audit import Audit
@@ -40,13 +39,13 @@ from wsr_mq.testing._faults import (
 )
 from wsr_mq.testing._network import Network
 from wsr_mq.testing._node import Crash, Node
+from wsr_mq.testing._report import history_line, report
 
 T = TypeVar("T")
 F = TypeVar("F", bound=Callable[..., Any])
 Setup = Callable[[QueueManager], object]
 
 _HOUR = 3600
-_SHOWN = 200  # lines of history in a failure's text
 
 
 class Occasion(NamedTuple):
@@ -210,11 +209,7 @@ class Simulation:
     @property
     def history(self) -> list[str]:
         """One line for each event and fault."""
-        return [
-            f"{at / SECOND:10.3f}s  {printable(where)}: "
-            + (what if isinstance(what, str) else f"{what.message_id} {describe(what)}")
-            for at, where, what in self._log
-        ]
+        return list(map(history_line, self._log))
 
     def check(self) -> None:
         """Raises AssertionError unless every accepted message is accounted for, nothing committed or
@@ -224,11 +219,7 @@ class Simulation:
             raise AssertionError("\n".join([*problems[:10], self._report()]))
 
     def _report(self) -> str:
-        history = self.history
-        earlier = [f"({len(history) - _SHOWN} earlier lines are in .history)"] * (len(history) > _SHOWN)
-        return "\n".join(
-            [f"The seed is {self.seed}. Replay with {self!r}. History:", *earlier, *history[-_SHOWN:]]
-        )
+        return report(self.seed, repr(self), self.faults, self._log)
 
     def close(self) -> None:
         for node in self._nodes.values():
@@ -239,8 +230,8 @@ class Simulation:
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        if isinstance(error, Exception) and (report := self._report()) not in str(error):
-            error.__notes__ = [*getattr(error, "__notes__", ()), report]
+        if isinstance(error, Exception) and (text := self._report()) not in str(error):
+            error.__notes__ = [*getattr(error, "__notes__", ()), text]
         self.close()
 
     @contextlib.contextmanager

@@ -75,3 +75,9 @@ def test_a_test_can_still_capture_a_simulations_log():
         simulation["shop"].send("orders", "x")
         simulation.run()
     assert "delivery.failed" in [line["event"] for line in lines]
+
+
+def test_pytests_own_failures_carry_the_report():
+    with pytest.raises(pytest.fail.Exception) as caught, Simulation(7):
+        pytest.fail("wrong")
+    assert "Replay with Simulation(7)" in caught.value.__notes__[0]

@@ -66,7 +66,7 @@ def _short_history(entries: Sequence[Entry], struck: Sequence[int]) -> Iterator[
 
 
 def _services(entries: Sequence[Entry]) -> dict[str, str]:
-    """The service that each request names, by message id."""
+    """By message id, the service whose call the message belongs to."""
     return {
         what.message_id: printable(str(service))
         for *_, what in entries

@@ -230,7 +230,8 @@ class Simulation:
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        if isinstance(error, Exception) and (text := self._report()) not in str(error):
+        # Any BaseException, as `pytest.fail` and a `pytest.raises` that saw nothing raise no Exception.
+        if error is not None and (text := self._report()) not in str(error):
             error.__notes__ = [*getattr(error, "__notes__", ()), text]
         self.close()
 

@@ -1,6 +1,8 @@
 """Shows that the tests can fail: each fault is planted in a copy of the source, and must be caught."""
 
+import compileall
 import os
+import py_compile
 import shutil
 import subprocess
 import sys
@@ -14,7 +16,6 @@ _PASSED, _FAILED = 0, 1  # pytest's statuses; any other means that the tests did
 
 
 def _pytest(source, tests):
-    # Without bytecode, since a cached file could outlive a change made within the same second.
     environment = {
         **os.environ,
         "PYTHONPATH": str(source),
@@ -46,6 +47,8 @@ def run(names):
     with tempfile.TemporaryDirectory(prefix="wsr_mq-mutant-") as folder:
         source = Path(folder, "src")
         shutil.copytree(ROOT / "src", source, ignore=shutil.ignore_patterns("__pycache__"))
+        # Checked by hash, since bytecode that is checked by time could outlive a change in the same second.
+        compileall.compile_dir(source, quiet=1, invalidation_mode=py_compile.PycInvalidationMode.CHECKED_HASH)
         control = _pytest(source, [MUTATIONS[name].test for name in names])
         if control.returncode != _PASSED:
             print(f"{control.stdout}{control.stderr}the tests fail with no fault planted")

@@ -3,22 +3,29 @@
 from __future__ import annotations
 
 import json
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from datetime import datetime
 
 from wsr_mq._model import events as kinds
+from wsr_mq._model.clock import SECOND, from_datetime
 from wsr_mq._model.events import Event
 from wsr_mq._model.queue import Queue
+from wsr_mq._store.rows import ASLEEP
+from wsr_mq.testing._clock import _START
 from wsr_mq.testing._node import Node
 
 Place = tuple[str, str]  # (manager, queue)
 _OF_INSTANCES = (kinds.STEP, kinds.WAITING, kinds.FILED)  # each leaves the order, and restarts the count
+_ENDS_OF_DELIVERIES = (kinds.CONSUMED, kinds.DEFERRED, kinds.DELIVERY_FAILED)
+_UNTIL = re.compile(r", until ([-0-9]+ [:0-9]+) UTC$")
 
 
 class Audit:
     def __init__(self, nodes: Mapping[str, Node], events: Sequence[Event]) -> None:
         self._nodes = nodes
-        self._events = events
+        self._events = events = [kinds.without_annotations(event) for event in events]
         self._queues: dict[Place, Queue] = {
             (name, probe.queue.name): probe.queue
             for name, node in nodes.items()
@@ -41,7 +48,17 @@ class Audit:
         return [(name, *row) for name, node in self._nodes.items() for row in node.query(sql)]
 
     def problems(self) -> list[str]:
-        return [*self._lost(), *self._partial(), *self._doubled(), *self._uncounted(), *self._out_of_order()]
+        return [
+            *self._lost(),
+            *self._partial(),
+            *self._doubled(),
+            *self._uncounted(),
+            *self._overcounted(),
+            *self._committed_in_vain(),
+            *self._back_early(),
+            *self._timers(),
+            *self._out_of_order(),
+        ]
 
     def _lost(self) -> Iterator[str]:
         accepted = [id for node in self._nodes.values() for id in node.accepted]
@@ -58,14 +75,22 @@ class Audit:
     def _partial(self) -> Iterator[str]:
         """History says how many copies a publication was to have, and the disk which of them arrived."""
         arrived = {(manager, id) for manager, id, *_ in self._arrivals}
-        copies = Counter(
-            (e.manager, e.facts["parent"])
+        sent = [
+            e
             for e in self._events
             if e.kind == kinds.SENT and "topic" in e.facts and (e.manager, e.message_id) in arrived
-        )
+        ]
+        copies = Counter((e.manager, e.facts["parent"]) for e in sent)
         for e in self._published:
             if (count := copies[e.manager, e.message_id]) != e.facts["copies"]:
                 yield f"{e.message_id} was published to {e.facts['copies']} queues, and reached {count}"
+        publications = Counter((e.manager, e.queue, e.message_id) for e in self._published)
+        for (manager, topic, id), count in publications.items():
+            if count > 1:
+                yield f"{id} was published {count} times on {topic!r} of {manager!r}"
+        for (manager, queue, id), count in Counter((e.manager, e.queue, e.facts["parent"]) for e in sent).items():
+            if count > 1:
+                yield f"{id} was copied {count} times to {queue!r} of {manager!r}"
 
     def _doubled(self) -> Iterator[str]:
         for (manager, id), count in self._consumed.items():
@@ -114,6 +139,69 @@ class Audit:
                     if fresh_starts[key] < 0:
                         yield f"{message.id} was delivered again on {name!r} without being counted"
                 last[key] = message.delivery_count
+
+    def _overcounted(self) -> Iterator[str]:
+        """Only a failure uses up a delivery. A deferral or a wait does not."""
+        failures = Counter((e.manager, e.message_id) for e in self._events if e.kind == kinds.DELIVERY_FAILED)
+        failures.update((e.manager, e.message_id) for e in self._events if e.kind == kinds.TRANSFER_FAILED)
+        for name, node in self._nodes.items():
+            for message in node.deliveries:
+                if message.delivery_count > (failed := failures[name, message.id]) + 1:
+                    yield (
+                        f"{message.id} had the delivery count {message.delivery_count} on {name!r} "
+                        f"after {failed} failures"
+                    )
+
+    def _committed_in_vain(self) -> Iterator[str]:
+        """A commit needs a call of the handler that neither deferred nor timed out."""
+        calls = Counter((name, m.id) for name, node in self._nodes.items() for m in node.deliveries)
+        calls.subtract(
+            (e.manager, e.message_id)
+            for e in self._events
+            if e.kind == kinds.DEFERRED
+            or (e.kind == kinds.DELIVERY_FAILED and e.error and e.error.type == "HandlerTimeout" and "committed" not in e.facts)
+        )
+        for manager, id, *_ in self._commits:
+            if calls[manager, id] < 1:
+                yield f"{id} was committed on {manager!r} by a handler that had deferred or timed out"
+
+    def _before(self, event: Event, instant: int) -> bool:
+        """Whether it was too early, even if the clock had reached `instant` and was then set back."""
+        clock = self._nodes[event.manager].manager._ledger.clock
+        set_back = _START + clock._monotonic() - clock._time()
+        return from_datetime(event.at) + set_back < instant
+
+    def _back_early(self) -> Iterator[str]:
+        due: dict[tuple[str, str, str], int] = {}
+        for event in self._events:
+            key = event.manager, event.queue, event.message_id
+            if event.kind == kinds.REDRIVEN:
+                due.pop(key, None)
+            elif event.kind in _ENDS_OF_DELIVERIES and key in due and self._before(event, due.pop(key)):
+                yield f"{event.message_id} was deferred on {event.manager!r}, and came back early"
+            if event.kind == kinds.DEFERRED:
+                due[key] = from_datetime(event.at) + round(event.facts["delay"] * SECOND)
+
+    def _timers(self) -> Iterator[str]:
+        """A step ends once, a timer ends it no sooner than was announced, and a sleeper has its timer."""
+        deadlines: dict[tuple[str, str], int] = {}
+        ended: dict[tuple[str, str], set[int]] = defaultdict(set)
+        for event in self._events:
+            key = manager, id = event.manager, event.message_id
+            if event.kind == kinds.WAITING and (until := _UNTIL.search(event.facts["waiting_for"])):
+                deadlines[key] = from_datetime(datetime.fromisoformat(f"{until[1]}+00:00"))
+            elif event.kind == kinds.STEP:
+                step, fault = event.facts["step"], event.facts.get("step_fault", "")
+                if step in ended[key]:
+                    yield f"{id} ended its step {step} twice on {manager!r}"
+                ended[key].add(step)
+                timed = fault.startswith("the time ran out") if fault else event.facts["step_kind"] == "sleep"
+                if (deadline := deadlines.pop(key, 0)) and timed and self._before(event, deadline):
+                    yield f"{id} had the timer of its step {step} fire early on {manager!r}"
+        for manager, id, wake in self._rows(f"SELECT id, wake FROM wsr_mq_messages WHERE state = {ASLEEP}"):
+            # History gives a deadline in whole seconds.
+            if (manager, id) in deadlines and not 0 < int(wake) < deadlines[manager, id] + SECOND:
+                yield f"{id} waits on {manager!r}, and no timer will wake it at its deadline"
 
     def _out_of_order(self) -> Iterator[str]:
         """Messages that never died leave a group in the order that they joined it."""

@@ -8,7 +8,7 @@ import time
 
 import structlog
 
-from longrun import ROOT, acknowledge, diagnose, kills, mutate, powercuts, simulate, windows
+from longrun import ROOT, acknowledge, diagnose, explore, kills, mutate, powercuts, simulate, windows
 
 
 def scenarios(small):
@@ -26,9 +26,16 @@ def scenarios(small):
     return subprocess.call(command, cwd=ROOT, env={**os.environ, "WSR_MQ_LONG": "0" if small else "1"}) == 0
 
 
+def seeds(options, usual):
+    return range(options.seed, options.seed + (options.runs or usual))
+
+
 PARTS = {
-    "simulate": lambda options: simulate.run(range(options.seed, options.seed + options.runs), options.jobs),
-    "diagnose": lambda options: diagnose.run(range(options.seed, options.seed + options.runs), options.jobs),
+    "simulate": lambda options: simulate.run(seeds(options, 100_000), options.jobs),
+    "explore": lambda options: explore.run(
+        options.scenario or explore.SCENARIOS, options.depth, options.jobs
+    ),
+    "diagnose": lambda options: diagnose.run(seeds(options, 10_000), options.jobs),
     "kills": lambda options: kills.run(options.messages, options.kills, options.seed, options.durability),
     "acknowledge": lambda options: acknowledge.run(options.kills, options.seed),
     "powercuts": lambda options: powercuts.run(options.cuts, options.seed),
@@ -51,7 +58,13 @@ def main():
     add = parser.add_argument
     add("--only", action="append", choices=PARTS, help="run this part; may be repeated")
     add("--seed", type=int, default=0, help="the first simulation's seed, and that of the kills and cuts")
-    add("--runs", type=positive, default=10_000, help="simulated runs")
+    add(
+        "--runs",
+        type=positive,
+        help="simulated runs, in place of 100,000 for simulate and 10,000 for diagnose",
+    )
+    add("--scenario", action="append", choices=explore.SCENARIOS, help="explore this one; may be repeated")
+    add("--depth", type=int, choices=[1, 2], default=2, help="faults in each explored run, at most")
     add("--jobs", type=positive, default=os.cpu_count(), help="processes that share the simulated runs")
     add("--kills", type=positive, default=500, help="SIGKILLs")
     add("--cuts", type=positive, default=2_000, help="power cuts, at least")

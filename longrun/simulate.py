@@ -1,4 +1,4 @@
-"""The seeded three-manager flow of the test suite, for many more seeds."""
+"""The seeded three-manager flows of the test suite, in turn, for many more seeds."""
 
 import functools
 import multiprocessing
@@ -9,14 +9,16 @@ from concurrent.futures import ProcessPoolExecutor
 
 from longrun import ROOT
 
+_FLOWS = ["flow.py", "saga_flow.py"]
+
 
 @functools.cache
-def _flow():
-    return runpy.run_path(str(ROOT / "tests/testing/flow.py"))["run_flow"]
+def _flow(file):
+    return runpy.run_path(str(ROOT / "tests/testing" / file))["run_flow"]
 
 
 def _faults(seed):
-    return Counter(fault.kind for fault in _flow()(seed).faults)
+    return Counter(fault.kind for fault in _flow(_FLOWS[seed % len(_FLOWS)])(seed).faults)
 
 
 def run(seeds, jobs):

@@ -111,11 +111,11 @@ class Flow:
     def charge(self, message, context):
         call, kind = call_of(message), message.body
         self.tries[call] += 1
-        tries = self.tries[call]
+        tries, about = self.tries[call], {"CSCCorrelationID": call}
         if kind == "declined":
-            context.reply({"message": "no credit", "code": "declined"}, type="CSCFault")
+            context.reply({"message": "no credit", "code": "declined"}, type="CSCFault", properties=about)
         elif kind != "unpaid":
-            context.reply("receipt")
+            context.reply("receipt", properties=about)
         if kind == "slow" and tries == 1:
             record(context, call, "a late charge")
             self.simulation.clock.advance(TIME_LIMIT + 1)
@@ -126,7 +126,9 @@ class Flow:
             record(context, call, "charge")
 
     def take_reply(self, message, context):
-        record(context, call_of(message), message.body["code"] if message.type == "CSCFault" else message.body)
+        record(
+            context, call_of(message), message.body["code"] if message.type == "CSCFault" else message.body
+        )
 
     def insist(self, action):
         """Repeats what a fault left in doubt."""
@@ -159,7 +161,8 @@ class Flow:
                 ids = [
                     m.id
                     for m in self.simulation[name].browse("DMQ")
-                    if m.dead.reason != "rejected" and not (m.dead.queue == "requests" and self.over(m, answered))
+                    if m.dead.reason != "rejected"
+                    and not (m.dead.source == "requests" and self.over(m, answered))
                 ]
                 if ids:
                     done = False

@@ -119,7 +119,13 @@ REPEAT_STEP = (
 @pytest.mark.parametrize(
     ("scenario", "owner", "function", "statement", "complaint"),
     [
-        (deferring, settle, "defer", "UPDATE wsr_mq_messages SET deliveries = 1", "count 2 .* after 0 failures"),
+        (
+            deferring,
+            settle,
+            "defer",
+            "UPDATE wsr_mq_messages SET deliveries = 1",
+            "count 2 .* after 0 failures",
+        ),
         (deferring, settle, "defer", HALF_WAY, "came back early"),
         (sleeping, instances, "sleep", "UPDATE wsr_mq_messages SET wake = 0", "no timer will wake it"),
         (timing_out, instances, "sleep", "UPDATE wsr_mq_messages SET wake = 0", "no timer will wake it"),
@@ -137,7 +143,9 @@ def test_a_rule_that_is_broken_in_the_store_is_caught(after, scenario, owner, fu
 def test_a_timer_that_fires_early_is_caught(after, monkeypatch, scenario):
     after(instances, "sleep", sql("UPDATE wsr_mq_messages SET wake = wake - 50000000"))
     ahead = iter([0, 0])  # until the step has opened
-    monkeypatch.setattr("wsr_mq._hosting.Host.now", lambda host: host._ledger.clock._time() + next(ahead, 10**8))
+    monkeypatch.setattr(
+        "wsr_mq._hosting.Host.now", lambda host: host._ledger.clock._time() + next(ahead, 10**8)
+    )
     with pytest.raises(AssertionError, match="fire early"):
         play(scenario)
 

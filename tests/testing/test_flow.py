@@ -4,9 +4,9 @@ import sys
 from pathlib import Path
 
 import pytest
-from testing import flow
+from testing import explored, flow, saga_flow
 
-from wsr_mq.testing import Fault
+from wsr_mq.testing import Fault, Simulation, explore
 
 HERE = Path(__file__).parent
 
@@ -40,3 +40,26 @@ def test_a_seed_replays_exactly_ids_included_in_any_process():
         environment = {**os.environ, "PYTHONHASHSEED": hash_seed}
         output = subprocess.check_output([sys.executable, "-c", script], cwd=HERE, env=environment, text=True)
         assert output.splitlines() == history
+
+
+@pytest.mark.parametrize("kind", saga_flow.ANSWERS)
+def test_each_kind_of_order_reaches_its_end_with_no_fault(kind):
+    assert saga_flow.run_flow(0, [], [kind]).commits
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_every_order_reaches_its_end_under_random_faults(seed):
+    assert saga_flow.run_flow(seed).faults
+
+
+@pytest.mark.parametrize("name", explored.SCENARIOS)
+def test_each_explored_scenario_ends_as_its_example_says_with_no_fault(name):
+    with Simulation(faults=[]) as simulation:
+        explored.SCENARIOS[name](simulation)
+        simulation.check()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["case-2", "saga-paid"])
+def test_no_single_fault_changes_how_an_explored_scenario_ends(name):
+    assert explore(explored.SCENARIOS[name]) > 50

@@ -88,7 +88,9 @@ class Audit:
         for (manager, topic, id), count in publications.items():
             if count > 1:
                 yield f"{id} was published {count} times on {topic!r} of {manager!r}"
-        for (manager, queue, id), count in Counter((e.manager, e.queue, e.facts["parent"]) for e in sent).items():
+        for (manager, queue, id), count in Counter(
+            (e.manager, e.queue, e.facts["parent"]) for e in sent
+        ).items():
             if count > 1:
                 yield f"{id} was copied {count} times to {queue!r} of {manager!r}"
 
@@ -159,7 +161,12 @@ class Audit:
             (e.manager, e.message_id)
             for e in self._events
             if e.kind == kinds.DEFERRED
-            or (e.kind == kinds.DELIVERY_FAILED and e.error and e.error.type == "HandlerTimeout" and "committed" not in e.facts)
+            or (
+                e.kind == kinds.DELIVERY_FAILED
+                and e.error
+                and e.error.type == "HandlerTimeout"
+                and "committed" not in e.facts
+            )
         )
         for manager, id, *_ in self._commits:
             if calls[manager, id] < 1:

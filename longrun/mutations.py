@@ -285,7 +285,7 @@ MUTATIONS = {
         "_store/rows.py",
         "zlib.crc32(about, zlib.crc32(body))",
         "zlib.crc32(about)",
-        "scenarios/test_damage.py::test_a_flipped_bit_in_any_byte_kills_that_message_alone",
+        "scenarios/test_damage.py::test_the_log_says_that_the_message_is_damaged",
     ),
     "a-key-is-not-kept-on-a-topic": Mutation(
         "_ledger/send.py",

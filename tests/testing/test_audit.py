@@ -112,7 +112,8 @@ def sql(statement):
 HALF_WAY = "UPDATE wsr_mq_messages SET due = due - 50000000, wake = wake - 50000000"
 REPEAT_STEP = (
     "INSERT INTO wsr_mq_events (manager, at, kind, queue, message_id, thread, detail) "
-    "SELECT manager, at, kind, queue, message_id, thread, detail FROM wsr_mq_events WHERE kind = 'process.step'"
+    "SELECT manager, at, kind, queue, message_id, thread, detail FROM wsr_mq_events "
+    "WHERE kind = 'process.step'"
 )
 
 

@@ -23,19 +23,21 @@ SUITES = [
     "aio",
     "otel",
 ]
-LONG = ["soak"]
+ON_REQUEST = ["release", "soak"]
 
 parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
-parser.add_argument("suites", nargs="*", help=f"of {SUITES + LONG}; all but {LONG} by default")
+parser.add_argument("suites", nargs="*", help=f"of {SUITES + ON_REQUEST}; all but {ON_REQUEST} by default")
 parser.add_argument("--reps", type=int, default=7)
 parser.add_argument("--only", default="", help="only the rows whose name holds this text")
-parser.add_argument("--against", help="a git revision, with whose plain sends the topics suite compares")
+parser.add_argument("--against", help="a git revision, with which the release and topics suites compare")
 parser.add_argument("--dir", default=".", help="a folder on a real disk, not tmpfs")
 
 if __name__ == "__main__":
     arguments = parser.parse_args()
-    if unknown := set(arguments.suites) - {*SUITES, *LONG}:
+    if unknown := set(arguments.suites) - {*SUITES, *ON_REQUEST}:
         parser.error(f"no such suite: {', '.join(unknown)}")
+    if "release" in arguments.suites and not arguments.against:
+        parser.error("the release suite compares with an earlier revision: give --against")
     quiet()
     print(f"Python {platform.python_version()}, SQLite {sqlite3.sqlite_version}, {platform.platform()}")
     for suite in arguments.suites or SUITES:

@@ -1,19 +1,16 @@
 """What topics cost plain sends, and a publication's syncs, memory and time. It needs Linux and strace."""
 
 import contextlib
-import multiprocessing
 import random
 import statistics
 import subprocess
 import sys
 import time
-from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
-from unittest import mock
 
-import wsr_mq
 from benchmarks.footprint import LARGE, peak
 from benchmarks.harness import BODY, figure, in_new_process, quiet
+from benchmarks.revisions import imported_from, process_on, source_of
 from wsr_mq import QueueManager
 
 SENDS = 500
@@ -44,25 +41,6 @@ def plain_sends(store, with_topic):
             add_topic(qm)
         microseconds(lambda: qm.send("q", BODY), 400)  # grows the WAL
         return microseconds(lambda: qm.send("q", BODY), SENDS)
-
-
-def imported_from():
-    return Path(wsr_mq.__file__).parents[1]
-
-
-@contextlib.contextmanager
-def process_on(source):
-    """A process that imports wsr_mq from `source`. A spawned process starts with its parent's sys.path."""
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), quiet) as pool:
-        with mock.patch.object(sys, "path", [str(source), *sys.path]):
-            assert pool.submit(imported_from).result() == source
-        yield pool
-
-
-def source_of(revision, folder):
-    archive = subprocess.run(["git", "archive", revision, "src"], stdout=subprocess.PIPE, check=True).stdout
-    subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
-    return Path(folder, "src").resolve()
 
 
 def compare_plain_sends(bench):

@@ -63,3 +63,19 @@ def test_each_explored_scenario_ends_as_its_example_says_with_no_fault(name):
 @pytest.mark.parametrize("name", ["case-2", "saga-paid"])
 def test_no_single_fault_changes_how_an_explored_scenario_ends(name):
     assert explore(explored.SCENARIOS[name]) > 50
+
+
+def test_a_suspect_that_is_back_at_the_front_does_not_wait_for_its_like_behind_it():
+    def setup(qm):
+        qm.create_queue("jobs", max_deliveries=2, backoff=0)
+        qm.listen("jobs", lambda message, context: None, concurrency=2)
+
+    for at in range(4, 9):  # among these is the commit of the first suspect, which the second waits for
+        faults = [Fault("crash_before", 2), Fault("store_failure", at)]
+        with Simulation(faults=faults, overlap=True) as simulation:
+            simulation.add("app", setup)
+            simulation["app"].send("jobs", "first")
+            simulation["app"].send("jobs", "second")
+            simulation.run()
+            assert simulation.faults == faults
+            assert simulation["app"].depth("jobs") == 0

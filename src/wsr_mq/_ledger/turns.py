@@ -97,6 +97,9 @@ class Turns:
         first, now = self._first, time.monotonic()
         if not first or first.message_id == but.message_id or now - first.really_began > _PLACE_KEPT:
             return None
+        # A refusal passes over all of a queue's messages with that risk, so the first would never be asked.
+        if (first.queue, first.risk) == (but.queue, but.risk):
+            return None
         stuck = any(t.holds_up(first) and now - t.really_began > HEAD_START for t in self._running.values())
         return None if stuck else first
 

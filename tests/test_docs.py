@@ -1,5 +1,6 @@
 """The manual is true of the code: its snippets run, its links resolve, and its reference is complete."""
 
+import os
 import re
 import subprocess
 import sys
@@ -77,6 +78,29 @@ def test_a_pages_snippets_run_as_one_program(page, tmp_path):
         [sys.executable, *runner, script], cwd=folder, capture_output=True, text=True, timeout=60
     )
     assert result.returncode == 0, result.stdout + result.stderr
+
+
+def steady(output):
+    """Without the ids, dates and times, which differ in each run."""
+    return re.sub(r"ID:[\w-]+|\d{4}-\d\d-\d\d|\d\d:\d\d:[\d.]+", "_", output).strip()
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(os.name != "posix", reason="the tutorial is for a POSIX shell")
+def test_the_tutorials_commands_print_what_it_shows(tmp_path):
+    page = ROOT / "docs" / "tutorial.md"
+    (tmp_path / "shop.py").write_text(program(page).lstrip(), encoding="utf-8")
+    session = "".join(block["code"] for block in FENCE.finditer(read(page)) if block["language"] == "console")
+    steps = [step.partition("\n") for step in re.split(r"^\$ ", session, flags=re.MULTILINE)[1:]]
+    env = {**os.environ, "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}", "PYTHONUTF8": "1"}
+    assert steps
+    for command, _, shown in steps:
+        result = subprocess.run(
+            command, shell=True, cwd=tmp_path, env=env, capture_output=True, encoding="utf-8", timeout=60
+        )
+        assert result.returncode == 0, result.stderr
+        pattern = ".*".join(map(re.escape, steady(shown).split("...")))
+        assert re.fullmatch(pattern, steady(result.stdout), re.DOTALL), f"$ {command}\n{result.stdout}"
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -21,6 +21,7 @@ from wsr_mq._ledger.history import keep_for
 from wsr_mq._ledger.ledger import Ledger
 from wsr_mq._ledger.reports import Filters
 from wsr_mq._ledger.send import SendOptions
+from wsr_mq._linking import make_link
 from wsr_mq._model import queue as queues
 from wsr_mq._model.clock import SECOND, Clock, Duration, micros
 from wsr_mq._model.errors import ConfigurationError, JMSException
@@ -355,26 +356,8 @@ class QueueManager:
         """
         check_name(manager, "the peer's name")
         self._ledger.check_open()
-        if isinstance(peer, str):
-            from wsr_mq._wire.client import Client  # only now, because it needs the http extra
-
-            client = Client(peer, token, ssl_context, timeout)
-            link = Link(client, client.close)
-        elif token is None and ssl_context is None:
-            link = Link(peer)
-        else:
-            raise ConfigurationError(
-                "token and ssl_context are for a URL: give one as a str, or leave them out"
-            )
-        if not callable(getattr(link.peer, "accept", None)):
-            raise ConfigurationError(
-                f"the peer is {quoted(peer)}: give a QueueManager, a URL, or anything with accept()"
-            )
-        if isinstance(peer, QueueManager) and peer.name != manager:
-            raise ConfigurationError(
-                f"the peer is the manager {peer.name!r}, not {manager!r}: connect it under its own name",
-                error_code="wrong_manager",
-            )
+        own_name = peer.name if isinstance(peer, QueueManager) else None
+        link = make_link(manager, peer, own_name, token, ssl_context, timeout)
         old, self._links[manager] = self._links.get(manager), link
         if old:
             old.close()

@@ -19,7 +19,8 @@ FENCE = re.compile(
     r"^(?P<skip> *<!-- not run -->\n)? *```(?P<language>\w*)\n(?P<code>.*?)^ *```$", re.MULTILINE | re.DOTALL
 )
 EVENT = r"[a-z]+\.[a-z_]+"
-OTHERS = ("error.", "messaging.", "wsgi.", "calls.")  # span attributes, WSGI keys and Flask endpoints
+# Span attributes, WSGI keys, Flask endpoints and modules.
+OTHERS = ("error.", "messaging.", "wsgi.", "calls.", "hypothesis.")
 CONFTEST = f"""\
 from hypothesis import HealthCheck, configuration, settings
 

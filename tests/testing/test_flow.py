@@ -79,3 +79,9 @@ def test_a_suspect_that_is_back_at_the_front_does_not_wait_for_its_like_behind_i
             simulation.run()
             assert simulation.faults == faults
             assert simulation["app"].depth("jobs") == 0
+
+
+def test_a_retry_that_a_step_of_the_clock_made_due_does_not_wait_for_a_manager_that_is_down():
+    for at in range(6, 11):
+        with Simulation(faults=[Fault("store_failure", 5), Fault("clock_forward", at)]) as simulation:
+            explored.SCENARIOS["case-3"](simulation)

@@ -47,7 +47,9 @@ class Driver:
         self._clock._skip(0)
         while True:
             away = [node for node in nodes if node.away]
-            if any([self._step(node, pace) for node in nodes if not node.away]):  # noqa: C419
+            began = self._clock._time()
+            busy = any([self._step(node, pace) for node in nodes if not node.away])  # noqa: C419
+            if busy or self._clock._time() != began:  # a step of the clock may have made something due
                 if (taken := taken + 1) > limit:
                     if steps:
                         return False

@@ -121,9 +121,8 @@ def _run_on(store, kills, seed):
     for numbers in ([number for (number,) in _query(store, "SELECT number FROM witness")], receipts):
         faults.update(tally(sorted(numbers), sent))
     del faults["out of group order"]
-    lost = (
-        "SELECT COUNT(*) FROM wsr_mq_events WHERE kind = 'delivery.failed' AND detail LIKE '%ConsumerLost%'"
-    )
+    events = "SELECT * FROM wsr_mq_events" + " UNION ALL SELECT * FROM wsr_mq_new_events" * (not on_postgres)
+    lost = f"SELECT COUNT(*) FROM ({events}) e WHERE kind = 'delivery.failed' AND detail LIKE '%ConsumerLost%'"
     print(
         f"{'PostgreSQL' if on_postgres else 'SQLite'}: {len(sent):,} messages, {kills:,} SIGKILLs, "
         f"which interrupted {_query(store, lost)[0][0]:,} deliveries"

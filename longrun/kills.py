@@ -95,7 +95,8 @@ def tally(numbers, sent):
 
 
 def _interrupted(site, kind):
-    sql = f"SELECT COUNT(*) FROM wsr_mq_events WHERE kind = '{kind}.failed' AND detail LIKE '%ConsumerLost%'"
+    events = "(SELECT * FROM wsr_mq_events UNION ALL SELECT * FROM wsr_mq_new_events)"
+    sql = f"SELECT COUNT(*) FROM {events} WHERE kind = '{kind}.failed' AND detail LIKE '%ConsumerLost%'"
     return sum(site.query(stage, sql)[0][0] for stage in STAGES)
 
 

@@ -19,7 +19,7 @@ from wsr_mq._ledger.send import SendOptions as SendOptions
 from wsr_mq._ledger.settle import claim_lost
 from wsr_mq._ledger.views import decoded, failure_state
 from wsr_mq._manager import QueueManager
-from wsr_mq._model.clock import from_datetime
+from wsr_mq._model.clock import SECOND, from_datetime
 from wsr_mq._model.errors import ConfigurationError, JMSException
 from wsr_mq._model.events import Instance
 from wsr_mq._model.log import log
@@ -36,7 +36,9 @@ def instances(manager: QueueManager, reception: str | None = None) -> list[Insta
 
 
 def new_call_id(manager: QueueManager) -> str:
-    return manager._ledger.clock._entropy(12).hex()
+    """The time comes first so that new ids land together in an index."""
+    clock = manager._ledger.clock
+    return f"{clock._time() // SECOND:08x}{clock._entropy(8).hex()}"
 
 
 def send_call(

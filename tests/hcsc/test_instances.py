@@ -40,7 +40,7 @@ def rows_besides_history(store):
     )
     with contextlib.closing((psycopg if on_postgres else sqlite3).connect(store)) as connection:
         tables = {name for (name,) in connection.execute(listing)}
-        tables -= {"wsr_mq_events", "wsr_mq_owners", "wsr_mq_commits", "wsr_mq_ranges"}
+        tables -= {"wsr_mq_events", "wsr_mq_new_events", "wsr_mq_owners", "wsr_mq_commits", "wsr_mq_ranges"}
         return {name: connection.execute(f"SELECT COUNT(*) FROM {name}").fetchone()[0] for name in tables}
 
 

@@ -15,6 +15,7 @@ class Pace:
     stopping: Callable[[], bool]
     go_on: Callable[[], bool]  # whether one step may go straight on to another message
     raises: Callable[[BaseException], bool]  # whether a handler's exception is passed on
+    rest: Callable[[float], object] = lambda seconds: None  # sleeps, if the job has a thread of its own
 
 
 class Job(Protocol):

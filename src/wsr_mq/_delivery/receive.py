@@ -9,10 +9,12 @@ from collections.abc import Callable
 from wsr_mq._delivery.receiver import Receiver, Withdrawal, is_over
 from wsr_mq._delivery.transaction import Transaction
 from wsr_mq._ledger.claim import Claimed, Outcome, Request
-from wsr_mq._model.clock import Duration, micros
+from wsr_mq._model.clock import SECOND, Duration, micros
 from wsr_mq._model.message import Message
 from wsr_mq._model.queue import check_count, check_queue_name
 from wsr_mq._model.selector import Selector, parse_selector
+
+_LONG = 2 * SECOND
 
 
 class Receive:
@@ -48,7 +50,9 @@ class Receive:
         self._left = self.remaining()
         holder = transaction.holder() if transaction else None
         request = Request(self.queue, self._limit, holder, self.selector, groups=groups)
-        return (self._receiver.poll if self._first else self._receiver.try_claim)(request, withdrawal)
+        if not self._first:
+            return self._receiver.try_claim(request, withdrawal)
+        return self._receiver.poll(request, withdrawal, waits=self._left is None or self._left > _LONG)
 
     def result(self, outcome: Outcome, transaction: Transaction | None) -> list[Message] | None:
         self._first = False

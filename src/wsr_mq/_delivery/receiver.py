@@ -110,13 +110,24 @@ class Receiver:
             self._wakes.pop(request.queue, None)
             return Miss.EMPTY
 
-    def poll(self, request: Request, withdrawal: Withdrawal | None = None) -> Outcome:
-        """Like `try_claim`, for an application that may run no background jobs."""
+    def has_more(self, request: Request) -> bool:
+        """For a job that has just had messages."""
+        self.mark_empty(request.queue)
+        try:
+            return self.has_ready(request)
+        except InvalidDestinationError:
+            return True  # for `claim_for_job` to deal with
+
+    def poll(self, request: Request, withdrawal: Withdrawal | None = None, *, waits: bool) -> Outcome:
+        """Like `try_claim`, for an application that may run no background jobs.
+
+        One who `waits` for longer than the slow poll may leave the other queues to that.
+        """
         housekeeper, queue = self.housekeeper, request.queue
         housekeeper.step_if_due(queue)
         outcome = self.try_claim(request, withdrawal)
         # One step for the other queues, whose messages may die into this one, and then only its own work.
-        if outcome is Miss.EMPTY and housekeeper.step_sparingly(queue):
+        if outcome is Miss.EMPTY and not waits and housekeeper.step_sparingly(queue):
             while (outcome := self.try_claim(request, withdrawal)) is Miss.EMPTY and housekeeper.tend(
                 [queue]
             ):

@@ -130,7 +130,7 @@ class Runner:
         def stopping() -> bool:
             return run.stopping or own.over or self.loop.ended
 
-        job, pace = own.job, Pace(stopping, lambda: not stopping(), lambda error: False)
+        job, pace = own.job, Pace(stopping, lambda: not stopping(), lambda error: False, run.stopped.wait)
         rung, failures = threading.Event(), 0
         longest = POLL if job.queue == _HOUSEKEEPER else threading.TIMEOUT_MAX
         try:

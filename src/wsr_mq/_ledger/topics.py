@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 from collections.abc import Sequence
 
@@ -51,7 +52,8 @@ def subscriptions(change: Change, topic: str) -> dict[str, str | None]:
 
 
 def is_subscribed(change: Change, topic: str, queue: str, selector: Selector | None) -> bool:
-    return subscriptions(change, topic).get(queue, "") == (selector and selector.text)
+    _topic(change, topic)
+    return table.selector(change.tx, topic, queue) == (selector.text if selector else "")
 
 
 def subscribe(change: Change, topic: str, queue: str, selector: Selector | None) -> None:
@@ -70,13 +72,20 @@ def unsubscribe(change: Change, topic: str, queue: str) -> None:
     table.drop(change.tx, topic=topic, queue=queue)
 
 
+@functools.lru_cache(64)
+def _parsed(texts: tuple[str, ...]) -> list[Selector | None]:
+    """A topic may have more selectors than `parse_selector` remembers."""
+    return [parse_selector(text) for text in texts]
+
+
 def subscribers(change: Change, draft: Draft) -> list[Queue]:
     """The queues that get a copy."""
     topic = draft.row.queue
     if topic not in change.subscriptions:
         change.subscriptions[topic] = table.of_topic(change.tx, topic)
     message = as_next_delivery(draft.row)
-    selectors = ((name, parse_selector(text)) for name, text in change.subscriptions[topic].items())
+    texts = change.subscriptions[topic]
+    selectors = zip(texts, _parsed(tuple(texts.values())), strict=True)
     queues = (change.queue(name) for name, selector in selectors if not selector or selector.matches(message))
     return [queue for queue in queues if not (draft.sender and queue.remote_manager == draft.sender)]
 

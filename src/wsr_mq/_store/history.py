@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any, ClassVar
 
 from wsr_mq._model.events import FINAL, SENT
 from wsr_mq._store.rows import EventRow
@@ -12,34 +13,52 @@ _EVENT = ", ".join(EventRow._fields)
 
 
 class History(Statements):
+    event_tables: ClassVar[Sequence[str]] = ("wsr_mq_events",)
+
+    def index_events(self) -> None:
+        """Brings all events into wsr_mq_events. A statement that changes events comes after it."""
+
+    def _find_events(self, columns: str, where: str, values: Sequence[Any]) -> tuple[str, list[Any]]:
+        """One statement, so that it misses no event that is being moved."""
+        tables = self.event_tables
+        selects = (
+            f"SELECT {columns} FROM {table} WHERE {self._mine_unindexed} AND {where}" for table in tables
+        )
+        return " UNION ALL ".join(selects), [*values] * len(tables)
+
+    def _numbered_events(self, where: str, values: Sequence[Any]) -> list[tuple[int, EventRow]]:
+        found = self.query(*self._find_events(f"number, {_EVENT}", where, values))
+        return [(number, EventRow(*fields)) for number, *fields in sorted(found)]
+
+    def _events(self, where: str, values: Sequence[Any]) -> list[EventRow]:
+        return [event for _, event in self._numbered_events(where, values)]
+
     def events(self, columns: Sequence[str], key: str) -> list[EventRow]:
         """All events, oldest first, of the messages that have one with `key` in one of the columns."""
-        where = f"FROM wsr_mq_events WHERE {self._mine_unindexed} AND"
-        ids = " UNION ".join(f"SELECT message_id {where} {name} = ? AND {name} <> ''" for name in columns)
-        found = self.query(
-            f"SELECT {_EVENT} {where} message_id {self.among.format(ids)} ORDER BY number + 0",
-            [key] * len(columns),
-        )
-        return [EventRow(*values) for values in found]
+        ids = [self._find_events("message_id", f"{name} = ? AND {name} <> ''", [key]) for name in columns]
+        among = self.among.format(" UNION ".join(sql for sql, _ in ids))
+        return self._events(f"message_id {among}", [value for _, values in ids for value in values])
+
+    def events_after(self, number: int) -> list[tuple[int, EventRow]]:
+        """With their numbers, in order."""
+        return self._numbered_events("number > ?", (number,))
 
     def events_from(self, low: str, high: str) -> list[EventRow]:
         """Of the messages whose ids lie between these."""
-        sql = (
-            f"SELECT {_EVENT} FROM wsr_mq_events WHERE {self._mine_unindexed} AND message_id BETWEEN ? AND ?"
-        )
-        return [EventRow(*values) for values in self.query(f"{sql} ORDER BY number + 0", (low, high))]
+        return self._events("message_id BETWEEN ? AND ?", (low, high))
 
     def arrived_at(self, seq: int) -> int:
-        found = self.query("SELECT at FROM wsr_mq_events WHERE number = ?", (seq,))
+        found = self.query(*self._find_events("at", "number = ?", (seq,)))
         return int(found[0][0]) if found else 0
 
     def common_id(self, message_id: str) -> str:
         """Of the request that the hub sent this message for, or ""."""
-        sql = f"SELECT common_id FROM wsr_mq_events WHERE {self._mine_unindexed} AND message_id = ?"
-        return next((found for (found,) in self.query(f"{sql} AND kind = ?", (message_id, SENT))), "")
+        found = self.query(*self._find_events("common_id", "message_id = ? AND kind = ?", (message_id, SENT)))
+        return str(found[0][0]) if found else ""
 
     def release_history(self, trace_id: str, call_id: str) -> None:
         """Lets the events be pruned again that `prune` kept for a live instance."""
+        self.index_events()
         release = (
             f"UPDATE wsr_mq_events SET final = 1 WHERE {self._mine_unindexed} AND final = 0 "
             f"AND kind IN ({', '.join(map(repr, sorted(FINAL)))})"
@@ -50,6 +69,7 @@ class History(Statements):
 
     def drop_event(self, message_id: str, kind: str, after: int) -> None:
         """Deletes the message's event of that kind which has `after` such events before it."""
+        self.index_events()
         one = (
             f"SELECT number FROM wsr_mq_events WHERE {self._mine_unindexed} AND message_id = ? AND kind = ? "
             f"ORDER BY number + 0 LIMIT 1 OFFSET {after}"
@@ -71,6 +91,7 @@ class History(Statements):
         return ends, [key for (key,) in keys]
 
     def prune(self, ends: Sequence[tuple[int, str]], keys: Sequence[str], now: int) -> None:
+        self.index_events()
         if self.query(f"SELECT 1 FROM wsr_mq_instances WHERE {self._mine} LIMIT 1"):
             same = f"{self._mine_unindexed} AND trace_id = e.trace_id"
             live = f"SELECT 1 FROM wsr_mq_instances WHERE {same} LIMIT 1"

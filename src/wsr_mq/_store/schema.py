@@ -96,6 +96,7 @@ MIGRATIONS = (
     CREATE TABLE wsr_mq_steps (
         manager INTEGER NOT NULL, call_id {text} NOT NULL, number INTEGER NOT NULL, record {text} NOT NULL,
         format INTEGER NOT NULL, body {blob} NOT NULL, PRIMARY KEY (manager, call_id, number));
+    {new_events};
     {identify_meta}
     """,
 )
@@ -125,7 +126,8 @@ def prepare(tx: Tx, name: str | None, where: str, *, create: bool) -> tuple[int,
     """Creates or migrates the tables and adds the manager. The caller's transaction has locked the schema."""
     for format in range(_format(tx, where), FORMAT):
         for statement in MIGRATIONS[format].format(**tx.types).split(";"):
-            tx.run(statement)
+            if statement.strip():
+                tx.run(statement)
         tx.run("UPDATE wsr_mq_meta SET format = ?", (format + 1,))
     if found := find_manager(tx, name, where, create=create):
         return found

@@ -212,8 +212,8 @@ class Tx(History, Keys):
     def with_ids(self, ids: Sequence[str]) -> list[Row]:
         rows = []
         for marks, some in self._pages(ids):
-            arrivals = self.among.format(f"SELECT number FROM wsr_mq_events WHERE message_id {marks}")
-            rows += self._rows(f"WHERE {self._mine_unindexed} AND seq {arrivals}", some)
+            arrivals, values = self._find_events("number", f"message_id {marks}", some)
+            rows += self._rows(f"WHERE {self._mine_unindexed} AND seq {self.among.format(arrivals)}", values)
         return rows
 
     def lane(self, queue: str, lane: str, limit: int) -> list[Row]:
@@ -301,6 +301,7 @@ class Tx(History, Keys):
             f"INSERT INTO wsr_mq_messages (manager, {', '.join(_FIELDS)}) VALUES (?{', ?' * len(_FIELDS)})",
             (self.manager, *attrs.astuple(row)),
         )
+        self.index_events()
         self.run(
             f"DELETE FROM wsr_mq_events WHERE {self._mine_unindexed} AND message_id = ? AND kind = ? "
             "AND queue = ? AND number + 0 > ?",

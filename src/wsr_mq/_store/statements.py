@@ -10,7 +10,8 @@ import abc
 from collections.abc import Iterator, Sequence
 from typing import Any, ClassVar
 
-PAGE = 500  # rows that one statement names, and that one bounded step of a long job handles
+PAGE = 500  # rows that one bounded step of a long job handles
+_BOUND = 499  # values that a statement names, twice at most: an old SQLite binds 999
 
 
 class Statements(abc.ABC):
@@ -32,6 +33,6 @@ class Statements(abc.ABC):
 
     def _pages(self, values: Sequence[Any]) -> Iterator[tuple[str, Sequence[Any]]]:
         """SQL that compares with some of the values, and what to bind for it."""
-        for start in range(0, len(values), PAGE):
-            some = values[start : start + PAGE]
+        for start in range(0, len(values), _BOUND):
+            some = values[start : start + _BOUND]
             yield f"IN ({'?, ' * (len(some) - 1)}?)", some

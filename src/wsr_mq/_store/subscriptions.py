@@ -13,6 +13,12 @@ def of_topic(tx: Tx, topic: str) -> dict[str, str]:
     return {queue: json.loads(selector) for queue, selector in tx.query(sql, (tx.manager, topic))}
 
 
+def selector(tx: Tx, topic: str, queue: str) -> str | None:
+    """None if the queue is not subscribed."""
+    sql = "SELECT selector FROM wsr_mq_subscriptions WHERE manager = ? AND topic = ? AND queue = ?"
+    return next((json.loads(text) for (text,) in tx.query(sql, (tx.manager, topic, queue))), None)
+
+
 def put(tx: Tx, topic: str, queue: str, selector: str) -> None:
     tx.run(
         "INSERT INTO wsr_mq_subscriptions VALUES (?, ?, ?, ?) "

@@ -23,6 +23,7 @@ from wsr_mq._model.queue import Queue
 from wsr_mq._store.rows import Row
 from wsr_mq._transfer.destination import Destination
 
+_GATHER = 0.02  # seconds
 _NO_RECEIPT = ErrorInfo("NoReceipt", "the peer answered without a receipt for this message")
 
 
@@ -42,6 +43,7 @@ class Agent:
         self._ledger = receiver.ledger
         self._route = queue
         self._links = links
+        self._had_room = False  # whether the last step's request could have carried much more
 
     def _destination(self) -> tuple[Peer, Destination]:
         link = self._links[self._route.remote_manager]
@@ -58,6 +60,11 @@ class Agent:
         return self._receiver.until_wake(self.queue) or None
 
     def step(self, pace: Pace) -> bool:
+        gathers, self._had_room = self._had_room, False
+        if gathers:  # a sender who is still at work: one request for many of its messages costs far less
+            if not self._receiver.has_more(Request(self.queue, destination=self._route.destination)):
+                return False
+            pace.rest(_GATHER)
         peer, destination = self._destination()
         if destination.retry_at is None:
             return self._attempt(peer, destination)
@@ -77,6 +84,9 @@ class Agent:
                 return False
             full_counts = destination.full_counts(clock._monotonic())
             carried = self._carry(peer, outcome.taken, full_counts)
+        self._had_room = len(outcome.taken) == carried.arrived < request.limit and not any(
+            row.parts for row, _ in outcome.taken
+        )
         destination.note(carried, full_counts, clock)
         return True
 
@@ -107,6 +117,9 @@ class Agent:
                 raise
             silence = attrs.evolve(error_info(error), traceback="")
         rows = [row for row, _ in taken]
+        # If a power cut undoes the deletion of rows that all arrived, that is a crash before the receipt.
+        arrived = {key for key, receipt in receipts.items() if receipt.outcome == "accepted"}
         return self._ledger.write(
-            lambda change: settle.transfer(change, self._route, rows, receipts, silence, full_counts)
+            lambda change: settle.transfer(change, self._route, rows, receipts, silence, full_counts),
+            sync=not all((row.stream, row.number) in arrived for row in rows),
         )

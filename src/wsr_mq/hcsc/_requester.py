@@ -15,6 +15,7 @@ from wsr_mq._model.errors import IllegalStateError, MessageFormatError
 from wsr_mq._model.located import located
 from wsr_mq._model.message import DEFAULT_PRIORITY, Property
 from wsr_mq._model.queue import check_name
+from wsr_mq._model.selector import of_call
 from wsr_mq.hcsc._messages import OPERATION, REPLY_QUEUE, Reply, check_call_id, read_reply
 
 
@@ -99,6 +100,6 @@ class Requester:
         """Receives the call's reply, or returns None at the timeout. None waits, 0 does not."""
         if self._replies is None:
             raise IllegalStateError("this Requester is one-way: give it reply_via and replies")
-        selector = f"{CALL_ID} = '{check_call_id(call_id, MessageFormatError)}'"
+        selector = of_call(check_call_id(call_id, MessageFormatError))
         message = self._manager.receive(self._replies, timeout=timeout, selector=selector)
         return read_reply(message) if message else None

@@ -20,7 +20,6 @@ from wsr_mq._model.errors import (
 from wsr_mq._model.events import Event
 from wsr_mq._model.queue import check_count, check_name
 from wsr_mq._model.text import quoted
-from wsr_mq._store.rows import EventRow
 from wsr_mq.hcsc._errors import SendError, TransformError
 from wsr_mq.testing._audit import Audit
 from wsr_mq.testing._clock import VirtualClock
@@ -294,11 +293,9 @@ class Simulation:
         self._log.append((self.clock._monotonic(), where, what))
 
     def _note_events(self, node: Node) -> None:
-        columns = ", ".join(EventRow._fields)
-        sql = f"SELECT number, {columns} FROM wsr_mq_events WHERE number > ? ORDER BY number"
-        for number, *fields in node.disk.read(lambda tx: tx.query(sql, (self._seen.get(node.name, 0),))):
+        for number, row in node.disk.read(lambda tx: tx.events_after(self._seen.get(node.name, 0))):
             self._seen[node.name] = number
-            self._note(node.name, event_of(node.name, EventRow(*fields)))
+            self._note(node.name, event_of(node.name, row))
 
 
 def _unwrapped(error: BaseException) -> BaseException:

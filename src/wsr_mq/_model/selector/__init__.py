@@ -2,12 +2,14 @@
 
 import functools
 
+from wsr_mq._model.calls import CALL_ID
 from wsr_mq._model.errors import InvalidSelectorError
 from wsr_mq._model.message import Message
+from wsr_mq._model.selector.operators import comparison, constant, lookup
 from wsr_mq._model.selector.parser import parse
 from wsr_mq._model.selector.tokens import is_identifier
 
-__all__ = ["Selector", "is_identifier", "parse_selector"]
+__all__ = ["Selector", "is_identifier", "of_call", "parse_selector"]
 
 
 class Selector:
@@ -44,6 +46,14 @@ class Selector:
 
     def __repr__(self) -> str:
         return f"Selector({self._text!r})"
+
+
+def of_call(call_id: str) -> Selector:
+    """The selector for a client correlation id, made without the parser, as each call has its own."""
+    selector, quoted = Selector.__new__(Selector), call_id.replace("'", "''")
+    selector._text, selector._pin = f"{CALL_ID} = '{quoted}'", (CALL_ID, call_id)
+    selector._evaluate = comparison("=", lookup(CALL_ID), constant(call_id))
+    return selector
 
 
 _parsed = functools.lru_cache(1024)(Selector)

@@ -47,6 +47,7 @@ class PostgresTx(Tx):
         # Always true, but keeps a lookup by seq from scanning that index when the statistics show no rows.
         "by_manager": " WHERE manager > 0",
         "identify_meta": _IDENTIFY_META,
+        "new_events": "",
         "own": f"""
             {_IDENTIFY_META};
             UPDATE wsr_mq_meta SET stamp = random() * 1e15;

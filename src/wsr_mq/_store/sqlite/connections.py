@@ -155,7 +155,16 @@ class Connections:
     def wal_has_parted(self) -> bool:
         """Whether the next to open the file would miss the commits in our WAL."""
         sides = self._sides
-        return sides is not None and (_identity(self._wal) != sides[0] or self._name_problem() is not None)
+        return sides is not None and not (self._wal_is_in_place(sides[0]) and self._name_problem() is None)
+
+    def _wal_is_in_place(self, wal: Identity | None) -> bool:
+        # After a stat, Linux 6.13 and later stamp the next write finely, which slows its sync by a third.
+        try:
+            if os.readlink(f"/proc/self/fd/{self._wal_descriptor}") == self._wal:
+                return True
+        except OSError:  # there is no /proc
+            pass
+        return _identity(self._wal) == wal
 
     def rescue(self) -> None:
         """Moves the commits in a WAL that has parted from its file into that file. Call it during a turn."""
@@ -241,6 +250,7 @@ def _is_open_elsewhere(descriptor: int) -> bool:
 
 
 def _use_wal(tx: SqliteTx, deadline: float) -> None:
+    tx.query("PRAGMA page_size = 2048")  # of a new file only. A commit writes each page that it touches whole
     while True:
         try:
             tx.query("PRAGMA journal_mode = WAL")

@@ -11,7 +11,15 @@ from wsr_mq._store.rows import EventRow, Row
 from wsr_mq._store.sql import INSERTED, Tx, inserted
 from wsr_mq._store.sqlite.inserter import Inserter
 
-_EVENTS = Inserter("wsr_mq_events", EventRow._fields)
+# An index costs each commit one more page to sync. So events wait in a table that has none, and move to
+# wsr_mq_events together. SQLite numbers a row one above the highest that it has, so a blank row stays behind.
+_NEW = "wsr_mq_new_events"
+_WAITING = 500  # events, at most
+_DIRECT = 50  # so many events in one write need not wait
+_LAST = f"SELECT MAX(number) FROM {_NEW}"
+_BLANK = f"INSERT INTO {_NEW} (number) VALUES (?)"
+_NEW_EVENTS = Inserter(_NEW, EventRow._fields)
+_EVENTS = Inserter("wsr_mq_events", ("number", *EventRow._fields))
 _MESSAGES = Inserter("wsr_mq_messages", ("seq", *INSERTED))
 
 
@@ -47,7 +55,14 @@ class SqliteTx(Tx):
         "by_manager": "",
         "identify_meta": "",
         "own": "",
+        "new_events": f"""
+            CREATE TABLE {_NEW} (
+                number INTEGER PRIMARY KEY, manager INTEGER, at BIGINT, kind TEXT, queue TEXT,
+                message_id TEXT, trace_id TEXT, thread BIGINT, final INTEGER, correlation TEXT, call_id TEXT,
+                common_id TEXT, detail TEXT);
+            INSERT INTO {_NEW} (number) SELECT COALESCE(MAX(number), 0) FROM wsr_mq_events""",
     }
+    event_tables = ("wsr_mq_events", _NEW)
 
     def __init__(self, connection: sqlite3.Connection) -> None:
         super().__init__(1)
@@ -79,22 +94,42 @@ class SqliteTx(Tx):
         self._cursor.executemany(sql, rows)
 
     def record(self, events: Sequence[EventRow]) -> None:
-        _EVENTS.add(self._cursor, events)
+        self._record(events)
 
     def insert(self, rows: Sequence[Row], arrivals: Sequence[EventRow]) -> None:
-        _EVENTS.add(self._cursor, arrivals)
-        first = (self._cursor.lastrowid or 0) - len(rows) + 1
+        first = self._record(arrivals)
         _MESSAGES.add(self._cursor, [(seq, *inserted(row)) for seq, row in enumerate(rows, first)])
+
+    def _record(self, events: Sequence[EventRow]) -> int:
+        """Returns the first one's number."""
+        if len(events) < _DIRECT:
+            _NEW_EVENTS.add(self._cursor, events)
+            before: int = (self._cursor.lastrowid or 0) - len(events)
+        else:
+            [(before,)] = self.query(_LAST)
+            _EVENTS.add(self._cursor, [(number, *event) for number, event in enumerate(events, before + 1)])
+            self.run(_BLANK, (before + len(events),))
+        if before // _WAITING != (before + len(events)) // _WAITING:
+            self.index_events()
+        return before + 1
+
+    def index_events(self) -> None:
+        self.run(f"INSERT OR FAIL INTO wsr_mq_events SELECT * FROM {_NEW} WHERE manager IS NOT NULL")
+        [last] = self.query(_LAST)
+        self.run(f"DELETE FROM {_NEW}")
+        self.run(_BLANK, last)
 
     def next_stamp(self) -> str:
         self.run("UPDATE wsr_mq_meta SET stamp = stamp + 1")
         return "(SELECT stamp FROM wsr_mq_meta)"
 
-    def prune(self, ends: Sequence[tuple[int, str]], keys: Sequence[str], now: int) -> None:
-        # SQLite numbers a row one above the highest that it has, so a blank event keeps the place.
-        self.record([EventRow(0, "", "", "", "", 0, 0, "", "", "", "")])
-        self.run("DELETE FROM wsr_mq_events WHERE message_id = '' AND number < last_insert_rowid()")
-        super().prune(ends, keys, now)
+    def stale(self, finished_before: int, now: int, limit: int) -> tuple[list[tuple[int, str]], list[str]]:
+        ends, keys = super().stale(finished_before, now, limit)
+        oldest = self.query(f"SELECT at FROM {_NEW} WHERE manager IS NOT NULL ORDER BY number LIMIT 1")
+        if oldest and oldest[0][0] < finished_before:
+            sql = f"SELECT number, message_id FROM {_NEW} WHERE final <> 0 AND at < ? LIMIT ?"
+            ends += self.query(sql, (finished_before, limit - len(ends)))
+        return ends, keys
 
     def has_schema(self) -> bool:
         return bool(self.query("SELECT 1 FROM sqlite_master WHERE name = 'wsr_mq_meta'"))

@@ -122,7 +122,9 @@ def _run_on(store, kills, seed):
         faults.update(tally(sorted(numbers), sent))
     del faults["out of group order"]
     events = "SELECT * FROM wsr_mq_events" + " UNION ALL SELECT * FROM wsr_mq_new_events" * (not on_postgres)
-    lost = f"SELECT COUNT(*) FROM ({events}) e WHERE kind = 'delivery.failed' AND detail LIKE '%ConsumerLost%'"
+    lost = (
+        f"SELECT COUNT(*) FROM ({events}) e WHERE kind = 'delivery.failed' AND detail LIKE '%ConsumerLost%'"
+    )
     print(
         f"{'PostgreSQL' if on_postgres else 'SQLite'}: {len(sent):,} messages, {kills:,} SIGKILLs, "
         f"which interrupted {_query(store, lost)[0][0]:,} deliveries"

@@ -278,6 +278,7 @@ class Machine(RuleBasedStateMachine):
                     event.message_id
                     for event in trace(item.id, self.qm)
                     if (event.kind, event.queue) == ("message.sent", item.queue)
+                    and event.facts.get("parent") == item.id
                 ]
                 item.copy = False
 

@@ -13,6 +13,7 @@ from support import bodies, drain
 
 import wsr_mq
 from wsr_mq import QueueFullError, QueuePausedError, diagnose, run_until_idle
+from wsr_mq.hcsc import Hcsc, Requester
 
 DATA = Path(__file__).parent / "data"
 MADE_BY_USERS = """ApplicationError AsyncQueueManager Backoff CallAdapter Fault Hcsc JMSException QueueAdapter
@@ -49,14 +50,17 @@ def test_the_public_names_are_those_listed():
 
 
 @pytest.fixture(params=["sqlite", "postgres"])
-def old(request, open_manager, clock, tmp_path):
-    if request.param == "sqlite":
-        return open_manager("shop", shutil.copy(DATA / "format_1.db", tmp_path), clock=clock, create=False)
-    request.getfixturevalue("new_schema")
-    url = request.getfixturevalue("schemas").take(fresh=True)
-    with psycopg.connect(url) as connection:
-        connection.execute((DATA / "format_1.sql").read_text())
-    return open_manager("shop", url, clock=clock, create=False)
+def open_kept(request, open_manager, clock, tmp_path):
+    def open_kept(name):
+        if request.param == "sqlite":
+            return open_manager("shop", shutil.copy(DATA / f"{name}.db", tmp_path), clock=clock, create=False)
+        request.getfixturevalue("new_schema")
+        url = request.getfixturevalue("schemas").take(fresh=True)
+        with psycopg.connect(url) as connection:
+            connection.execute((DATA / f"{name}.sql").read_text(encoding="utf-8"))
+        return open_manager("shop", url, clock=clock, create=False)
+
+    return open_kept
 
 
 @pytest.fixture
@@ -64,7 +68,8 @@ def new_store(new_file):
     return new_file
 
 
-def test_a_store_of_format_1_opens_whole(old, clock):
+def test_a_store_of_format_1_opens_whole(open_kept, clock):
+    old = open_kept("format_1")
     clock.advance(2)
     urgent, text, raw, value, long = old.browse("ready")
     assert [m.body for m in (urgent, text, raw, value, long)] == [
@@ -103,3 +108,51 @@ def test_a_store_of_format_1_opens_whole(old, clock):
     for queue, body in [("retrying", "again"), ("held", "taken")]:
         message = old.receive(queue, timeout=0)
         assert (message.body, message.delivery_count) == (body, 2)
+
+
+def test_a_store_of_format_2_opens_whole_and_carries_on(open_kept, clock):
+    old = open_kept("format_2")
+
+    def kinds(id):
+        return [event.kind.removeprefix("message.") for event in old.events(id)]
+
+    assert kinds("done-0") == kinds("done-49") == ["sent", "consumed"]  # on SQLite, one in each table
+
+    assert old.subscriptions("news") == {"all": None, "east": "region = 'east'"}
+    old.send("news", "again", properties={"region": "east"}, dedup_key="once")
+    old.send("news", "new", properties={"region": "east"})
+    old.send("news", "elsewhere")
+    assert drain(old, "east") == ["注文", "new"]
+    assert drain(old, "all") == ["注文", "long " * 1000, "new", "elsewhere"]
+
+    [first] = old.browse("keyed")
+    assert old.send("keyed", "again", dedup_key="once") == first.id
+    old.purge("keyed")
+    old.send("keyed", "freed", dedup_key="once")
+    assert drain(old, "keyed") == ["freed"]
+
+    deaths = [(m.body, m.dead.reason, m.dead.error.type) for m in old.browse("DMQ")]
+    assert deaths == [("failed", "max_deliveries", "KeyError"), ("rejected", "rejected", "Rejected")]
+    assert (old.redrive(), drain(old, "work")) == (2, ["failed", "rejected"])
+    clock.advance(600)
+    deferred = old.receive("work", timeout=0)
+    assert (deferred.body, deferred.delivery_count) == ("later", 1)
+    assert kinds("later") == ["sent", "delivery.deferred", "consumed"]
+
+    hcsc = Hcsc(old)
+
+    @hcsc.process("order", persistent=True)
+    def order(request, process):
+        hold = process.step("reserve", lambda: "a second hold")
+        return [hold, process.receive("paid", timeout=3600)]
+
+    assert len(hcsc.instances()) == 2
+    requester = Requester(old, "requests", reply_via="replies", replies="replies")
+    requester.signal("signalled", "paid", 4)
+    run_until_idle(old)
+    assert requester.reply("signalled", timeout=0).body == ["the first hold", 4]
+    assert requester.reply("forgotten", timeout=0) is None
+    clock.advance(3000)
+    run_until_idle(old)
+    assert requester.reply("forgotten", timeout=0).fault.code == "timeout"
+    assert hcsc.instances() == []

@@ -17,6 +17,7 @@ from pathlib import Path
 from wsr_mq._store.contract import LOCK_WAIT
 from wsr_mq._store.sqlite import pins
 from wsr_mq._store.sqlite.failures import FAILURES, Displaced
+from wsr_mq._store.sqlite.folder import Folder
 from wsr_mq._store.sqlite.tx import Connection, SqliteTx
 
 MEMORY = ":memory:"
@@ -46,6 +47,7 @@ class Connections:
         self.reader: SqliteTx | None = None
         self._wal, self._index = f"{path}-wal", f"{path}-shm"
         self._movable = path != MEMORY and sys.platform != "win32"  # Windows lets nobody move an open file
+        self._folder = Folder(os.path.dirname(path))
         self._file: Identity | None = None  # outlasts a disconnection
         self._sides: tuple[Identity | None, Identity | None] | None = None  # the WAL and its index
         self._wal_descriptor = -1
@@ -149,22 +151,25 @@ class Connections:
         return _LINKED if found.st_nlink > 1 and os.path.isfile(self.path) else None
 
     def displaced(self) -> bool:
-        sides = self._sides
-        return sides is not None and (self.wal_has_parted() or _identity(self._index) != sides[1])
+        if (sides := self._sides) is None:
+            return False
+        if (stamp := self._folder.stamp()) is not None and stamp == self._folder.checked:
+            return self._name_problem() is not None  # a hard link may be in any folder
+        settled = self._folder.is_settled(stamp)
+        if self.wal_has_parted() or _identity(self._index) != sides[1]:
+            return True
+        self._folder.checked = stamp if settled else None
+        return False
+
+    def parted_during_commit(self) -> bool:
+        if self._sides is None or ((checked := self._folder.checked) and checked == self._folder.stamp()):
+            return False
+        return self.wal_has_parted()
 
     def wal_has_parted(self) -> bool:
         """Whether the next to open the file would miss the commits in our WAL."""
         sides = self._sides
-        return sides is not None and not (self._wal_is_in_place(sides[0]) and self._name_problem() is None)
-
-    def _wal_is_in_place(self, wal: Identity | None) -> bool:
-        # After a stat, Linux 6.13 and later stamp the next write finely, which slows its sync by a third.
-        try:
-            if os.readlink(f"/proc/self/fd/{self._wal_descriptor}") == self._wal:
-                return True
-        except OSError:  # there is no /proc
-            pass
-        return _identity(self._wal) == wal
+        return sides is not None and (_identity(self._wal) != sides[0] or self._name_problem() is not None)
 
     def rescue(self) -> None:
         """Moves the commits in a WAL that has parted from its file into that file. Call it during a turn."""
@@ -213,7 +218,7 @@ class Connections:
         for tx in (self.reader, self.writer):
             if tx:
                 sqlite3.Connection.close(tx.connection)
-        self.reader = self.writer = self._sides = None
+        self.reader = self.writer = self._sides = self._folder.checked = None
         self._unpin()
         descriptor, self._wal_descriptor = self._wal_descriptor, -1
         if descriptor >= 0:
@@ -250,7 +255,6 @@ def _is_open_elsewhere(descriptor: int) -> bool:
 
 
 def _use_wal(tx: SqliteTx, deadline: float) -> None:
-    tx.query("PRAGMA page_size = 2048")  # of a new file only. A commit writes each page that it touches whole
     while True:
         try:
             tx.query("PRAGMA journal_mode = WAL")

@@ -146,7 +146,7 @@ class SqliteStore:
                 write.result = write.work(tx)
             committing = True
             tx.run("COMMIT")
-            if self._connections.wal_has_parted():  # since the check before the transaction
+            if self._connections.parted_during_commit():
                 self._connections.rescue()
             outcome.committed = True
         except FAILURES:

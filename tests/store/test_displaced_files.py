@@ -24,11 +24,13 @@ def path(tmp_path):
     return tmp_path / "data/shop.db"
 
 
-@pytest.fixture
-def shop(path):
+@pytest.fixture(params=["just opened", "quiet folder"])
+def shop(path, request):
     with QueueManager("shop", path) as qm:
         qm.create_queue("q")
         qm.send("q", "before")
+        if request.param == "quiet folder":  # from then on, it looks at the folder and not at each file
+            eventually(lambda: qm.depth("q") and qm._ledger.store._connections._folder.checked)
         yield qm
 
 

@@ -135,3 +135,19 @@ def test_pacing_on_threads_keeps_the_order(open_manager, connect):
     shop.start()
     eventually(lambda: len(arrived) == 40)
     assert arrived == list(range(40))
+
+
+def test_a_message_sent_during_a_request_leaves_with_no_further_send(open_manager):
+    shop, hub = declare(open_manager("shop")), open_manager("hub")
+    hub.create_queue("requests")
+
+    class Busy(Counting):
+        def accept(self, batch):
+            if len(self.sizes) < 3:
+                shop.send("to_hub", len(self.sizes) + 1)
+            return super().accept(batch)
+
+    shop.connect("hub", Busy(hub))
+    shop.start()
+    shop.send("to_hub", 0)
+    eventually(lambda: bodies(hub, "requests") == [0, 1, 2, 3] and not shop.depth("to_hub"))

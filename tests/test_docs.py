@@ -69,6 +69,7 @@ def in_reference(pattern, section=None):
 
 
 @pytest.mark.parametrize("page", list(filter(program, PAGES)), ids=lambda page: page.name)
+@pytest.mark.slow
 def test_a_pages_snippets_run_as_one_program(page, tmp_path):
     script, folder, code = tmp_path / "page.py", tmp_path / "empty", program(page)
     script.write_text(code, encoding="utf-8")

@@ -64,5 +64,6 @@ def test_order_flow_shows_an_answer_a_fault_and_a_redrive(tmp_path):
     assert run(EXAMPLES / "order_flow.py", tmp_path).stdout == ORDER_FLOW
 
 
+@pytest.mark.slow
 def test_order_saga_shows_a_payment_a_release_and_a_restart(tmp_path):
     assert run(EXAMPLES / "order_saga.py", tmp_path).stdout == ORDER_SAGA

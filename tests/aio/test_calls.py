@@ -186,6 +186,7 @@ async def test_the_loop_that_holds_the_stores_lock_can_go_on_and_release_it(qm, 
     assert ({received.body, left.body}, left.delivery_count) == ({"b", "c"}, 0)
 
 
+@pytest.mark.slow
 async def test_neither_the_store_nor_a_64_mib_body_is_touched_on_the_loop(new_file):
     touched, body = set(), "x" * 2**26
 

@@ -70,6 +70,7 @@ async def test_a_waiter_that_is_cancelled_when_called_passes_the_message_on(no_p
         assert (await soon(second)).body == "order"
 
 
+@pytest.mark.slow
 async def test_a_send_from_another_thread_or_process_wakes_a_receive(no_poll, qm, aqm, store):
     [receive] = await asleep(qm, [aqm.receive("q")])
     await asyncio.to_thread(qm.send, "q", "thread")

@@ -17,6 +17,7 @@ def live(tmp_path):
         yield qm
 
 
+@pytest.mark.slow
 def test_a_copy_taken_during_commits_holds_whole_transactions(cli, live, tmp_path):
     live.create_queue("twin")
     live.send("twin", bytes(20 * 2**20))  # so that the copy takes several steps
@@ -65,6 +66,7 @@ def test_even_force_refuses_a_harmful_target(refused, live, tmp_path, name, word
 
 
 @pytest.mark.posix("resource limits")
+@pytest.mark.slow
 def test_a_backup_that_runs_out_of_room_leaves_nothing(live, tmp_path):
     import resource
 

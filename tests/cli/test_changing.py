@@ -89,6 +89,7 @@ def test_purge_deletes_only_when_told_to(cli, qm, shop, options, answer, status,
     assert qm.depth("DMQ") == left
 
 
+@pytest.mark.slow
 def test_purge_spares_what_arrives_while_it_asks_and_logs_to_standard_error(spawn, qm, shop):
     qm.send("orders", "old")
     process = spawn("purge", shop, "orders")

@@ -72,6 +72,7 @@ def test_without_the_extra_one_line_says_what_to_install():
 
 
 @pytest.mark.posix("signals")
+@pytest.mark.slow
 def test_run_hosts_listeners_until_a_signal(spawn, open_manager, store, tmp_path):
     qm = open_manager("main", store)
     qm.create_queue("in")

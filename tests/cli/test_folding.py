@@ -19,6 +19,7 @@ def counts(out):
 
 
 @pytest.mark.parametrize("format", ["timeline", "mermaid"])
+@pytest.mark.slow
 def test_repeats_fold_with_their_true_count_past_what_history_keeps(cli, qm, store, format, monkeypatch):
     monkeypatch.setenv("COLUMNS", "200")
     fail_with(qm, [KeyError("a")] * 5 + [ValueError("b")] * 65)

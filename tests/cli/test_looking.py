@@ -25,6 +25,7 @@ def test_japanese_names_line_up(cli, qm, store):
 
 
 @pytest.mark.posix("signals")
+@pytest.mark.slow
 def test_watch_shows_changes_until_interrupted(spawn, qm, store):
     process = spawn("queues", store, "--watch")
     assert "depth" in process.stdout.readline()
@@ -61,6 +62,7 @@ def test_browse_takes_the_filters(cli, shop, filters, expected):
     assert [m["body"] for m in cli("browse", shop, "DMQ", "--json", *filters).json()] == expected
 
 
+@pytest.mark.slow
 def test_browse_ends_quietly_when_its_reader_goes(spawn, qm, store):
     qm.create_queue("q")
     with qm.session() as session:

@@ -135,6 +135,7 @@ class DownPeer:
     ],
     ids=" and ".join,
 )
+@pytest.mark.slow
 def test_days_of_attempts_keep_only_the_first_and_the_latest_events(qm, clock, kinds):
     attempts = []
 

@@ -191,6 +191,7 @@ def test_close_leaves_no_thread_behind(open_manager):
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
 @pytest.mark.posix("signals")
+@pytest.mark.slow
 def test_run_ends_on_a_signal_after_the_running_handler(live, store, number):
     live.send("in", 1)
     live.send("in", 2)
@@ -208,6 +209,7 @@ def test_run_ends_on_a_signal_after_the_running_handler(live, store, number):
     assert (bodies(live, "in"), bodies(live, "out")) == ([2], [1])
 
 
+@pytest.mark.slow
 def test_a_message_back_from_a_crash_has_no_back_off_and_runs_beside_no_other_suspect(live, store):
     running, company, overlap = set(), {}, threading.Condition()
 

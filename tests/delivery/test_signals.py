@@ -189,6 +189,7 @@ def test_a_stop_with_no_handler_to_wait_for_logs_nothing(live, hang, logs):
 
 @pytest.mark.parametrize("how", ["thread", "async", "inline"])
 @pytest.mark.posix("fork")
+@pytest.mark.slow
 def test_a_process_that_a_handler_forks_ends_when_it_leaves_the_handler(live, store, spawn, how):
     for body in ["returns", "exits", "raises"]:
         live.send("in", body)
@@ -199,12 +200,14 @@ def test_a_process_that_a_handler_forks_ends_when_it_leaves_the_handler(live, st
 
 
 @pytest.mark.posix("fork")
+@pytest.mark.slow
 def test_a_process_that_a_handler_forks_has_the_signal_handlers_from_before_run(live, store, spawn):
     live.send("in", "order")
     assert spawn(HEAD + FORK_UNDER_RUN, store).wait(20) == 0
     assert bodies(live, "out") == [[True, True, -signal.SIGTERM]]
 
 
+@pytest.mark.slow
 def test_stop_in_a_signal_handler_that_interrupted_a_commit_does_not_wait(live, store, spawn):
     live.send("in", "order")
     assert spawn(HEAD + STOP_INSIDE_A_COMMIT, store).wait(20) == 0

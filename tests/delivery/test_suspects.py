@@ -78,6 +78,7 @@ def counts(qm, queue):
     return {message.body: message.delivery_count for message in qm.browse(queue)}
 
 
+@pytest.mark.slow
 def test_a_hung_suspect_holds_up_no_ordinary_message(qm, crash, hang):
     crash("hang")
     qm.listen("in", hang, concurrency=2)
@@ -90,6 +91,7 @@ def test_a_hung_suspect_holds_up_no_ordinary_message(qm, crash, hang):
     assert not hang.ended
 
 
+@pytest.mark.slow
 def test_a_suspect_does_not_wait_for_an_ordinary_handler(qm, crash, hang):
     crash("suspect")
     qm.listen("other", hang)
@@ -118,6 +120,7 @@ def test_a_suspect_waits_uncounted_for_the_one_before(qm, crash, hang, clock, lo
     eventually(lambda: "suspect" in bodies(other, "out"))
 
 
+@pytest.mark.slow
 def test_a_last_delivery_waits_for_a_suspect_and_holds_up_only_its_group(
     qm, crash, hang, clock, logs, second
 ):
@@ -163,6 +166,7 @@ def test_a_suspect_waits_for_a_last_delivery_however_long_it_runs(qm, crash, han
     eventually(lambda: "suspect" in bodies(qm, "out"))
 
 
+@pytest.mark.slow
 def test_a_long_wait_is_logged_once_and_adds_no_history(qm, crash, hang, logs):
     crash("hang")
     qm.listen("in", hang)
@@ -183,6 +187,7 @@ def test_a_long_wait_is_logged_once_and_adds_no_history(qm, crash, hang, logs):
 
 
 @pytest.mark.parametrize("ending", ["fails", "defers"])
+@pytest.mark.slow
 def test_a_suspect_stays_one_until_it_is_consumed(qm, crash, hang, logs, ending):
     crash("hang")
     seen = []
@@ -213,6 +218,7 @@ def test_a_suspect_that_timed_out_holds_up_nothing(qm, crash, hang, clock, logs)
     assert eventually(lambda: bodies(qm, "out")) == ["last"]
 
 
+@pytest.mark.slow
 def test_run_until_idle_delivers_suspects_and_last_deliveries_in_order_with_no_wait(qm, crash, hang, clock):
     crash("a", "b", "c")
     qm.create_queue("in", max_deliveries=2)

@@ -98,6 +98,7 @@ run_until_idle(hub)
 """
 
 
+@pytest.mark.slow
 def test_a_request_that_crashed_the_hub_is_the_hubs(tmp_path, open_manager):
     path = str(tmp_path / "hub.db")
     hub = open_manager("hub", path)

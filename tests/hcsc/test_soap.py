@@ -460,6 +460,7 @@ def test_a_bad_option_is_refused_by_name(service, options):
     ("missing", "use"),
     [("lxml", "SoapAdapter(url)"), ("urllib3", "SoapAdapter(url)"), ("lxml", "Xslt('<a/>')")],
 )
+@pytest.mark.slow
 def test_the_hub_imports_without_the_extra_and_its_xml_parts_say_what_to_install(service, missing, use):
     program = f"import sys; sys.modules[{missing!r}] = None; url = {service.url!r}; from wsr_mq.hcsc import *"
     result = subprocess.run([sys.executable, "-c", f"{program}; print('in'); {use}"], capture_output=True)

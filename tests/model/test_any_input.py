@@ -2,6 +2,7 @@
 
 import contextlib
 
+import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
@@ -50,6 +51,7 @@ VALUE = st.recursive(
 @example("a = " + "9" * 60_000, 0, 0)
 @example("a" + " * a" * 15_000 + " > 0", 2**63 - 1, 0)
 @example("a / b = 0", -(2**63), -1)
+@pytest.mark.slow
 def test_any_text_is_refused_or_is_a_selector_that_answers(text, a, b):
     try:
         selector = Selector(text)

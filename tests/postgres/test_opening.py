@@ -100,6 +100,7 @@ def test_a_wrong_url_is_a_clear_error_that_shows_no_password(url, code):
     assert SECRET not in "".join([*traceback.format_exception(error), repr(error), repr(vars(error))])
 
 
+@pytest.mark.slow
 def test_the_command_shows_no_password_when_the_id_is_forgotten():
     url = f"postgresql://u:{SECRET}@127.0.0.1:{free_port()}/db"
     result = subprocess.run(

@@ -240,6 +240,7 @@ def test_rows_acknowledgement_and_sends_agree_wherever_a_rival_strikes(
 
 @pytest.mark.parametrize("ending", ENDINGS)
 @pytest.mark.parametrize("closed", [False, True])
+@pytest.mark.slow
 def test_a_transaction_left_open_keeps_its_message_in_flight_until_it_ends(
     pool, main, other, db, path, clock, closed, ending
 ):
@@ -320,6 +321,7 @@ def session(main, db):
 
 @pytest.mark.parametrize("ending", ENDINGS)
 @pytest.mark.parametrize("end", ["rollback", "close", "close the manager"])
+@pytest.mark.slow
 def test_ending_a_session_neither_undoes_its_acknowledgement_nor_waits_for_it(
     pool, main, other, db, session, path, end, ending
 ):

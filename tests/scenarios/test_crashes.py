@@ -17,6 +17,7 @@ def path(store):
     return store
 
 
+@pytest.mark.slow
 def test_a_poison_message_runs_to_its_limit_and_takes_no_other_with_it(live, spawn):
     live.create_queue("in", max_deliveries=3)
     for body in ["poison", "beside", "behind"]:

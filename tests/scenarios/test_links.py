@@ -88,6 +88,7 @@ def test_a_message_resent_after_many_others_and_two_restarts_arrives_once(open_b
 
 @pytest.mark.parametrize("connect", ["direct"], indirect=True)
 @pytest.mark.parametrize("moment", ["before the request", "inside the peer's commit", "before the answer"])
+@pytest.mark.slow
 def test_a_process_killed_mid_transfer_loses_and_repeats_nothing(open_both, spawn, logs, moment):
     main, hub = open_both(clock=None)
     fill(main, "to_hub", 20, group="g")

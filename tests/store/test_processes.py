@@ -148,6 +148,7 @@ def test_a_process_killed_in_full_flow_loses_and_repeats_nothing(live, spawn):
     assert (bodies(live, "in"), bodies(live, "out")) == ([], list(range(200)))
 
 
+@pytest.mark.slow
 def test_a_send_wakes_a_receiver_and_a_listener_in_another_process(live, spawn):
     spawn("""
         qm.listen("in", lambda message, context: context.send("out", message.body + 1))
@@ -160,6 +161,7 @@ def test_a_send_wakes_a_receiver_and_a_listener_in_another_process(live, spawn):
     assert ball == 10
 
 
+@pytest.mark.slow
 def test_a_change_of_definition_reaches_a_process_that_is_already_open(live, spawn):
     live.send("in", "order")
     assert spawn("qm.create_queue('in', capacity=1)").wait(20) == 0
@@ -168,6 +170,7 @@ def test_a_change_of_definition_reaches_a_process_that_is_already_open(live, spa
 
 
 @pytest.mark.posix("fork")
+@pytest.mark.slow
 def test_a_forked_child_cannot_settle_or_release_its_parents_claim(live, spawn):
     live.send("in", "order")
     parent = spawn("""
@@ -224,6 +227,7 @@ def test_after_a_fork_the_survivor_does_not_keep_a_dead_holder_alive(live, spawn
 
 
 @pytest.mark.posix("fork")
+@pytest.mark.slow
 def test_a_child_is_a_new_owner_though_a_simulation_that_has_crashed_is_open(live, spawn):
     script = """
         from wsr_mq.testing import Simulation

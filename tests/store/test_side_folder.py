@@ -147,6 +147,7 @@ def test_a_dropped_managers_message_comes_back(live, path):
 
 
 @linux
+@pytest.mark.slow
 def test_dropped_managers_leave_no_descriptor_or_thread(live, path):
     gc.collect()
     descriptors, threads = set(os.listdir("/proc/self/fd")), set(threading.enumerate())

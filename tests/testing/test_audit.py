@@ -111,8 +111,8 @@ def sql(statement):
 
 HALF_WAY = "UPDATE wsr_mq_messages SET due = due - 50000000, wake = wake - 50000000"
 REPEAT_STEP = (
-    "INSERT INTO wsr_mq_events (manager, at, kind, queue, message_id, thread, detail) "
-    "SELECT manager, at, kind, queue, message_id, thread, detail FROM wsr_mq_events "
+    "INSERT INTO wsr_mq_new_events SELECT NULL, manager, at, kind, queue, message_id, trace_id, thread, "
+    "final, correlation, call_id, common_id, detail FROM wsr_mq_new_events "
     "WHERE kind = 'process.step'"
 )
 

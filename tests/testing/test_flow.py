@@ -14,6 +14,7 @@ pytestmark = pytest.mark.usefixtures("logs")  # printing every traceback would t
 
 
 @pytest.mark.parametrize("seed", range(20))
+@pytest.mark.slow
 def test_every_call_reaches_its_end_under_random_faults(seed):
     assert flow.run_flow(seed).faults
 
@@ -48,6 +49,7 @@ def test_each_kind_of_order_reaches_its_end_with_no_fault(kind):
 
 
 @pytest.mark.parametrize("seed", range(8))
+@pytest.mark.slow
 def test_every_order_reaches_its_end_under_random_faults(seed):
     assert saga_flow.run_flow(seed).faults
 

@@ -34,6 +34,7 @@ def test_that_fails(mq_simulation):
 """
 
 
+@pytest.mark.slow
 def test_the_fixtures_work_in_a_project_that_only_installed_the_package(pytester, monkeypatch):
     monkeypatch.setenv("WSR_MQ_SEED", "41")
     pytester.makepyfile(USERS_TESTS)

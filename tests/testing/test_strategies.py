@@ -11,6 +11,7 @@ quick = settings(max_examples=30)
 
 @quick
 @given(strategies.messages(), strategies.queue_options())
+@pytest.mark.slow
 def test_any_message_crosses_a_queue_with_any_options_unchanged(message, options):
     with QueueManager("main", ":memory:") as qm:
         qm.create_transfer_queue("out", manager="other", queue="q", **options)
@@ -39,6 +40,7 @@ def test_selectors_both_match_and_miss_messages(outcome):
 
 @quick
 @given(strategies.fault_schedules(within=6, max_size=4))
+@pytest.mark.slow
 def test_a_message_crosses_a_link_under_any_fault_schedule(faults):
     assert len(faults) <= 4
     assert all(fault.at < 6 for fault in faults)

@@ -153,6 +153,7 @@ def test_an_awkward_message_survives_the_wire(shop, hub, url, body):
 
 @settings(max_examples=60, suppress_health_check=list(HealthCheck))
 @given(message=strategies.messages())
+@pytest.mark.slow
 def test_any_message_survives_the_wire(shop, hub, url, message):
     shop.connect("hub", url, token=TOKEN)
     assert crosses_unchanged(shop, hub, message)

@@ -90,6 +90,7 @@ def test_a_damaged_request_is_refused_or_gives_a_sound_message(hub, seed):
     assert hub.depth("copies") + hub.depth("DMQ") == stored > 50
 
 
+@pytest.mark.slow
 def test_a_damaged_answer_never_acknowledges_a_refused_message(shop, hub, url, fake, clock):
     chance = random.Random(0)
 

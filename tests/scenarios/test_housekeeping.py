@@ -209,3 +209,18 @@ def test_polling_costs_about_the_same_however_many_queues_are_idle(meter, main, 
     monkeypatch.setattr(time, "monotonic", lambda: now[0])
     few = cost(250)
     assert cost(2500) <= 2 * few
+
+
+@pytest.mark.parametrize("timeout", [1, 10])
+def test_a_receive_that_the_clock_ends_at_once_finds_what_had_expired_into_its_queue(
+    qm, clock, monkeypatch, timeout
+):
+    qm.create_dead_queue("dead")
+    qm.create_queue("in", dead_queue="dead")
+    assert qm.receive("dead", timeout=0) is None
+    id = qm.send("in", 1, ttl=0.01)
+    clock.advance(0.02)
+    monkeypatch.setattr(
+        qm._ledger.store, "watch", lambda ring: clock.advance(timeout)
+    )  # as it begins to wait
+    assert qm.receive("dead", timeout=timeout).id == id

@@ -39,6 +39,7 @@ class Receive:
         self._given = selector
         self.selector: Selector | None = None  # parsed by the first attempt, as it could hold up a loop
         self._first = True
+        self._waits = False  # whether it has left the other queues to the slow poll
         self._left: int | None = None  # of the timeout, at the last attempt
 
     def attempt(
@@ -50,9 +51,10 @@ class Receive:
         self._left = self.remaining()
         holder = transaction.holder() if transaction else None
         request = Request(self.queue, self._limit, holder, self.selector, groups=groups)
-        if not self._first:
-            return self._receiver.try_claim(request, withdrawal)
-        return self._receiver.poll(request, withdrawal, waits=self._left is None or self._left > _LONG)
+        if self._first or (self._waits and is_over(self._left)):  # the clock may outrun the slow poll
+            self._waits = self._left is None or self._left > _LONG
+            return self._receiver.poll(request, withdrawal, waits=self._waits)
+        return self._receiver.try_claim(request, withdrawal)
 
     def result(self, outcome: Outcome, transaction: Transaction | None) -> list[Message] | None:
         self._first = False

@@ -8,7 +8,7 @@ import pytest
 from scenarios.tools import fill, sql
 from support import drain
 
-from wsr_mq import Selector, run_until_idle
+from wsr_mq import QueueManager, Selector, run_until_idle
 
 DAY = 86400
 
@@ -224,3 +224,13 @@ def test_a_receive_that_the_clock_ends_at_once_finds_what_had_expired_into_its_q
         qm._ledger.store, "watch", lambda ring: clock.advance(timeout)
     )  # as it begins to wait
     assert qm.receive("dead", timeout=timeout).id == id
+
+
+def test_among_many_queues_a_dead_queue_still_gets_what_has_just_expired(clock):
+    with QueueManager("main", ":memory:", clock=clock) as qm:
+        for n in range(450):
+            qm.create_queue(f"q{n}")
+        assert qm.receive("DMQ", timeout=0) is None
+        id = qm.send("q7", 1, ttl=0.01)
+        clock.advance(0.02)
+        assert qm.receive("DMQ", timeout=0).id == id

@@ -151,25 +151,3 @@ def test_a_message_sent_during_a_request_leaves_with_no_further_send(open_manage
     shop.start()
     shop.send("to_hub", 0)
     eventually(lambda: bodies(hub, "requests") == [0, 1, 2, 3] and not shop.depth("to_hub"))
-
-
-@pytest.mark.parametrize(("limit", "ttl", "synced"), [(2, None, False), (1, None, True), (2, 60, True)])
-def test_a_receipt_is_synced_if_losing_it_would_kill_the_message(
-    open_manager, hub, clock, monkeypatch, limit, ttl, synced
-):
-    shop, syncs = declare(open_manager("shop", clock=clock), max_deliveries=limit), []
-    write = shop._ledger.store.write
-
-    def noting(work, **options):
-        syncs.append(options.get("sync", True))
-        return write(work, **options)
-
-    class Watched(Counting):
-        def accept(self, batch):
-            monkeypatch.setattr(shop._ledger.store, "write", noting)
-            return super().accept(batch)
-
-    shop.connect("hub", Watched(hub))
-    shop.send("to_hub", 1, ttl=ttl)
-    run_until_idle(shop)
-    assert (bodies(hub, "requests"), syncs[0]) == ([1], synced)

@@ -33,6 +33,7 @@ class Housekeeper:
         self.received = 0  # messages since history was last pruned
         self._due = 0
         self._count = 0  # of queues
+        self._dead_queues: set[str] = set()
         self._start = 0  # the first to tend, so that none is starved
         self._polled = self._saw_all = self._saw_awaited = -float("inf")
         self._lost: dict[str, list[tuple[str, int]]] = {}  # (holder, seq) still to recover, by queue
@@ -42,6 +43,7 @@ class Housekeeper:
         self._saw_all = self._saw_awaited = self._polled = time.monotonic()
         probes = self._ledger.store.read(lambda tx: tx.probe())
         self._count = len(probes)
+        self._dead_queues = {probe.queue.name for probe in probes if probe.queue.kind == "dead"}
         self.transfer_queues = [probe.queue for probe in probes if probe.queue.kind == "transfer"]
         self.wake = min((probe.wake for probe in probes if probe.wake), default=0)
         if busy := self._tend_all(probes):
@@ -55,8 +57,10 @@ class Housekeeper:
     def step_sparingly(self, queue: str | None = None) -> bool:
         """Like `step`. Among many queues it mostly looks only at `queue`, or at those that are awaited."""
         now = self._polled = time.monotonic()
-        if _is_time(now - self._saw_all, self._count) or (
-            self.wake and self.wake <= self._ledger.clock._time()
+        if (
+            _is_time(now - self._saw_all, self._count)
+            or queue in self._dead_queues  # any queue's messages may die into it
+            or (self.wake and self.wake <= self._ledger.clock._time())
         ):
             return self.step()
         names = [queue] if queue else self._ledger.bell.awaited()

@@ -6,7 +6,6 @@ only repeat a request, and the peer recognises the repeat.
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Mapping, Sequence
 
 import attrs
@@ -118,12 +117,6 @@ class Agent:
                 raise
             silence = attrs.evolve(error_info(error), traceback="")
         rows = [row for row, _ in taken]
-        # If a power cut undoes the deletion of rows that all arrived, that is a crash before the receipt.
-        # But a row that expires, or has had its last attempt, would then die here though the peer has it.
-        last = self._route.max_deliveries or math.inf
-        may_die = any(row.expires or row.deliveries >= last for row in rows)
-        arrived = {key for key, receipt in receipts.items() if receipt.outcome == "accepted"}
         return self._ledger.write(
-            lambda change: settle.transfer(change, self._route, rows, receipts, silence, full_counts),
-            sync=may_die or not all((row.stream, row.number) in arrived for row in rows),
+            lambda change: settle.transfer(change, self._route, rows, receipts, silence, full_counts)
         )

@@ -6,12 +6,14 @@ import gc
 import itertools
 import random
 import sys
+import threading
 
 import pytest
 from aio.tools import asleep, cancelled, soon, until
 from support import bodies, drain, eventually, logged
 
 from wsr_mq import IllegalStateError, QueueFullError, StoreError
+from wsr_mq.aio._bridge import bridge_of
 
 
 def untouched(qm, queue="q"):
@@ -291,3 +293,26 @@ async def test_a_storm_of_cancels_delivers_each_message_once(qm, aqm, ordered):
 
     await soon(asyncio.gather(produce(), *(consume(n % 2) for n in range(8))))
     assert (sorted(got), untouched(qm)) == ([(n, 1) for n in range(count)], [])
+
+
+async def test_a_cancelled_receive_that_wakes_late_leaves_the_next_ones_claim_alone(qm, aqm, monkeypatch):
+    attend, stuck, go_on = qm._ledger.store.attend, threading.Event(), threading.Event()
+
+    def slow_at_first(owner):
+        if not stuck.is_set():
+            stuck.set()
+            go_on.wait(20)
+        attend(owner)
+
+    qm.send("q", "order")
+    monkeypatch.setattr(qm._ledger.store, "attend", slow_at_first)
+    async with aqm.session() as session:
+        first = asyncio.ensure_future(session.receive("q"))
+        await until(stuck.is_set)
+        [late] = bridge_of(qm)._pending
+        first.cancel()
+        await asyncio.wait([first])
+        assert (await session.receive("q")).body == "order"
+        go_on.set()
+        await until(lambda: not late._working.locked())
+    assert (qm.depth("q"), qm.depth("DMQ")) == (0, 0)

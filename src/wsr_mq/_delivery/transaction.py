@@ -47,8 +47,9 @@ class Transaction:
     def __init__(self, ledger: Ledger, listener: int | None = None) -> None:
         self._ledger = ledger
         self._identity = ledger.identity
-        self._holder = ""
-        self._listener = listener  # its number
+        # Named at once: a cancelled async receive and the next one may both be asking for it.
+        self._holder = self._identity.token() + ("" if listener is None else f".{listener}")
+        self._holding = False
         self.over = self.failed = False
         self.deadline: int | None = None  # for an acknowledgement, by the monotonic clock
         self.acknowledgement: Acknowledgement | None = None
@@ -75,11 +76,10 @@ class Transaction:
         self.release()
 
     def holder(self) -> str:
-        if not self._holder:
+        if not self._holding:
             self._ledger.store.attend(self._identity.owner)
-            holder = self._identity.token() + ("" if self._listener is None else f".{self._listener}")
-            self._identity.holders[holder] = self
-            self._holder = holder
+            self._identity.holders[self._holder] = self
+            self._holding = True
         return self._holder
 
     @property

@@ -9,7 +9,6 @@ from hypothesis import settings
 from system import System
 
 from wsr_mq import QueueManager
-from wsr_mq._ledger import turns
 from wsr_mq.testing import VirtualClock
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -34,12 +33,6 @@ def pytest_collection_modifyitems(items):
             item.add_marker(pytest.mark.slow)
         if os.name == "nt" and (needs := item.get_closest_marker("posix")):
             item.add_marker(pytest.mark.skip(f"needs POSIX: {needs.args[0]}"))
-
-
-@pytest.hookimpl(tryfirst=True)
-def pytest_runtest_setup():
-    """A suspect keeps its place in the process's line for half a second, which may outlast its test."""
-    turns.PROCESS.reset()
 
 
 @pytest.fixture(scope="session")

@@ -167,6 +167,26 @@ def test_a_suspect_waits_for_a_last_delivery_however_long_it_runs(qm, crash, han
 
 
 @pytest.mark.slow
+def test_a_suspect_whose_manager_has_closed_keeps_no_last_delivery_waiting(
+    qm, crash, hang, logs, open_manager, clock, monkeypatch
+):
+    monkeypatch.setattr("wsr_mq._ledger.turns._PLACE_KEPT", 3600)
+    (suspect,) = crash("suspect")
+    other = declare(open_manager("other", ":memory:", clock=clock))
+    other.send("last", "hang")
+    other.listen("last", hang)
+    other.start()
+    hang.reached()
+    qm.listen("in", hang)
+    qm.start()
+    waits(logs, suspect)
+    qm.close()
+    other.send("last", "next")
+    hang.release()
+    eventually(lambda: "next" in bodies(other, "out"))
+
+
+@pytest.mark.slow
 def test_a_long_wait_is_logged_once_and_adds_no_history(qm, crash, hang, logs):
     crash("hang")
     qm.listen("in", hang)

@@ -162,6 +162,12 @@ def test_work_that_commits_after_a_deferral_or_a_timeout_is_caught(after, scenar
         play(scenario)
 
 
+def test_a_time_limit_that_is_ignored_is_caught(monkeypatch):
+    monkeypatch.setattr("wsr_mq._delivery.delivery.Delivery._late", lambda delivery: False)
+    with pytest.raises(AssertionError, match="ran past its time limit"):
+        play(overrunning)
+
+
 def test_a_doubled_copy_is_caught(after):
     def copy_again(change, draft, queues, facts):
         if draft.copies.pop("mail", None) and len(queues) > 1:

@@ -104,6 +104,7 @@ class Ledger:
         self.closed = True
         self.unfinished.close()
         self.identity.holders.clear()
+        self.turns.leave(self.identity)
         self.bell.ring_all()
 
     def start_anew(self) -> None:

@@ -62,7 +62,8 @@ class Turn:
 
 
 class Turns:
-    def __init__(self) -> None:
+    def __init__(self, *, keeps_places: bool = True) -> None:
+        self._keeps_places = keeps_places  # which goes by real time, and so has no part in a simulation
         self.reset()
 
     def reset(self) -> None:
@@ -95,13 +96,18 @@ class Turns:
         One that waits for a delivery that may have hung keeps nobody else waiting.
         """
         first, now = self._first, time.monotonic()
-        if not first or first.message_id == but.message_id or now - first.really_began > _PLACE_KEPT:
+        if not (first and self._keeps_places) or now - first.really_began > _PLACE_KEPT:
             return None
         # A refusal passes over all of a queue's messages with that risk, so the first would never be asked.
-        if (first.queue, first.risk) == (but.queue, but.risk):
+        if first.message_id == but.message_id or (first.queue, first.risk) == (but.queue, but.risk):
             return None
         stuck = any(t.holds_up(first) and now - t.really_began > HEAD_START for t in self._running.values())
         return None if stuck else first
+
+    def leave(self, identity: Identity) -> None:
+        """A manager that has closed keeps no place."""
+        if (first := self._first) and first.identity is identity:
+            self._first = None
 
     def wake_later(self, bell: Bell, queue: str) -> None:
         self._waiters.add((bell, queue))

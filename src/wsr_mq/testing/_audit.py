@@ -171,6 +171,8 @@ class Audit:
         for manager, id, *_ in self._commits:
             if calls[manager, id] < 1:
                 yield f"{id} was committed on {manager!r} by a handler that had deferred or timed out"
+        for manager, id in self._rows("SELECT id FROM wsr_mq_sim_commits WHERE late"):
+            yield f"{id} was committed on {manager!r} by a handler that ran past its time limit"
 
     def _before(self, event: Event, instant: int) -> bool:
         """Whether it was too early, even if the clock had reached `instant` and was then set back."""

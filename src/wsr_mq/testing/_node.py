@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import contextlib
 import inspect
+import math
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from typing import Any, cast
 
 from wsr_mq._delivery.context import Context
 from wsr_mq._delivery.listener import Listener
+from wsr_mq._ledger.turns import Turns
 from wsr_mq._manager import QueueManager
 from wsr_mq._model.clock import Clock
 from wsr_mq._model.errors import StoreError
@@ -24,7 +26,7 @@ _FOR_EVER = 900 * 365 * 86400
 # The audit's own records. They commit with what they witness, and owe nothing to the library's history.
 _WITNESSES = (
     "CREATE TABLE wsr_mq_sim_arrivals (id, queue, header)",
-    "CREATE TABLE wsr_mq_sim_commits (id, queue, rejected, sent)",
+    "CREATE TABLE wsr_mq_sim_commits (id, queue, rejected, sent, late)",
     "CREATE TRIGGER wsr_mq_sim_arrival AFTER INSERT ON wsr_mq_messages "
     "BEGIN INSERT INTO wsr_mq_sim_arrivals VALUES (new.id, new.queue, new.header); END",
 )
@@ -45,7 +47,7 @@ class Node:
         self.name = name
         self.next_fault = next_fault
         self.committed = committed
-        self._clock = clock
+        self.clock = clock
         self.disk = SqliteStore(MEMORY, name, create=True, sync=False)
         for statement in _WITNESSES:
             self.query(statement)
@@ -61,14 +63,14 @@ class Node:
     @property
     def away(self) -> int:
         """For how much longer it is down."""
-        return max(0, self.back_at - self._clock._monotonic())
+        return max(0, self.back_at - self.clock._monotonic())
 
     def query(self, sql: str, values: Sequence[Any] = ()) -> list[Any]:
         return self.disk.write(lambda tx: tx.query(sql, values))
 
     def open(self) -> None:
         self.process = _Process(self)
-        self.manager: QueueManager = _Watched(self, self._clock)
+        self.manager: QueueManager = _Watched(self, self.clock)
 
     def shut(self) -> None:
         with contextlib.suppress(Crash):
@@ -124,13 +126,14 @@ class _Watched(QueueManager):
         )
         self._node = node
         self._receiver.by_hand = node.received
+        self._ledger.turns = Turns(keeps_places=False)  # it has a process to itself
 
     def send(self, queue: str, body: Any, **options: Any) -> str:
         self._node.accepted.append(id := super().send(queue, body, **options))
         return id
 
     def listen(self, queue: str, handler: Any, **options: Any) -> None:
-        node, listener = self._node, Listener(queue, handler, None, 1, "reject")
+        node, listener = self._node, Listener(queue, handler, None, 1, "reject", options.get("time_limit"))
 
         class Witness:
             def __init__(self) -> None:
@@ -138,14 +141,17 @@ class _Watched(QueueManager):
 
             def on_message(self, message: Message, context: Context) -> object:
                 node.deliveries.append(message)
-                result = None
+                result, limit = None, listener.time_limit
+                deadline = math.inf if limit is None else node.clock._monotonic() + limit
                 try:
                     with _watching(node, message):
                         result = self._call(message, context)
                 finally:
                     if not inspect.isawaitable(result):
-                        _enlist_witness(node, message, context)
-                return _then_witness(result, node, message, context) if inspect.isawaitable(result) else None
+                        _enlist_witness(node, message, context, deadline)
+                if inspect.isawaitable(result):
+                    return _then_witness(result, node, message, context, deadline)
+                return None
 
         super().listen(queue, Witness, **options)
 
@@ -162,15 +168,17 @@ def _watching(node: Node, message: Message) -> Iterator[None]:
         node.handling = None
 
 
-async def _then_witness(result: Awaitable[object], node: Node, message: Message, context: Context) -> None:
+async def _then_witness(
+    result: Awaitable[object], node: Node, message: Message, context: Context, deadline: float
+) -> None:
     try:
         with _watching(node, message):
             await result
     finally:
-        _enlist_witness(node, message, context)
+        _enlist_witness(node, message, context, deadline)
 
 
-def _enlist_witness(node: Node, message: Message, context: Context) -> None:
+def _enlist_witness(node: Node, message: Message, context: Context, deadline: float) -> None:
     if context._over:
         return
     transaction = context._transaction
@@ -179,10 +187,11 @@ def _enlist_witness(node: Node, message: Message, context: Context) -> None:
         message.queue,
         bool(transaction.rejected),
         " ".join(d.row.id for d in transaction._drafts),
+        node.clock._monotonic() > deadline,
     )
 
     def witness(connection: Any) -> None:
-        connection.execute("INSERT INTO wsr_mq_sim_commits VALUES (?, ?, ?, ?)", row)
+        connection.execute("INSERT INTO wsr_mq_sim_commits VALUES (?, ?, ?, ?, ?)", row)
         node.committing = Handling(node.name, message.queue, message.id)
 
     context.enlist(witness)

@@ -123,6 +123,8 @@ class Journey:
         why, checks = why_waiting(self._sources, last, count)
         if self._step_ended:
             checks.insert(0, remedies.RECONCILE)
+        if self._peer and not self._sources.answers(self._peer) and self._may_have_left():
+            why += f"; {self._peer!r} may have it already, which only its store can tell"
         if not self._failure or last.kind == kinds.DEFERRED:
             return self._says("waiting", why, [*checks, *general_checks(self._role())], self._role())
         route = (
@@ -131,6 +133,11 @@ class Journey:
         return self._troubled(
             "retrying", f"{route} {'failed' if self._error else 'was rolled back'}; {why}", checks
         )
+
+    def _may_have_left(self) -> bool:
+        """Of a message on a transfer queue, which has not failed since it came there or was redriven."""
+        found = None if self._failure else self._sources.status(self._last)
+        return bool(found and (found.state == "in flight" or self._start.kind == kinds.REDRIVEN))
 
     def _published(self) -> Diagnosis:
         """Its copies have journeys of their own."""

@@ -1,7 +1,11 @@
-"""The seeded three-manager flows of the test suite, in turn, for many more seeds."""
+"""The seeded three-manager flows of the test suite, in turn, for many more seeds.
+
+Most runs are of one call, which takes a fraction of the time of a full flow.
+"""
 
 import functools
 import multiprocessing
+import random
 import runpy
 import traceback
 from collections import Counter
@@ -9,16 +13,20 @@ from concurrent.futures import ProcessPoolExecutor
 
 from longrun import ROOT
 
-_FLOWS = ["flow.py", "saga_flow.py"]
+_FLOWS = [("flow.py", "ENDS"), ("saga_flow.py", "ANSWERS")]  # the file, and its table of the kinds of call
+_FULL_SIZE = 1 / 50
 
 
 @functools.cache
-def _flow(file):
-    return runpy.run_path(str(ROOT / "tests/testing" / file))["run_flow"]
+def _names(file):
+    return runpy.run_path(str(ROOT / "tests/testing" / file))
 
 
 def _faults(seed):
-    return Counter(fault.kind for fault in _flow(_FLOWS[seed % len(_FLOWS)])(seed).faults)
+    file, table = _FLOWS[seed % len(_FLOWS)]
+    chance, names = random.Random(f"size {seed}"), _names(file)
+    kinds = None if chance.random() < _FULL_SIZE else [chance.choice(list(names[table]))]
+    return Counter(fault.kind for fault in names["run_flow"](seed, kinds=kinds).faults)
 
 
 def run(seeds, jobs):

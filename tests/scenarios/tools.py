@@ -8,6 +8,8 @@ import threading
 
 import psycopg
 
+from wsr_mq._ledger.bell import Waiter
+
 
 def size(small, full):
     return full if os.environ.get("WSR_MQ_LONG") == "1" else small
@@ -31,11 +33,10 @@ def fill(qm, queue, count, **options):
 
 
 def before_each_sleep(action):
-    """Runs `action` whenever this thread is about to wait for an Event, other than a thread's start."""
+    """Runs `action` whenever this thread is about to wait for its bell."""
 
     def profile(frame, event, _):
-        waits = event == "call" and frame.f_code is threading.Event.wait.__code__
-        if waits and frame.f_back.f_code is not threading.Thread.start.__code__:
+        if event == "call" and frame.f_code is Waiter.wait.__code__:
             action()
 
     sys.setprofile(profile)

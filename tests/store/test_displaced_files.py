@@ -30,7 +30,7 @@ def shop(path, request):
         qm.create_queue("q")
         qm.send("q", "before")
         if request.param == "quiet folder":  # from then on, it looks at the folder and not at each file
-            eventually(lambda: qm.depth("q") and qm._ledger.store._connections._folder.checked)
+            eventually(lambda: qm.depth("q") and qm._ledger.store._connections.folder.checked)
         yield qm
 
 

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import threading
 import time
 from collections.abc import Callable
 
 from wsr_mq._delivery.receiver import Receiver, Withdrawal, is_over
 from wsr_mq._delivery.transaction import Transaction
+from wsr_mq._ledger.bell import Waiter
 from wsr_mq._ledger.claim import Claimed, Outcome, Request
 from wsr_mq._model.clock import SECOND, Duration, micros
 from wsr_mq._model.message import Message
@@ -74,9 +74,9 @@ class Receive:
         """The whole call, on this thread."""
         if (messages := self.result(self.attempt(transaction), transaction)) is not None:
             return messages
-        rung = threading.Event()
+        rung = Waiter()
         self._ledger.store.watch(self._ledger.bell.ring)
-        with self._ledger.bell.subscribe(self.queue, rung.set):
+        with self._ledger.bell.subscribe(self.queue, rung.ring):
             while True:
                 self._receiver.housekeeper.poll()
                 rung.clear()

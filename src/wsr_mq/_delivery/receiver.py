@@ -42,7 +42,6 @@ class Receiver:
     def __init__(self, ledger: Ledger) -> None:
         self.ledger = ledger
         self.housekeeper = Housekeeper(ledger)
-        self._busy: set[str] = set()  # queues whose last claim succeeded, so the next needs no look first
         self.by_hand: set[str] | None = None  # for the simulator: the ids that receives have returned
         self._wakes: dict[str, int] = {}
         self._searches: dict[tuple[str, Wanted], Search] = {}  # those that have something to remember
@@ -77,13 +76,16 @@ class Receiver:
                 note_wait(change, outcome.row, outcome.risk, outcome.obstacle)
             return outcome
 
-        while (not wanted and queue in self._busy) or self.has_ready(request):
-            if wanted and not (seqs := self._find(queue, wanted, request.limit, tried)):
-                break
+        while (likely := queue in self.ledger.stocked) or self.has_ready(request):
             self.mark_empty(queue)
+            if wanted and not (seqs := self._find(queue, wanted, request.limit, tried)):
+                if likely and self.has_ready(request):  # its match may not have been swept in yet
+                    seqs = self._find(queue, wanted, request.limit, tried)
+                if not seqs:
+                    break
             match outcome := self.ledger.write(work):
                 case Claimed():
-                    self._busy.add(queue)
+                    self.ledger.stocked.add(queue)
                     return outcome
                 case OutOfTurn(_, risk, _, max_deliveries):
                     self.ledger.turns.wake_later(self.ledger.bell, queue)
@@ -135,7 +137,7 @@ class Receiver:
         return outcome
 
     def mark_empty(self, queue: str) -> None:
-        self._busy.discard(queue)
+        self.ledger.stocked.discard(queue)
 
     def has_ready(self, request: Request) -> bool:
         name = request.queue

@@ -23,6 +23,7 @@ from wsr_mq._delivery.loop import GRACE, BorrowedLoop, Loop
 from wsr_mq._delivery.receiver import Receiver
 from wsr_mq._delivery.worker import Worker
 from wsr_mq._ledger import workers
+from wsr_mq._ledger.bell import Waiter
 from wsr_mq._model.clock import SECOND
 from wsr_mq._model.errors import JMSException
 from wsr_mq._model.log import log
@@ -131,10 +132,10 @@ class Runner:
             return run.stopping or own.over or self.loop.ended
 
         job, pace = own.job, Pace(stopping, lambda: not stopping(), lambda error: False, run.stopped.wait)
-        rung, failures = threading.Event(), 0
+        rung, failures = Waiter(), 0
         longest = POLL if job.queue == _HOUSEKEEPER else threading.TIMEOUT_MAX
         try:
-            with self._ledger.bell.subscribe(job.queue, rung.set):
+            with self._ledger.bell.subscribe(job.queue, rung.ring):
                 while True:
                     rung.clear()
                     if run.stopping or own.over:
@@ -160,8 +161,8 @@ class Runner:
         log("error", event, {"manager": self._ledger.name, "queue": queue or None}, error_info(error))
 
     def _supervise(self, run: _Run) -> None:
-        rung = threading.Event()
-        with self._ledger.bell.subscribe(_SUPERVISOR, rung.set):
+        rung = Waiter()
+        with self._ledger.bell.subscribe(_SUPERVISOR, rung.ring):
             while not self._ledger.closed:
                 rung.clear()
                 last, sleep = run.stopping and all(own.over for own in run.threads.values()), POLL

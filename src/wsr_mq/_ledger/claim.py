@@ -82,7 +82,7 @@ def claim(change: Change, request: Request, seqs: Sequence[int] | None = None) -
     if seqs is None and (rows := _front_without_sweep(change, queue, request.limit)):
         return _take(change, request, rows)
     swept = sweep(change, queue.name)
-    if swept and change.tx.waking(queue.name, change.now, 1):
+    if swept and (seqs is not None or change.tx.waking(queue.name, change.now, 1)):
         return Miss.AGAIN
     if seqs is None:
         return claim_without_sweep(change, request) if swept else Miss.EMPTY

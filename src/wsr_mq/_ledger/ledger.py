@@ -30,6 +30,9 @@ class Ledger:
         self.identity = Identity(clock)
         self.turns = turns.PROCESS
         self.closed = False
+        self.stocked: set[str] = (
+            set()
+        )  # queues that likely have a ready message, so a claim needs no look first
         self.spent_keys: list[str] = []  # to be deleted together
         self.unfinished = Unfinished()
         self.observer: Observer | None = None
@@ -76,7 +79,9 @@ class Ledger:
         if change.rings:
             self.store.signal(change.rings)
             for queue in change.rings:
-                self.bell.ring(queue)
+                if self.bell.is_awaited(queue):
+                    self.stocked.add(queue)
+                    self.bell.ring(queue)
         for level, event, keys, error in change.lines:
             log(level, event, {**keys, "manager": self.name}, error)
             if self.observer is not None:

@@ -6,8 +6,10 @@ Those for queues and messages are here. A driver supplies the abstract methods.
 from __future__ import annotations
 
 import abc
+import functools
 import operator
 from collections.abc import Callable, Collection, Mapping, Sequence
+from itertools import starmap
 from typing import Any, ClassVar, Literal
 
 import attrs
@@ -32,6 +34,19 @@ _changing = operator.attrgetter(*_CHANGING, "seq")
 # A row of format 1 has no ready_at.
 _READY_AT = "CASE WHEN ready_at <> 0 THEN ready_at WHEN due > sent_at THEN due ELSE sent_at END"
 _ASSIGN = ", ".join(f"{name} = ?" for name in _CHANGING)
+
+
+@functools.lru_cache(256)
+def _probe(manager: int) -> str:
+    rows = f"FROM wsr_mq_messages WHERE manager = {manager} AND queue = q.name"
+    states = ", ".join(
+        f"(SELECT rank {rows} AND state = {state} ORDER BY rank, seq LIMIT 1) IS NOT NULL"
+        for state in (READY, HELD, PARKED)
+    )
+    return (
+        f"SELECT definition, COALESCE((SELECT wake {rows} AND wake <> 0 ORDER BY wake LIMIT 1), 0), "
+        f"{states} FROM wsr_mq_destinations q WHERE manager = {manager} AND topic = 0"
+    )
 
 
 class Tx(History, Keys):
@@ -131,23 +146,13 @@ class Tx(History, Keys):
 
         One whose definition is damaged is left out.
         """
-        rows = f"FROM wsr_mq_messages WHERE {self._mine} AND queue = q.name"
-        states = ", ".join(
-            f"(SELECT rank {rows} AND state = {state} ORDER BY rank, seq LIMIT 1) IS NOT NULL"
-            for state in (READY, HELD, PARKED)
-        )
-        select = (
-            f"SELECT definition, COALESCE((SELECT wake {rows} AND wake <> 0 ORDER BY wake LIMIT 1), 0), "
-            f"{states} FROM wsr_mq_destinations q WHERE {self._mine} AND topic = 0"
-        )
+        select = _probe(self.manager)
         if names is None:
             found = self.query(f"{select} ORDER BY name")
         else:
-            found = [
-                r
-                for marks, some in self._pages(names)
-                for r in self.query(f"{select} AND name {marks}", some)
-            ]
+            found = []
+            for marks, some in self._pages(names):
+                found += self.query(f"{select} AND name {marks}", some)
         probes = []
         for text, *rest in found:
             try:
@@ -159,7 +164,7 @@ class Tx(History, Keys):
     # Finding messages
 
     def _rows(self, where: str, values: Sequence[Any]) -> list[Row]:
-        return [Row(*found) for found in self.query(f"{self.select} {where}", values)]
+        return list(starmap(Row, self.query(f"{self.select} {where}", values)))
 
     def front(self, queue: str, limit: int, now: int) -> list[Row]:
         """The first ready rows, locked; but none while a row of the queue is waking."""
@@ -186,9 +191,8 @@ class Tx(History, Keys):
         self, where: str, values: list[str], column: str, after: tuple[int, int], limit: int
     ) -> list[Row]:
         # Two queries, because SQLite seeks on only the first column of (column, seq) > (?, ?).
-        rows = self._rows(
-            f"{where} AND {column} = ? AND seq > ? ORDER BY seq LIMIT {limit}", [*values, *after]
-        )
+        same = f"{where} AND {column} = ? AND seq > ? ORDER BY seq LIMIT {limit}"
+        rows = [] if after == START else self._rows(same, [*values, *after])
         if len(rows) < limit:
             rest = f"{where} AND {column} > ? ORDER BY {column}, seq LIMIT {limit - len(rows)}"
             rows += self._rows(rest, [*values, after[0]])

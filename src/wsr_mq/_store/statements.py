@@ -7,7 +7,7 @@ repeats the index's condition, or SQLite would not use it.
 from __future__ import annotations
 
 import abc
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any, ClassVar
 
 PAGE = 500  # rows that one bounded step of a long job handles
@@ -31,8 +31,10 @@ class Statements(abc.ABC):
     @abc.abstractmethod
     def run_many(self, sql: str, rows: Sequence[Sequence[Any]]) -> None: ...
 
-    def _pages(self, values: Sequence[Any]) -> Iterator[tuple[str, Sequence[Any]]]:
-        """SQL that compares with some of the values, and what to bind for it."""
-        for start in range(0, len(values), _BOUND):
-            some = values[start : start + _BOUND]
-            yield f"IN ({'?, ' * (len(some) - 1)}?)", some
+    def _pages(self, values: Sequence[Any]) -> list[tuple[str, Sequence[Any]]]:
+        """For each page of the values, SQL that compares with them, and what to bind for it."""
+        return [("= ?", values)] if len(values) == 1 else self._longer_pages(values)
+
+    def _longer_pages(self, values: Sequence[Any]) -> list[tuple[str, Sequence[Any]]]:
+        pages = (values[start : start + _BOUND] for start in range(0, len(values), _BOUND))
+        return [(f"IN ({'?, ' * (len(some) - 1)}?)", some) for some in pages]

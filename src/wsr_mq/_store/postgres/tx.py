@@ -7,7 +7,7 @@ and keys have advisory locks of their own. All of them end with the transaction,
 from __future__ import annotations
 
 import abc
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 from wsr_mq._store.postgres.dialect import SEQUENCE, Site
@@ -101,10 +101,8 @@ class PostgresTx(Tx):
     def lock_schema(self) -> None:
         self._wait_for("SELECT pg_advisory_xact_lock(?)", (self._site.lock_number("schema"),))
 
-    def _pages(self, values: Sequence[Any]) -> Iterator[tuple[str, Sequence[Any]]]:
-        for start in range(0, len(values), PAGE):
-            some = list(values[start : start + PAGE])
-            yield ("= ?", some) if len(some) == 1 else ("= ANY(?)", [some])
+    def _longer_pages(self, values: Sequence[Any]) -> list[tuple[str, Sequence[Any]]]:
+        return [("= ANY(?)", [list(values[start : start + PAGE])]) for start in range(0, len(values), PAGE)]
 
     def _after(
         self, where: str, values: list[str], column: str, after: tuple[int, int], limit: int

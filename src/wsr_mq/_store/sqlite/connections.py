@@ -47,7 +47,7 @@ class Connections:
         self.reader: SqliteTx | None = None
         self._wal, self._index = f"{path}-wal", f"{path}-shm"
         self._movable = path != MEMORY and sys.platform != "win32"  # Windows lets nobody move an open file
-        self._folder = Folder(os.path.dirname(path))
+        self.folder = Folder(os.path.dirname(path))
         self._file: Identity | None = None  # outlasts a disconnection
         self._sides: tuple[Identity | None, Identity | None] | None = None  # the WAL and its index
         self._wal_descriptor = -1
@@ -153,18 +153,13 @@ class Connections:
     def displaced(self) -> bool:
         if (sides := self._sides) is None:
             return False
-        if (stamp := self._folder.stamp()) is not None and stamp == self._folder.checked:
+        if self.folder.is_unchanged():
             return self._name_problem() is not None  # a hard link may be in any folder
-        settled = self._folder.is_settled(stamp)
+        stamp = self.folder.settled_stamp()
         if self.wal_has_parted() or _identity(self._index) != sides[1]:
             return True
-        self._folder.checked = stamp if settled else None
+        self.folder.checked = stamp
         return False
-
-    def parted_during_commit(self) -> bool:
-        if self._sides is None or ((checked := self._folder.checked) and checked == self._folder.stamp()):
-            return False
-        return self.wal_has_parted()
 
     def wal_has_parted(self) -> bool:
         """Whether the next to open the file would miss the commits in our WAL."""
@@ -218,7 +213,7 @@ class Connections:
         for tx in (self.reader, self.writer):
             if tx:
                 sqlite3.Connection.close(tx.connection)
-        self.reader = self.writer = self._sides = self._folder.checked = None
+        self.reader = self.writer = self._sides = self.folder.checked = None
         self._unpin()
         descriptor, self._wal_descriptor = self._wal_descriptor, -1
         if descriptor >= 0:

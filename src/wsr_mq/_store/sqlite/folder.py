@@ -20,17 +20,20 @@ class Folder:
         self.checked: Stamp | None = None  # while the folder has this stamp, the last check holds
         self._seen: tuple[Stamp | None, float] = None, 0.0  # and since when
 
-    def stamp(self) -> Stamp | None:
+    def _stamp(self) -> Stamp | None:
         try:
             found = os.stat(self._path)
         except OSError:
             return None
         return found.st_dev, found.st_ino, found.st_ctime_ns
 
-    def is_settled(self, stamp: Stamp | None) -> bool:
-        """Whether any change from now on must give another stamp."""
-        (seen, since), now = self._seen, time.monotonic()
+    def is_unchanged(self) -> bool:
+        return (checked := self.checked) is not None and checked == self._stamp()
+
+    def settled_stamp(self) -> Stamp | None:
+        """The stamp, if any change from now on must give another."""
+        stamp, (seen, since), now = self._stamp(), self._seen, time.monotonic()
         if stamp is None or stamp != seen:
             self._seen = stamp, now
-            return False
-        return now - since > (_FINE_TICK if stamp[2] % 10**9 else _COARSE_TICK)
+            return None
+        return stamp if now - since > (_FINE_TICK if stamp[2] % 10**9 else _COARSE_TICK) else None

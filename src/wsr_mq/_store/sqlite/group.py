@@ -43,8 +43,8 @@ class Grouper:
 
     It finishes at least the oldest, and the others wait for the next commit.
 
-    Threads that wrote together tend to come back together. So a commit waits for as many as the last
-    one saw, though for no longer than that one took. A thread that writes alone never waits.
+    Threads that keep writing together tend to come back together. So a commit waits for as many as each of
+    the last two saw, though for no longer than the last took. A thread that writes alone never waits.
     """
 
     def __init__(self, commit: Callable[[list[Write]], None], locked_out: Callable[[], Exception]) -> None:
@@ -57,12 +57,15 @@ class Grouper:
         self.stalled = False  # whether its holder is waiting for a lock held from outside
         self._lead = threading.RLock()
         self._waiting: list[Write] = []
-        self._expected = 0
+        self._crowd = self._expected = 0
         self._patience = 0.0
 
-    def write(self, write: Write, own_commit: bool) -> Any:
-        if own_commit:
-            self.hold(write.deadline, lambda: self._commit([write]))
+    def write(self, write: Write, own_commit: bool, idle: bool) -> Any:
+        """`idle` says that no commit is under way."""
+        if own_commit or (idle and self._expected < 2 and not self._waiting):
+            self._crowd = 0
+            if not self._try(write.deadline, self._commit, [write]):
+                raise self._locked_out()
         else:
             try:
                 self._waiting.append(write)
@@ -89,7 +92,7 @@ class Grouper:
         if not self._try(deadline, action):
             raise self._locked_out()
 
-    def _try(self, deadline: float, action: Callable[[], None]) -> bool:
+    def _try(self, deadline: float, action: Callable[..., None], *arguments: object) -> bool:
         """Waits for as long as another thread works, but only until the deadline if it is stalled."""
         while True:
             got: list[bool] = []
@@ -97,7 +100,7 @@ class Grouper:
                 # Taken and noted in one step, which an interrupt cannot split.
                 got.extend(map(self.lock.acquire, [True], [max(deadline - time.monotonic(), _RECHECK)]))
                 if got[0]:
-                    action()
+                    action(*arguments)
                     return True
             finally:
                 if got and got[0]:
@@ -115,7 +118,8 @@ class Grouper:
         group, began = self._waiting[:], time.monotonic()
         if unfinished := [write for write in group if not write.done]:
             self._commit(unfinished)
-        self._expected, self._patience = len(self._waiting), time.monotonic() - began
+        self._expected, self._crowd = min(self._crowd, len(self._waiting)), len(self._waiting)
+        self._patience = time.monotonic() - began
         _ring(group)
         # Not before: an interrupt leaves them to the next leader.
         self._waiting[: len(group)] = [write for write in group if not write.done]

@@ -19,15 +19,16 @@ class Inserter:
         self._one = f"INSERT INTO {table} (manager, {', '.join(names)}) VALUES (1{', ?' * len(names)})"
         self._many = functools.lru_cache(256)(self._statement)
 
-    def add(self, cursor: sqlite3.Cursor, rows: Sequence[Sequence[Any]]) -> None:
-        if len(rows) < _FEW:
+    def add(self, cursor: sqlite3.Cursor, rows: Sequence[Sequence[Any]], first: int | None) -> None:
+        """The first of the names is the rows' number, which counts from `first`, or else SQLite gives."""
+        if first is None or len(rows) < _FEW:
             for row in rows:
-                cursor.execute(self._one, row)
+                cursor.execute(self._one, (first, *row))
+                first = first and first + 1
             return
         for start in range(0, len(rows), _MANY):
-            columns = list(zip(*rows[start : start + _MANY], strict=True))
-            count = len(columns[0])
-            # The first column is always bound for each row, so that there is something to count them by.
+            count = len(some := rows[start : start + _MANY])
+            columns = [range(first + start, first + start + count), *zip(*some, strict=True)]
             same = (False, *(column.count(column[0]) == count for column in columns[1:]))
             varying = [column for column, shared in zip(columns, same, strict=True) if not shared]
             values = [column[0] for column in compress(columns, same)]

@@ -82,9 +82,9 @@ class SqliteStore:
             raise inside_commit()
 
     def write(self, work: Work[T], *, sync: bool = True, own_commit: bool = False) -> T:
-        if self._writing_thread:
+        if busy := self._writing_thread:
             self._not_enlisted()
-        result: T = self._grouper.write(Write(work, sync and self._sync), own_commit)
+        result: T = self._grouper.write(Write(work, sync and self._sync), own_commit, not busy)
         return result
 
     def _commit(self, group: list[Write]) -> None:
@@ -133,11 +133,11 @@ class SqliteStore:
 
     def _transact(self, tx: SqliteTx, group: list[Write]) -> bool:
         """Returns False if the writes must be tried one by one."""
-        sync, outcome = False, Outcome()
+        connections, sync, outcome = self._connections, False, Outcome()
         for write in group:
             write.outcome = outcome
             sync |= write.sync
-        self._connections.tune_writer(tx, sync, group[0].deadline)
+        connections.tune_writer(tx, sync, group[0].deadline)
         committing = False
         try:
             tx.run("BEGIN IMMEDIATE")
@@ -146,8 +146,8 @@ class SqliteStore:
                 write.result = write.work(tx)
             committing = True
             tx.run("COMMIT")
-            if self._connections.parted_during_commit():
-                self._connections.rescue()
+            if not connections.folder.is_unchanged() and connections.wal_has_parted():
+                connections.rescue()
             outcome.committed = True
         except FAILURES:
             committing = False
@@ -170,7 +170,8 @@ class SqliteStore:
                     if self._closed:
                         raise closed()
                     return work(self._writer or self._connections.open_writer(time.monotonic()))
-            self._notice_moves()
+            if not self._connections.folder.is_unchanged():
+                self._notice_moves()
             with self._read_lock:
                 if self._closed:
                     raise closed()

@@ -18,7 +18,7 @@ _WAITING = 500  # events, at most
 _DIRECT = 50  # so many events in one write need not wait
 _LAST = f"SELECT MAX(number) FROM {_NEW}"
 _BLANK = f"INSERT INTO {_NEW} (number) VALUES (?)"
-_NEW_EVENTS = Inserter(_NEW, EventRow._fields)
+_NEW_EVENTS = Inserter(_NEW, ("number", *EventRow._fields))
 _EVENTS = Inserter("wsr_mq_events", ("number", *EventRow._fields))
 _MESSAGES = Inserter("wsr_mq_messages", ("seq", *INSERTED))
 
@@ -97,17 +97,16 @@ class SqliteTx(Tx):
         self._record(events)
 
     def insert(self, rows: Sequence[Row], arrivals: Sequence[EventRow]) -> None:
-        first = self._record(arrivals)
-        _MESSAGES.add(self._cursor, [(seq, *inserted(row)) for seq, row in enumerate(rows, first)])
+        _MESSAGES.add(self._cursor, list(map(inserted, rows)), self._record(arrivals))
 
     def _record(self, events: Sequence[EventRow]) -> int:
         """Returns the first one's number."""
         if len(events) < _DIRECT:
-            _NEW_EVENTS.add(self._cursor, events)
+            _NEW_EVENTS.add(self._cursor, events, None)
             before: int = (self._cursor.lastrowid or 0) - len(events)
         else:
             [(before,)] = self.query(_LAST)
-            _EVENTS.add(self._cursor, [(number, *event) for number, event in enumerate(events, before + 1)])
+            _EVENTS.add(self._cursor, events, before + 1)
             self.run(_BLANK, (before + len(events),))
         if before // _WAITING != (before + len(events)) // _WAITING:
             self.index_events()

@@ -289,8 +289,8 @@ MUTATIONS = {
     ),
     "a-key-is-not-kept-on-a-topic": Mutation(
         "_ledger/send.py",
-        "if draft.dedup and queue.dedup_window:",
-        'if draft.dedup and queue.dedup_window and queue.kind != "topic":',
+        "if draft.row.dedup and queue.dedup_window:",
+        'if draft.row.dedup and queue.dedup_window and queue.kind != "topic":',
         "ledger/test_topics.py::test_a_dedup_key_counts_on_the_topic_for_its_window",
     ),
     "a-purge-keeps-its-keys": Mutation(

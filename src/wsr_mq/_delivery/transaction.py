@@ -105,8 +105,8 @@ class Transaction:
 
     def _add(self, draft: Draft) -> str:
         ledger, queue = self._ledger, draft.row.queue
-        if draft.dedup:
-            if own := self._deduplicated.get(draft.dedup):
+        if draft.row.dedup:
+            if own := self._deduplicated.get(draft.row.dedup):
                 return send.repeat(draft, own)
             if first := ledger.read(lambda change: send.earlier_id(change, draft)):
                 self._repeats |= draft.persistent
@@ -115,8 +115,8 @@ class Transaction:
         known_open = self._unbounded.get(queue) == revision
         if not (known_open or ledger.read(lambda change: send.may_be_refused(change, draft, pending))):
             self._unbounded[queue] = revision
-        if draft.dedup:
-            self._deduplicated[draft.dedup] = send.remembered(draft)
+        if draft.row.dedup:
+            self._deduplicated[draft.row.dedup] = send.remembered(draft)
         self._pending[queue] = pending + 1
         self._drafts.append(draft)
         return draft.row.id
@@ -144,7 +144,7 @@ class Transaction:
         while len(self._drafts) > after:
             draft = self._drafts.pop()
             self._pending[draft.row.queue] -= 1
-            self._deduplicated.pop(draft.dedup, None)
+            self._deduplicated.pop(draft.row.dedup, None)
 
     def drop_work(self) -> None:
         """Forgets the sends and enlisted functions, and keeps the messages."""

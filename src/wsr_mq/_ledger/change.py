@@ -8,6 +8,7 @@ from __future__ import annotations
 import json
 import sys
 from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import attrs
@@ -29,6 +30,7 @@ Facts = Mapping[str, Any]
 NO_FACTS: Facts = {}
 _WHOLE_QUEUE = "*"
 _REPEATS = 20
+_event = partial(tuple.__new__, EventRow)  # twice as quick as the class
 
 
 def place_of(queue: Queue, header: Header) -> tuple[int, str]:
@@ -148,8 +150,9 @@ class Change:
             self._occupied.add(lane)
         self._schedule(row, blocked)
         self._added.append(row)
-        self._arrivals.append(self._event(kind, row, facts, None, row.correlation, row.call_id))
-        self.grow(queue, 1)
+        self._arrivals.append(self._arrival(kind, row, facts))
+        if queue.capacity:
+            self.grow(queue, 1)
 
     def put_body(self, row: Row, body: bytes) -> None:
         """For a row that is about to be inserted."""
@@ -187,23 +190,35 @@ class Change:
 
     def remove(self, rows: Sequence[Row], *, keep_bodies: bool = False) -> None:
         self.tx.delete([row.seq for row in rows])
-        names = [row.queue for row in rows if not row.exempt]
-        for name in set(names):
-            self.grow(self.queue(name), -names.count(name))
+        queue = None
         for row in rows:
+            if queue is None or queue.name != row.queue:
+                queue = self.queue(row.queue)
+            if queue.capacity and not row.exempt:
+                self.grow(queue, -1)
             if row.lane:
                 self.vacate(row)
             if row.parts and not keep_bodies:
                 self.tx.drop_parts(row.parts)
 
     def record(self, kind: str, row: Row, facts: Facts, error: ErrorInfo | None = None) -> None:
-        self._events.append(self._event(kind, row, facts, error, "", ""))
+        self.record_all(kind, [row], facts, error)
+
+    def record_all(
+        self, kind: str, rows: Sequence[Row], facts: Facts, error: ErrorInfo | None = None
+    ) -> None:
+        now, thread, final = self.now, self.thread, int(kind in FINAL)
+        common_id, detail = _detail(facts, error) if facts or error else ("", "")
+        self._events += [
+            _event((now, kind, row.queue, row.id, row.trace_id, thread, final, "", "", common_id, detail))
+            for row in rows
+        ]
 
     def record_arrival(self, kind: str, row: Row, header: Header, facts: Facts) -> None:
         """Of a publication, which is found by its ids as a message is, though no queue holds it."""
         if row.call_id:
             facts = {**facts, **_call_facts(row, header.get("properties", {}))}
-        self._events.append(self._event(kind, row, facts, None, row.correlation, row.call_id))
+        self._events.append(self._arrival(kind, row, facts))
 
     def warn_if_it_expires_first(self, row: Row) -> None:
         if 0 < row.expires <= row.due:
@@ -216,28 +231,11 @@ class Change:
             self.tx.drop_event(row.id, kind, after=_REPEATS)
         self.record(kind, row, facts, error)
 
-    def _event(
-        self, kind: str, row: Row, facts: Facts, error: ErrorInfo | None, correlation: str, call_id: str
-    ) -> EventRow:
-        detail = common_id = ""
-        if facts or error:
-            detail = dumps({"facts": facts, "error": attrs.asdict(error)} if error else {"facts": facts})
-            if "common_id" in (shown := flattened(facts)):
-                common_id = index_key(str(shown["common_id"]))
-        final = 1 if kind in FINAL else 0
-        return EventRow(
-            self.now,
-            kind,
-            row.queue,
-            row.id,
-            row.trace_id,
-            self.thread,
-            final,
-            correlation,
-            call_id,
-            common_id,
-            detail,
-        )
+    def _arrival(self, kind: str, row: Row, facts: Facts) -> EventRow:
+        """Only this event of a message holds the ids by which it is found."""
+        common_id, detail = _detail(facts, None) if facts else ("", "")
+        about = self.now, kind, row.queue, row.id, row.trace_id, self.thread, 1 if kind in FINAL else 0
+        return _event((*about, row.correlation, row.call_id, common_id, detail))
 
     def log(self, level: str, kind: str, row: Row, facts: Facts, error: ErrorInfo | None) -> None:
         self.lines.append((level, kind, {**flattened(facts), **log_keys(row, self.thread)}, error))
@@ -272,6 +270,15 @@ class Change:
             self._schedule(row, blocked=False)
         if heads:
             self.tx.update(heads)
+
+
+def _detail(facts: Facts, error: ErrorInfo | None) -> tuple[str, str]:
+    """An event's common id and detail."""
+    shown = flattened(facts)
+    return (
+        index_key(str(shown["common_id"])) if "common_id" in shown else "",
+        dumps({"facts": facts, "error": attrs.asdict(error)} if error else {"facts": facts}),
+    )
 
 
 def _call_facts(row: Row, properties: Mapping[str, Any]) -> Facts:

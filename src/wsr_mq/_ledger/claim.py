@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from enum import Enum, auto
 from itertools import takewhile
 from typing import NamedTuple
@@ -80,7 +80,7 @@ def claim(change: Change, request: Request, seqs: Sequence[int] | None = None) -
     if not queue.delivers:
         return Miss.EMPTY
     if seqs is None and (rows := _front_without_sweep(change, queue, request.limit)):
-        return _take(change, request, rows)
+        return _take(change, queue, request, rows)
     swept = sweep(change, queue.name)
     if swept and (seqs is not None or change.tx.waking(queue.name, change.now, 1)):
         return Miss.AGAIN
@@ -89,12 +89,13 @@ def claim(change: Change, request: Request, seqs: Sequence[int] | None = None) -
     rows = [r for r in change.tx.get(seqs, wait=False) if r.state == READY and r.queue == queue.name]
     if _overdue(change, rows):
         return Miss.AGAIN
-    return _take(change, request, sorted(rows, key=lambda row: (row.rank, row.seq)))
+    return _take(change, queue, request, sorted(rows, key=lambda row: (row.rank, row.seq)))
 
 
 def claim_without_sweep(change: Change, request: Request) -> Outcome:
     """Like `claim`, but it finds nothing where a sweep would have to come first."""
-    return _take(change, request, _front_without_sweep(change, change.queue(request.queue), request.limit))
+    queue = change.queue(request.queue)
+    return _take(change, queue, request, _front_without_sweep(change, queue, request.limit))
 
 
 def _front_without_sweep(change: Change, queue: Queue, limit: int) -> list[Row]:
@@ -110,25 +111,25 @@ def _overdue(change: Change, rows: Sequence[Row]) -> bool:
     return min(wakes) <= change.now
 
 
-def _take(change: Change, request: Request, rows: list[Row]) -> Outcome:
+def _take(change: Change, queue: Queue, request: Request, rows: list[Row]) -> Outcome:
     """Counts a delivery of each row, and holds it or acknowledges it."""
     if not rows:
         return Miss.EMPTY
     if not request.groups and any(row.lane for row in rows):
         return Miss.GROUPED
     if request.turns and request.holder:
-        limit = change.queue(request.queue).max_deliveries
+        limit = queue.max_deliveries
         if obstacle := request.turns.take(change, request.holder, rows[0], risk := risk_of(rows[0], limit)):
             return OutOfTurn(rows[0], risk, obstacle, limit)
     taken: list[Taken] = []
-    size, kind = 0, change.queue(request.queue).kind
+    size, read = 0, _READERS[queue.kind]
     for row in _with_riders(change, rows, request.limit) if request.destination else rows:
-        data = change.tx.body(row) or b""
+        data = (change.tx.body(row) if row.parts else row.body) or b""
         if request.destination and (size := size + len(data) + len(row.header)) > _BATCH_BYTES and taken:
             break
         row.deliveries += 1
         try:
-            taken.append(Taken(row, _message(kind, row, data)))
+            taken.append(Taken(row, read(row, data)))
         except MessageFormatError as error:
             change.lock(places_of(change, [row]))
             fail(change, row, "rejected", error_info(error))
@@ -142,14 +143,17 @@ def _take(change: Change, request: Request, rows: list[Row]) -> Outcome:
     return Claimed(taken) if taken else Miss.AGAIN
 
 
-def _message(kind: Kind, row: Row, data: bytes) -> Message:
-    """A damaged message is refused, except by a dead queue, which hands it out as it is."""
-    if kind == "local":
-        return decoded(row, data)
-    if kind == "dead":
-        return message_of(row, body_or_bytes(row, data))
+def _stored_bytes(row: Row, data: bytes) -> Message:
     check_whole(row, data)
     return Message(data)
+
+
+# A damaged message is refused, except by a dead queue, which hands it out as it is.
+_READERS: dict[Kind, Callable[[Row, bytes], Message]] = {
+    "local": decoded,
+    "transfer": _stored_bytes,
+    "dead": lambda row, data: message_of(row, body_or_bytes(row, data)),
+}
 
 
 def _with_riders(change: Change, heads: list[Row], limit: int) -> list[Row]:

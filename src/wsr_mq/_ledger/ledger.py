@@ -30,9 +30,7 @@ class Ledger:
         self.identity = Identity(clock)
         self.turns = turns.PROCESS
         self.closed = False
-        self.stocked: set[str] = (
-            set()
-        )  # queues that likely have a ready message, so a claim needs no look first
+        self.stocked: set[str] = set()  # queues that likely have a message, so a claim needs no look first
         self.spent_keys: list[str] = []  # to be deleted together
         self.unfinished = Unfinished()
         self.observer: Observer | None = None

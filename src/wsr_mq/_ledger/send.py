@@ -76,7 +76,7 @@ def prepare(ledger: Ledger, queue: str, body: Any, options: SendOptions, parent:
 
 
 def earlier_id(change: Change, draft: Draft) -> str | None:
-    return repeat(draft, first) if (first := change.tx.value(draft.dedup, change.now)) else None
+    return repeat(draft, first) if (first := change.tx.value(draft.row.dedup, change.now)) else None
 
 
 def remembered(draft: Draft) -> str:
@@ -136,7 +136,7 @@ def lock_for(
     if not change.tx.many_writers:
         return
     places = [place for draft in drafts for place in places_for(change, draft)]
-    change.lock([*places, *others], [*keys, *(draft.dedup for draft in drafts if draft.dedup)])
+    change.lock([*places, *others], [*keys, *(draft.row.dedup for draft in drafts if draft.row.dedup)])
 
 
 def send(ledger: Ledger, draft: Draft, connection: Any) -> str:
@@ -149,7 +149,7 @@ def send(ledger: Ledger, draft: Draft, connection: Any) -> str:
 
 def _send_now(change: Change, draft: Draft) -> str:
     lock_for(change, [draft])
-    if draft.dedup and (first := earlier_id(change, draft)):
+    if draft.row.dedup and (first := earlier_id(change, draft)):
         change.tx.touch()  # the first may not have reached the disk
         return first
     _store(change, draft, NO_FACTS)
@@ -161,7 +161,7 @@ def send_all(change: Change, drafts: Sequence[Draft], facts: Facts) -> None:
     if "invokes" in facts:  # they are the delivery's story, and grow with its sends
         facts = {name: value for name, value in facts.items() if name != "invokes"}
     for draft in drafts:
-        if draft.dedup and (first := earlier_id(change, draft)):
+        if draft.row.dedup and (first := earlier_id(change, draft)):
             raise TransactionRolledBackError(
                 f"another session has sent {first} with the same dedup_key: repeat the transaction",
                 error_code="duplicate_key",
@@ -187,5 +187,5 @@ def _store(change: Change, draft: Draft, facts: Facts) -> None:
         if row.due:
             change.warn_if_it_expires_first(row)
         change.add(queue, row, draft.header, draft.body, SENT, facts)
-    if draft.dedup and queue.dedup_window:
-        change.tx.put_value(draft.dedup, remembered(draft), change.now + queue.dedup_window)
+    if draft.row.dedup and queue.dedup_window:
+        change.tx.put_value(draft.row.dedup, remembered(draft), change.now + queue.dedup_window)

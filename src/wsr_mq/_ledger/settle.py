@@ -26,8 +26,7 @@ from wsr_mq._store.rows import Row
 
 def finish(change: Change, rows: Sequence[Row], kind: str, facts: Facts) -> None:
     change.remove(rows)
-    for row in rows:
-        change.record(kind, row, facts)
+    change.record_all(kind, rows, facts)
 
 
 class Settlement(NamedTuple):
@@ -44,8 +43,9 @@ class Settlement(NamedTuple):
 
 def commit(change: Change, work: Settlement) -> None:
     rejected = [row for row in work.held if row.seq in work.rejected] if work.rejected else []
-    places = [(row.queue, row.lane) for row in work.held]
-    lock_for(change, work.drafts, places + places_of(change, rejected) if rejected else places)
+    if change.tx.many_writers:
+        places = [(row.queue, row.lane) for row in work.held]
+        lock_for(change, work.drafts, places + places_of(change, rejected) if rejected else places)
     if work.held:
         lanes = change.tx.held_lanes(work.holder, work.held)
         if len(lanes) != len(work.held):
@@ -54,7 +54,8 @@ def commit(change: Change, work: Settlement) -> None:
             row.lane = lanes[row.seq]  # the queue may have been redeclared meanwhile
             if work.excused:
                 report(change, row, work.excused, {**work.facts, "committed": True})
-        finish(change, [row for row in work.held if row.seq not in work.rejected], CONSUMED, work.facts)
+        consumed = [row for row in work.held if row.seq not in work.rejected] if rejected else work.held
+        finish(change, consumed, CONSUMED, work.facts)
     if rejected:
         for row in reread(change, rejected):
             wait = None if row.cause else 0  # a dead message cannot die again, and must not spin

@@ -95,14 +95,13 @@ def publish(change: Change, draft: Draft, queues: Sequence[Queue], facts: Facts)
     row = draft.row
     change.record_arrival(PUBLISHED, row, draft.header, {**facts, "copies": len(queues)})
     facts = {name: value for name, value in facts.items() if name not in ("sender", "successor_of")}
+    # Kept with the draft: if the write is repeated, a copy must not take a second transfer number.
+    copies = draft.copies = draft.copies or {}
     for queue in queues:
-        # Kept with the draft: if the write is repeated, a copy must not take a second transfer number.
-        if not (copy := draft.copies.get(queue.name)):
-            id = f"{row.id}{COPY}{len(draft.copies) + 1}"
+        if not (copy := copies.get(queue.name)):
+            id = f"{row.id}{COPY}{len(copies) + 1}"
             id = id if len(id) <= MAX_NAME else change.identity.message_id()
-            copy = draft.copies[queue.name] = attrs.evolve(
-                row, id=id, trace_id=row.trace_id or row.id, dedup=""
-            )
+            copy = copies[queue.name] = attrs.evolve(row, id=id, trace_id=row.trace_id or row.id, dedup="")
         if not row.expires:
             copy.expires = (change.now if draft.sender else row.sent_at) + queue.ttl if queue.ttl else 0
         change.warn_if_it_expires_first(copy)

@@ -135,6 +135,36 @@ def test_a_repeated_write_leaves_no_gap_in_transfer_numbers(qm, open_manager, cl
     assert (bodies(sink, "q"), [n - numbers[0] for n in numbers]) == ([0, 1, 2], [0, 1, 2])
 
 
+@pytest.mark.parametrize("successor", [None, "topic", "paused queue"])
+def test_a_session_publishes_though_a_subscriber_is_deleted_during_its_send(
+    live, open_file, monkeypatch, successor
+):
+    from wsr_mq._store import subscriptions  # not at the top, since the first release imports this file
+
+    declare(live, "a", "gone", "z")
+    other, of_topic = open_file(), subscriptions.of_topic
+
+    def read_then_delete(tx, topic):
+        found = of_topic(tx, topic)
+        monkeypatch.setattr(subscriptions, "of_topic", of_topic)
+        other.delete_queue("gone")
+        if successor == "topic":
+            other.create_topic("gone")
+        elif successor:
+            other.create_queue("gone")
+            other.pause("gone")
+        return found
+
+    monkeypatch.setattr(subscriptions, "of_topic", read_then_delete)
+    with live.session() as session:
+        session.send("news", "x")
+    assert (bodies(live, "a"), bodies(live, "z"), list(live.subscriptions("news"))) == (
+        ["x"],
+        ["x"],
+        ["a", "z"],
+    )
+
+
 @pytest.mark.slow
 def test_steady_subscribers_miss_nothing_while_others_come_and_go(live, open_file):
     declare(live, "a", "z")

@@ -113,7 +113,7 @@ class Transaction:
                 return first
         pending, revision = self._pending.get(queue, 0), ledger.revision
         known_open = self._unbounded.get(queue) == revision
-        if not (known_open or ledger.read(lambda change: send.may_be_refused(change, draft, pending))):
+        if not (known_open or send.may_be_refused(ledger, draft, pending)):
             self._unbounded[queue] = revision
         if draft.row.dedup:
             self._deduplicated[draft.row.dedup] = send.remembered(draft)

@@ -37,9 +37,9 @@ class Ledger:
         self.revision = 0  # moves whenever this process changes a queue's definition
         clock._on_jump(self.bell.ring_all)
 
-    def read(self, work: Callable[[Change], T]) -> T:
+    def read(self, work: Callable[[Change], T], *, snapshot: bool = False) -> T:
         """Runs rules that only read."""
-        return self.store.read(lambda tx: work(Change(tx, self.clock, self.identity, 0)))
+        return self.store.read(lambda tx: work(Change(tx, self.clock, self.identity, 0)), snapshot=snapshot)
 
     def write(
         self,

@@ -115,11 +115,11 @@ def open_subscribers(change: Change, draft: Draft) -> list[Queue]:
     return [open_for_sending(change, queue.name) for queue in topics.subscribers(change, draft)]
 
 
-def may_be_refused(change: Change, draft: Draft, pending: int) -> bool:
+def may_be_refused(ledger: Ledger, draft: Draft, pending: int) -> bool:
     """Raises what its commit would now. Returns whether another send to the same name needs the same look."""
-    queue = open_for_sending(change, draft.row.queue, pending)
-    if queue.kind == "topic":
-        open_subscribers(change, draft)
+    queue = ledger.read(lambda change: open_for_sending(change, draft.row.queue, pending))
+    if queue.kind == "topic":  # a read takes no lock, so a subscriber may be deleted between two queries
+        ledger.read(lambda change: open_subscribers(change, draft), snapshot=True)
     return queue.kind == "topic" or bool(queue.capacity)
 
 

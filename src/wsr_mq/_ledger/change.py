@@ -8,7 +8,6 @@ from __future__ import annotations
 import json
 import sys
 from collections.abc import Iterable, Mapping, Sequence
-from functools import partial
 from typing import Any
 
 import attrs
@@ -30,7 +29,6 @@ Facts = Mapping[str, Any]
 NO_FACTS: Facts = {}
 _WHOLE_QUEUE = "*"
 _REPEATS = 20
-_event = partial(tuple.__new__, EventRow)  # twice as quick as the class
 
 
 def place_of(queue: Queue, header: Header) -> tuple[int, str]:
@@ -151,8 +149,7 @@ class Change:
         self._schedule(row, blocked)
         self._added.append(row)
         self._arrivals.append(self._arrival(kind, row, facts))
-        if queue.capacity:
-            self.grow(queue, 1)
+        self.grow(queue, 1)
 
     def put_body(self, row: Row, body: bytes) -> None:
         """For a row that is about to be inserted."""
@@ -190,12 +187,10 @@ class Change:
 
     def remove(self, rows: Sequence[Row], *, keep_bodies: bool = False) -> None:
         self.tx.delete([row.seq for row in rows])
-        queue = None
+        names = [row.queue for row in rows if not row.exempt]
+        for name in set(names):
+            self.grow(self.queue(name), -names.count(name))
         for row in rows:
-            if queue is None or queue.name != row.queue:
-                queue = self.queue(row.queue)
-            if queue.capacity and not row.exempt:
-                self.grow(queue, -1)
             if row.lane:
                 self.vacate(row)
             if row.parts and not keep_bodies:
@@ -207,12 +202,8 @@ class Change:
     def record_all(
         self, kind: str, rows: Sequence[Row], facts: Facts, error: ErrorInfo | None = None
     ) -> None:
-        now, thread, final = self.now, self.thread, int(kind in FINAL)
-        common_id, detail = _detail(facts, error) if facts or error else ("", "")
-        self._events += [
-            _event((now, kind, row.queue, row.id, row.trace_id, thread, final, "", "", common_id, detail))
-            for row in rows
-        ]
+        detail = _detail(facts, error)
+        self._events += [self._event(kind, row, "", "", detail) for row in rows]
 
     def record_arrival(self, kind: str, row: Row, header: Header, facts: Facts) -> None:
         """Of a publication, which is found by its ids as a message is, though no queue holds it."""
@@ -233,9 +224,13 @@ class Change:
 
     def _arrival(self, kind: str, row: Row, facts: Facts) -> EventRow:
         """Only this event of a message holds the ids by which it is found."""
-        common_id, detail = _detail(facts, None) if facts else ("", "")
-        about = self.now, kind, row.queue, row.id, row.trace_id, self.thread, 1 if kind in FINAL else 0
-        return _event((*about, row.correlation, row.call_id, common_id, detail))
+        return self._event(kind, row, row.correlation, row.call_id, _detail(facts, None))
+
+    def _event(
+        self, kind: str, row: Row, correlation: str, call_id: str, detail: tuple[str, str]
+    ) -> EventRow:
+        about = self.now, kind, row.queue, row.id, row.trace_id, self.thread, int(kind in FINAL)
+        return tuple.__new__(EventRow, (*about, correlation, call_id, *detail))  # quicker than the class
 
     def log(self, level: str, kind: str, row: Row, facts: Facts, error: ErrorInfo | None) -> None:
         self.lines.append((level, kind, {**flattened(facts), **log_keys(row, self.thread)}, error))
@@ -274,6 +269,8 @@ class Change:
 
 def _detail(facts: Facts, error: ErrorInfo | None) -> tuple[str, str]:
     """An event's common id and detail."""
+    if not (facts or error):
+        return "", ""
     shown = flattened(facts)
     return (
         index_key(str(shown["common_id"])) if "common_id" in shown else "",

@@ -43,9 +43,8 @@ class Settlement(NamedTuple):
 
 def commit(change: Change, work: Settlement) -> None:
     rejected = [row for row in work.held if row.seq in work.rejected] if work.rejected else []
-    if change.tx.many_writers:
-        places = [(row.queue, row.lane) for row in work.held]
-        lock_for(change, work.drafts, places + places_of(change, rejected) if rejected else places)
+    places = [(row.queue, row.lane) for row in work.held]
+    lock_for(change, work.drafts, places + places_of(change, rejected) if rejected else places)
     if work.held:
         lanes = change.tx.held_lanes(work.holder, work.held)
         if len(lanes) != len(work.held):

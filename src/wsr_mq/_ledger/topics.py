@@ -95,8 +95,7 @@ def publish(change: Change, draft: Draft, queues: Sequence[Queue], facts: Facts)
     row = draft.row
     change.record_arrival(PUBLISHED, row, draft.header, {**facts, "copies": len(queues)})
     facts = {name: value for name, value in facts.items() if name not in ("sender", "successor_of")}
-    # Kept with the draft: if the write is repeated, a copy must not take a second transfer number.
-    copies = draft.copies = draft.copies or {}
+    copies = draft.copies  # if the write is repeated, a copy must not take a second transfer number
     for queue in queues:
         if not (copy := copies.get(queue.name)):
             id = f"{row.id}{COPY}{len(copies) + 1}"

@@ -139,7 +139,7 @@ def _instant(value: int) -> datetime:
 
 
 def message_of(row: Row, body: Any) -> Message:
-    header = header_of(row) if row.header else {}
+    header = header_of(row)
     context = header.pop(TRACE_CONTEXT) if TRACE_CONTEXT in header else None
     message = Message(
         body,

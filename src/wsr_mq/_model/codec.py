@@ -36,8 +36,6 @@ def encode_body(body: object) -> tuple[int, bytes]:
     if type(body) is bytes:
         format, data = BYTES, body
     elif type(body) is str:
-        if len(body) <= MAX_BODY // 4:  # however it is encoded
-            return TEXT, body.encode("utf-8", "surrogatepass")
         check_size(len(body))
         format, data = TEXT, _utf8(body)
     else:

@@ -15,10 +15,11 @@ def peak():
     return int(line.split()[1]) * 1024
 
 
-def idle(folder):
+def idle(folder, queues, listeners):
     with WsrMq(folder).q as qm:
-        for n in range(50):
+        for n in range(queues):
             qm.create_queue(f"q{n}")
+        for n in range(listeners):
             qm.listen(f"q{n}", lambda message, context: None)
         qm.start()
         time.sleep(1)
@@ -46,7 +47,9 @@ def large(folder, kind):
 
 def run(bench):
     bench.heading("Measure", "Result")
-    bench.line("50 idle listeners on 50 queues", f"{figure(in_new_process(idle, bench.fresh()))}% of a core")
+    for queues in (50, 500, 5000):
+        share = figure(in_new_process(idle, bench.fresh(), queues, 50))
+        bench.line(f"50 idle listeners among {queues:,} queues", f"{share}% of a core")
     bench.line(
         "Peak memory to send and browse 1,000,000 messages",
         f"{figure(in_new_process(million, bench.fresh()))} MB",

@@ -21,6 +21,13 @@ ODD = "a\ud83d" + "\ude00 \ud800\0é"
 
 
 @pytest.fixture
+def hub(open_manager, clock):
+    hub = open_manager("hub", clock=clock)
+    hub.create_queue("requests")
+    return hub
+
+
+@pytest.fixture
 def remote_at(stack):
     return lambda url, token=LOOK, **options: stack.enter_context(Remote(url, token=token, **options))
 

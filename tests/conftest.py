@@ -1,6 +1,7 @@
 import contextlib
 import itertools
 import os
+import signal
 
 import pytest
 import structlog
@@ -13,6 +14,9 @@ from wsr_mq.testing import VirtualClock
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+# A shell's background job starts with SIGINT ignored, and would pass that on to the tests' processes.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 # A test that runs on both databases is slow on PostgreSQL, unless its id starts with one of these.
 POSTGRES_SMOKE = (

@@ -15,7 +15,6 @@ RUN_UNTIL_SIGNALLED = """
 import signal, sys
 from wsr_mq import QueueManager
 
-signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job starts with it ignored
 with QueueManager("main", sys.argv[1]) as qm:
     @qm.listener("in")
     def handle(message, context):

@@ -130,7 +130,6 @@ def test_a_signal_at_any_step_leaves_each_message_committed_once_or_queued(
                 with qm.session() as session:
                     handle(session.receive("in"), session)
 
-        signal.signal(signal.SIGINT, signal.default_int_handler)
         for line in sys.stdin:
             step, path = line.rstrip().split(" ", 1)
             if os.fork() == 0:

@@ -35,6 +35,18 @@ MUTATIONS = {
         "    if False:",
         "scenarios/test_crashes.py::test_messages_come_back_to_a_restart_with_the_same_name_and_process_id",
     ),
+    "a-standby-trusts-a-claim-that-did-not-commit": Mutation(
+        "_ledger/standby.py",
+        "ledger.write(standby.held)",
+        "standby.outcome",
+        "delivery/test_standby.py::test_a_commit_that_fails_delivers_nothing",
+    ),
+    "claimed-for-an-unwilling-job": Mutation(
+        "_ledger/ledger.py",
+        "standby.willing() and ",
+        "",
+        "delivery/test_standby.py::test_a_transfer_that_backs_off_is_given_nothing",
+    ),
     "enlisted-outside-the-commit": Mutation(
         "_ledger/settle.py",
         "change.tx.enlist(",

@@ -7,6 +7,8 @@ from typing import Protocol
 
 import attrs
 
+from wsr_mq._ledger.bell import Waiter
+
 
 @attrs.frozen
 class Pace:
@@ -26,6 +28,9 @@ class Job(Protocol):
 
     def next_wake(self) -> int | None:
         """After a step that found nothing: how long until there may be work, though nothing rings."""
+
+    def idle(self, pace: Pace, rung: Waiter, seconds: float) -> None:
+        """On a thread of its own: sleeps until it is rung, and does what was claimed for it meanwhile."""
 
 
 # Lists the jobs that there should be now: a key for each, and how to make it.

@@ -141,17 +141,15 @@ class Runner:
                     if run.stopping or own.over:
                         return
                     try:
-                        wake, failures = 0 if job.step(pace) else job.next_wake(), 0
+                        if not job.step(pace) and (wake := job.next_wake()) != 0:
+                            seconds = longest if wake is None else self._ledger.clock._real_seconds(wake)
+                            job.idle(pace, rung, min(seconds, longest))
+                        failures = 0
                     except BaseException as error:
                         if not run.stopping:
                             self._log(error, job.queue)
                         run.stopped.wait(min(POLL * 2**failures, _LONGEST_REST))
                         failures = min(failures + 1, 10)
-                        continue
-                    if wake != 0:
-                        rung.wait(
-                            longest if wake is None else min(longest, self._ledger.clock._real_seconds(wake))
-                        )
         finally:
             own.over = True
             self._ledger.bell.ring(_SUPERVISOR)
@@ -304,6 +302,9 @@ class _Housekeeping:
         if self._housekeeper.transfer_queues != known:
             self._ring(_SUPERVISOR)
         return busy
+
+    def idle(self, pace: Pace, rung: Waiter, seconds: float) -> None:
+        rung.wait(seconds)
 
 
 def run(runners: Sequence[Runner], grace: float | None) -> None:

@@ -16,8 +16,10 @@ from wsr_mq._delivery.loop import Loop
 from wsr_mq._delivery.receiver import Receiver
 from wsr_mq._delivery.transaction import Transaction
 from wsr_mq._ledger.acknowledgement import Verdict
-from wsr_mq._ledger.claim import Claimed, Miss, Request
+from wsr_mq._ledger.bell import Waiter
+from wsr_mq._ledger.claim import Claimed, Miss, Outcome, Request
 from wsr_mq._ledger.send import handling
+from wsr_mq._ledger.standby import stand_by
 from wsr_mq._model.errors import ApplicationError
 from wsr_mq._model.functions import check_ran, end_if_forked
 from wsr_mq._model.log import log
@@ -46,11 +48,22 @@ class Worker:
         return self._listener.stalled or self._ledger.locked_out
 
     def step(self, pace: Pace) -> bool:
-        if pace.stopping() or self._replaced or self._held_up():
-            return False
+        return self._willing(pace) and not self._held_up() and self._work(pace, self._receiver.claim_for_job)
+
+    def idle(self, pace: Pace, rung: Waiter, seconds: float) -> None:
+        if self._listener.selector or self._held_up():
+            rung.wait(seconds)
+        else:
+            willing = partial(self._willing, pace)
+            self._work(pace, lambda request: stand_by(self._ledger, request, willing, rung, seconds))
+
+    def _willing(self, pace: Pace) -> bool:
+        return not (pace.stopping() or self._replaced or self._listener.stalled)
+
+    def _work(self, pace: Pace, claim: Callable[[Request], Outcome]) -> bool:
         following = Transaction(self._ledger, self.number)
         try:
-            if not isinstance(outcome := self._receiver.claim_for_job(self._request(following)), Claimed):
+            if not isinstance(outcome := claim(self._request(following)), Claimed):
                 return False
             following.taken += outcome.taken
             while following.taken:

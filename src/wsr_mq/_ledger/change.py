@@ -12,6 +12,7 @@ from typing import Any
 
 import attrs
 
+from wsr_mq._ledger.bell import Waiter
 from wsr_mq._ledger.identity import Identity
 from wsr_mq._ledger.views import header_of
 from wsr_mq._model.calls import STEP_ID, call_id_of, input_of
@@ -58,6 +59,7 @@ class Change:
         self.now = clock._time()
         self.thread = thread
         self.rings: set[str] = set()  # queues whose waiters must look again
+        self.waiters: list[Waiter] = []  # rung once it has committed
         self.lines: list[tuple[str, str, Facts, ErrorInfo | None]] = []  # logged once it has committed
         self.last_values: dict[str, str] = {}  # stored last, by key
         self.subscriptions: dict[str, dict[str, str]] = {}  # as read, by topic

@@ -98,6 +98,15 @@ def claim_without_sweep(change: Change, request: Request) -> Outcome:
     return _take(change, queue, request, _front_without_sweep(change, queue, request.limit))
 
 
+def claim_in_passing(change: Change, request: Request) -> Outcome:
+    """For a job other than the writer, whom it must not fail or hold up with a long body."""
+    queue = change.find_queue(request.queue)
+    if not queue or queue.destination != request.destination:
+        return Miss.EMPTY
+    rows = _front_without_sweep(change, queue, request.limit)
+    return Miss.EMPTY if any(row.parts for row in rows) else _take(change, queue, request, rows)
+
+
 def _front_without_sweep(change: Change, queue: Queue, limit: int) -> list[Row]:
     rows = change.tx.front(queue.name, limit, change.now) if queue.delivers else []
     return [] if _overdue(change, rows) else rows

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
 from wsr_mq._ledger import turns
 from wsr_mq._ledger.bell import Bell
@@ -21,6 +21,14 @@ from wsr_mq._store.sql import Tx
 T = TypeVar("T")
 
 
+class Standby(Protocol):
+    """An idle job's next claim: see `standby`."""
+
+    willing: Callable[[], bool]
+
+    def claim(self, change: Change) -> None: ...
+
+
 class Ledger:
     def __init__(self, store: Store, clock: Clock) -> None:
         self.name = store.name
@@ -31,6 +39,7 @@ class Ledger:
         self.turns = turns.PROCESS
         self.closed = False
         self.stocked: set[str] = set()  # queues that likely have a message, so a claim needs no look first
+        self.standbys: dict[str, dict[Standby, bool]] = {}  # by queue; whoever pops one has it
         self.spent_keys: list[str] = []  # to be deleted together
         self.unfinished = Unfinished()
         self.observer: Observer | None = None
@@ -55,6 +64,8 @@ class Ledger:
             change = Change(tx, self.clock, self.identity, thread)
             result = work(change)
             change.flush()
+            if self.standbys and sync and connection is None and not tx.many_writers:
+                self._claim_for_idle_jobs(change)
             return change, result
 
         if connection is not None:  # not committed yet: the slow poll will find it when it is
@@ -66,6 +77,13 @@ class Ledger:
         self.announce(change)
         return result
 
+    def _claim_for_idle_jobs(self, change: Change) -> None:
+        for queue in tuple(change.rings):
+            for standby in tuple(waiting := self.standbys.get(queue, {})):
+                if standby.willing() and waiting.pop(standby, False):
+                    standby.claim(change)
+                    break
+
     def join(self, guest: Guest, work: Callable[[Change], object]) -> None:
         """Like a `write` on a connection, but it is for the caller to announce the change."""
         self.store.within(
@@ -74,6 +92,8 @@ class Ledger:
 
     def announce(self, change: Change) -> None:
         """Of a change that has committed."""
+        for waiter in change.waiters:
+            waiter.ring()
         if change.rings:
             self.store.signal(change.rings)
             for queue in change.rings:
@@ -113,4 +133,5 @@ class Ledger:
     def start_anew(self) -> None:
         self.identity = Identity(self.clock)
         self.unfinished = Unfinished()
+        self.standbys = {}
         self.bell.forget()

@@ -14,7 +14,9 @@ from wsr_mq._delivery.jobs import Pace
 from wsr_mq._delivery.receiver import Receiver
 from wsr_mq._delivery.transaction import Transaction
 from wsr_mq._ledger import settle
-from wsr_mq._ledger.claim import Claimed, Request, Taken
+from wsr_mq._ledger.bell import Waiter
+from wsr_mq._ledger.claim import Claimed, Outcome, Request, Taken
+from wsr_mq._ledger.standby import stand_by
 from wsr_mq._ledger.views import header_of
 from wsr_mq._model.guard import is_interrupt
 from wsr_mq._model.message import ErrorInfo, error_info
@@ -45,13 +47,13 @@ class Agent:
         self._links = links
         self._had_room = False  # whether the last step's request could have carried much more
 
-    def _destination(self) -> tuple[Peer, Destination]:
+    def _destination(self) -> Destination:
         link = self._links[self._route.remote_manager]
         key = self._ledger.identity.owner, self._route.remote_queue
-        return link.peer, link.destinations.setdefault(key, Destination())
+        return link.destinations.get(key) or link.destinations.setdefault(key, Destination())
 
     def next_wake(self) -> int | None:
-        retry_at = self._destination()[1].retry_at
+        retry_at = self._destination().retry_at
         if retry_at is not None and any(
             probe.ready and probe.queue.delivers
             for probe in self._ledger.store.read(lambda tx: tx.probe([self.queue]))
@@ -65,25 +67,32 @@ class Agent:
             if not self._receiver.has_more(Request(self.queue, destination=self._route.destination)):
                 return False
             pace.rest(_GATHER)
-        peer, destination = self._destination()
+        destination = self._destination()
         if destination.retry_at is None:
-            return self._attempt(peer, destination)
+            return self._attempt(destination, self._receiver.claim_for_job)
         with destination.probing:  # one request at a time finds out whether the trouble is over
             retry_at = destination.retry_at
             due = retry_at is None or retry_at <= self._ledger.clock._monotonic()
-            return due and self._attempt(peer, destination)
+            return due and self._attempt(destination, self._receiver.claim_for_job)
 
-    def _attempt(self, peer: Peer, destination: Destination) -> bool:
+    def idle(self, pace: Pace, rung: Waiter, seconds: float) -> None:
+        destination = self._destination()
+
+        def willing() -> bool:
+            return not pace.stopping() and destination.retry_at is None and destination is self._destination()
+
+        self._attempt(destination, lambda request: stand_by(self._ledger, request, willing, rung, seconds))
+
+    def _attempt(self, destination: Destination, claim: Callable[[Request], Outcome]) -> bool:
         clock = self._ledger.clock
         with Transaction(self._ledger) as transaction:
             request = Request(
                 self.queue, destination.limit, transaction.holder(), destination=self._route.destination
             )
-            outcome = self._receiver.claim_for_job(request)
-            if not isinstance(outcome, Claimed):
+            if not isinstance(outcome := claim(request), Claimed):
                 return False
             full_counts = destination.full_counts(clock._monotonic())
-            carried = self._carry(peer, outcome.taken, full_counts)
+            carried = self._carry(outcome.taken, full_counts)
         self._had_room = len(outcome.taken) == carried.arrived < request.limit and not any(
             row.parts for row, _ in outcome.taken
         )
@@ -106,7 +115,8 @@ class Agent:
             body,
         )
 
-    def _carry(self, peer: Peer, taken: Sequence[Taken], full_counts: bool) -> settle.Carried:
+    def _carry(self, taken: Sequence[Taken], full_counts: bool) -> settle.Carried:
+        peer = self._links[self._route.remote_manager].peer
         receipts: dict[tuple[str, int], Receipt] = {}
         silence = _NO_RECEIPT
         batch = [self._parcel(row, message.body) for row, message in taken]

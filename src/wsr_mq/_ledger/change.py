@@ -23,7 +23,7 @@ from wsr_mq._model.events import FINAL, flattened
 from wsr_mq._model.message import DEFAULT_PRIORITY, ErrorInfo
 from wsr_mq._model.queue import Queue, damaged_definition
 from wsr_mq._model.text import cut, index_key
-from wsr_mq._store.rows import BLOCKED, DELAYED, INLINE, READY, EventRow, Row, checksum
+from wsr_mq._store.rows import BLOCKED, DELAYED, INLINE, READY, NewEvent, Row, checksum
 from wsr_mq._store.sql import Tx
 
 Facts = Mapping[str, Any]
@@ -68,11 +68,11 @@ class Change:
         self._growth: dict[str, int] = {}
         self._locked: set[str] = set()
         self._added: list[Row] = []
-        self._arrivals: list[EventRow] = []
+        self._arrivals: list[NewEvent] = []
         self._updated: list[Row] = []
         self._occupied: set[tuple[str, str]] = set()
         self._vacated: set[tuple[str, str]] = set()
-        self._events: list[EventRow] = []
+        self._events: list[NewEvent] = []
 
     def find_queue(self, name: str) -> Queue | None:
         if name not in self._queues:
@@ -139,8 +139,6 @@ class Change:
             facts = {**facts, "peer": queue.remote_manager}
             if not row.stream:
                 row.stream, row.number = self.identity.number(queue.name)
-        if row.call_id:
-            facts = {**facts, **_call_facts(row, header.get("properties", {}))}
         if body is not None:
             self.put_body(row, body)
         blocked = False
@@ -150,8 +148,9 @@ class Change:
             self._occupied.add(lane)
         self._schedule(row, blocked)
         self._added.append(row)
-        self._arrivals.append(self._arrival(kind, row, facts))
-        self.grow(queue, 1)
+        self._arrivals.append(self._arrival(kind, row, header, facts))
+        if queue.capacity:
+            self.grow(queue, 1)
 
     def put_body(self, row: Row, body: bytes) -> None:
         """For a row that is about to be inserted."""
@@ -204,14 +203,16 @@ class Change:
     def record_all(
         self, kind: str, rows: Sequence[Row], facts: Facts, error: ErrorInfo | None = None
     ) -> None:
-        detail = _detail(facts, error)
-        self._events += [self._event(kind, row, "", "", detail) for row in rows]
+        now, thread, final = self.now, self.thread, int(kind in FINAL)
+        common_id, detail = _detail(facts, error)
+        self._events += [
+            (now, kind, row.queue, row.id, row.trace_id, thread, final, "", "", common_id, detail)
+            for row in rows
+        ]
 
     def record_arrival(self, kind: str, row: Row, header: Header, facts: Facts) -> None:
         """Of a publication, which is found by its ids as a message is, though no queue holds it."""
-        if row.call_id:
-            facts = {**facts, **_call_facts(row, header.get("properties", {}))}
-        self._events.append(self._arrival(kind, row, facts))
+        self._events.append(self._arrival(kind, row, header, facts))
 
     def warn_if_it_expires_first(self, row: Row) -> None:
         if 0 < row.expires <= row.due:
@@ -224,15 +225,15 @@ class Change:
             self.tx.drop_event(row.id, kind, after=_REPEATS)
         self.record(kind, row, facts, error)
 
-    def _arrival(self, kind: str, row: Row, facts: Facts) -> EventRow:
+    def _arrival(self, kind: str, row: Row, header: Header, facts: Facts) -> NewEvent:
         """Only this event of a message holds the ids by which it is found."""
-        return self._event(kind, row, row.correlation, row.call_id, _detail(facts, None))
-
-    def _event(
-        self, kind: str, row: Row, correlation: str, call_id: str, detail: tuple[str, str]
-    ) -> EventRow:
-        about = self.now, kind, row.queue, row.id, row.trace_id, self.thread, int(kind in FINAL)
-        return tuple.__new__(EventRow, (*about, correlation, call_id, *detail))  # quicker than the class
+        if row.call_id:
+            facts = {**facts, **_call_facts(row, header.get("properties", {}))}
+        common_id, detail = _detail(facts, None) if facts else ("", "")
+        return (
+            self.now, kind, row.queue, row.id, row.trace_id, self.thread, 1 if kind in FINAL else 0,
+            row.correlation, row.call_id, common_id, detail,
+        )  # fmt: skip
 
     def log(self, level: str, kind: str, row: Row, facts: Facts, error: ErrorInfo | None) -> None:
         self.lines.append((level, kind, {**flattened(facts), **log_keys(row, self.thread)}, error))

@@ -133,7 +133,7 @@ def _take(change: Change, queue: Queue, request: Request, rows: list[Row]) -> Ou
     taken: list[Taken] = []
     size, read = 0, _READERS[queue.kind]
     for row in _with_riders(change, rows, request.limit) if request.destination else rows:
-        data = change.tx.body(row) or b""
+        data = (change.tx.body(row) or b"") if row.parts else row.body
         if request.destination and (size := size + len(data) + len(row.header)) > _BATCH_BYTES and taken:
             break
         row.deliveries += 1

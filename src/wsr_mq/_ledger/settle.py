@@ -29,6 +29,15 @@ def finish(change: Change, rows: Sequence[Row], kind: str, facts: Facts) -> None
     change.record_all(kind, rows, facts)
 
 
+def still_held(change: Change, holder: str, rows: Sequence[Row]) -> list[Row]:
+    """Those that `holder` still has, locked. Unlike `reread`, it reads only their lanes."""
+    lanes = change.tx.held_lanes(holder, rows)
+    held = [row for row in rows if row.seq in lanes]
+    for row in held:
+        row.lane = lanes[row.seq]  # the queue may have been redeclared meanwhile
+    return held
+
+
 class Settlement(NamedTuple):
     """All that a transaction did."""
 
@@ -46,12 +55,10 @@ def commit(change: Change, work: Settlement) -> None:
     places = [(row.queue, row.lane) for row in work.held]
     lock_for(change, work.drafts, places + places_of(change, rejected) if rejected else places)
     if work.held:
-        lanes = change.tx.held_lanes(work.holder, work.held)
-        if len(lanes) != len(work.held):
+        if len(still_held(change, work.holder, work.held)) != len(work.held):
             raise claim_lost()
-        for row in work.held:
-            row.lane = lanes[row.seq]  # the queue may have been redeclared meanwhile
-            if work.excused:
+        if work.excused:
+            for row in work.held:
                 report(change, row, work.excused, {**work.facts, "committed": True})
         consumed = [row for row in work.held if row.seq not in work.rejected] if rejected else work.held
         finish(change, consumed, CONSUMED, work.facts)
@@ -131,12 +138,15 @@ def transfer(
     With `full_counts`, the first of them fails instead, unless another row arrived.
     """
     facts = {"peer": route.remote_manager, "peer_queue": route.remote_queue}
-    arrived, full, failed = [], {}, False
-    for row in reread(change, rows):
+    accepted: list[Row] = []
+    others: list[Row] = []
+    for row in sorted(rows, key=lambda row: row.seq):
         receipt = receipts.get((row.stream, row.number))
-        if receipt and receipt.outcome == "accepted":
-            arrived.append(row)
-            continue
+        (accepted if receipt and receipt.outcome == "accepted" else others).append(row)
+    change.lock(places_of(change, rows))
+    arrived, full, failed = still_held(change, rows[0].holder, accepted), {}, False
+    for row in reread(change, others):
+        receipt = receipts.get((row.stream, row.number))
         error = ErrorInfo(receipt.error_type, receipt.error) if receipt else silence
         if receipt and receipt.outcome == "rejected":
             fail(change, row, "rejected", error, facts=facts)

@@ -33,7 +33,7 @@ class _Standby:
 
     def held(self, change: Change) -> Outcome:
         rows = [row for row, _ in self.outcome.taken] if isinstance(self.outcome, Claimed) else []
-        return self.outcome if change.tx.held_lanes(self.request.holder or "", rows) else Miss.EMPTY
+        return self.outcome if rows and change.tx.held_lanes(rows[0].holder, rows) else Miss.EMPTY
 
 
 def stand_by(

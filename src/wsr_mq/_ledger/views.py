@@ -27,6 +27,7 @@ from wsr_mq._store.sql import Pin
 
 _GARBLED = (ValueError, TypeError, KeyError, AttributeError, RecursionError)  # from JSON of another shape
 _YEAR_9999 = 253_370_764_800 * 10**6
+_BLANK = dict(vars(Message(None)))
 _HEADER_TYPES: dict[str, type] = {
     **dict.fromkeys(HEADERS, str),
     "properties": dict,
@@ -139,21 +140,20 @@ def _instant(value: int) -> datetime:
 
 
 def message_of(row: Row, body: Any) -> Message:
-    header = header_of(row)
-    context = header.pop(TRACE_CONTEXT) if TRACE_CONTEXT in header else None
-    message = Message(
-        body,
-        id=row.id,
-        queue=row.queue,
-        timestamp=_instant(row.sent_at),
-        expires_at=_instant(row.expires) if row.expires else None,
-        delivery_count=row.deliveries,
-        trace_id=row.trace_id or row.id,
-        dead=_dead_info(row) if row.cause else None,
-        **header,
-    )
-    if context is not None:
-        object.__setattr__(message, "_trace_context", trace_context(context))
+    message = object.__new__(Message)  # its __init__ takes twice as long
+    fields = message.__dict__
+    fields.update(_BLANK)
+    fields["body"], fields["properties"] = body, {}
+    fields["id"], fields["trace_id"], fields["queue"] = row.id, row.trace_id or row.id, row.queue
+    fields["timestamp"], fields["delivery_count"] = _instant(row.sent_at), row.deliveries
+    if row.expires:
+        fields["expires_at"] = _instant(row.expires)
+    if row.cause:
+        fields["dead"] = _dead_info(row)
+    if row.header:
+        fields.update(header_of(row))
+        if TRACE_CONTEXT in fields:
+            fields["_trace_context"] = trace_context(fields.pop(TRACE_CONTEXT))
     return message
 
 

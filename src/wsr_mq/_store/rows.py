@@ -70,8 +70,20 @@ def new_row(queue: str, id: str, trace_id: str, sent_at: int, header: Header, fo
 
 def checksum(row: Row, body: bytes) -> int:
     """Of what its receiver would be given. It is never 0."""
-    about = f"{row.id} {row.sent_at} {row.format} {row.header}".encode(errors="replace")
+    about = f"{row.id} {row.sent_at} {row.format} {row.header}".encode("utf-8", "replace")
     return zlib.crc32(about, zlib.crc32(body)) + 1
+
+
+def inserted(row: Row) -> tuple[str | int | bytes, ...]:
+    """The fields before `seq`. Spelled out, as `attrgetter` takes three times as long."""
+    return (
+        row.queue, row.state, row.rank, row.lane, row.due, row.expires, row.wake, row.id, row.trace_id,
+        row.correlation, row.call_id, row.sent_at, row.ttl, row.header, row.format, row.body, row.parts,
+        row.stream, row.number, row.trouble, row.ready_at, row.size, row.checksum, row.dedup,
+    )  # fmt: skip
+
+
+NewEvent = tuple[int, str, str, str, str, int, int, str, str, str, str]  # an EventRow, but quicker to build
 
 
 class EventRow(NamedTuple):

@@ -18,7 +18,7 @@ from wsr_mq._model.errors import StoreError
 from wsr_mq._model.queue import Queue, load_queue
 from wsr_mq._store.history import History
 from wsr_mq._store.keys import Keys
-from wsr_mq._store.rows import ASLEEP, HELD, PARKED, PART, READY, STATES, Census, EventRow, QueueProbe, Row
+from wsr_mq._store.rows import ASLEEP, HELD, PARKED, PART, READY, STATES, Census, NewEvent, QueueProbe, Row
 from wsr_mq._store.statements import PAGE as PAGE
 
 Position = tuple[int, int]  # (rank, seq)
@@ -29,7 +29,6 @@ _FIELDS = [field.name for field in attrs.fields(Row)]
 INSERTED = _FIELDS[: _FIELDS.index("seq")]
 _PLACE = ("queue", "state", "rank", "lane", "due", "wake", "ready_at")
 _CHANGING = (*_PLACE, "trouble", "holder", "deliveries", "cause", "exempt", "expires", "call_id")
-inserted = operator.attrgetter(*INSERTED)
 _changing = operator.attrgetter(*_CHANGING, "seq")
 # A row of format 1 has no ready_at.
 _READY_AT = "CASE WHEN ready_at <> 0 THEN ready_at WHEN due > sent_at THEN due ELSE sent_at END"
@@ -66,11 +65,11 @@ class Tx(History, Keys):
         self._on_queue = f"WHERE manager = {manager} AND queue = ?"
 
     @abc.abstractmethod
-    def record(self, events: Sequence[EventRow]) -> None:
+    def record(self, events: Sequence[NewEvent]) -> None:
         """Appends events, each numbered above all that there have ever been."""
 
     @abc.abstractmethod
-    def insert(self, rows: Sequence[Row], arrivals: Sequence[EventRow]) -> None:
+    def insert(self, rows: Sequence[Row], arrivals: Sequence[NewEvent]) -> None:
         """Records the arrivals, and inserts each row with its arrival's number as its seq."""
 
     @abc.abstractmethod

@@ -11,8 +11,8 @@ from collections.abc import Collection, Sequence
 from typing import Any
 
 from wsr_mq._store.postgres.dialect import SEQUENCE, Site
-from wsr_mq._store.rows import EventRow, Row
-from wsr_mq._store.sql import INSERTED, PAGE, Tx, inserted
+from wsr_mq._store.rows import EventRow, NewEvent, Row, inserted
+from wsr_mq._store.sql import INSERTED, PAGE, Tx
 
 QUEUES = "queues"  # the key of the manager's lock
 
@@ -71,10 +71,10 @@ class PostgresTx(Tx):
         for values in rows:
             self.run(sql, values)
 
-    def record(self, events: Sequence[EventRow]) -> None:
+    def record(self, events: Sequence[NewEvent]) -> None:
         self.run_many(_EVENT, [(self.manager, *event) for event in events])
 
-    def insert(self, rows: Sequence[Row], arrivals: Sequence[EventRow]) -> None:
+    def insert(self, rows: Sequence[Row], arrivals: Sequence[NewEvent]) -> None:
         for row, event in zip(rows, arrivals, strict=True):
             self.run(_MESSAGE, (self.manager, *event, *inserted(row)))
 

@@ -7,8 +7,8 @@ from collections.abc import Callable, Sequence
 from typing import Any, cast
 
 from wsr_mq._model.errors import IllegalStateError
-from wsr_mq._store.rows import EventRow, Row
-from wsr_mq._store.sql import INSERTED, Tx, inserted
+from wsr_mq._store.rows import EventRow, NewEvent, Row, inserted
+from wsr_mq._store.sql import INSERTED, Tx
 from wsr_mq._store.sqlite.inserter import Inserter
 
 # An index costs each commit one more page to sync. So events wait in a table that has none, and move to
@@ -93,13 +93,13 @@ class SqliteTx(Tx):
     def run_many(self, sql: str, rows: Sequence[Sequence[Any]]) -> None:
         self._cursor.executemany(sql, rows)
 
-    def record(self, events: Sequence[EventRow]) -> None:
+    def record(self, events: Sequence[NewEvent]) -> None:
         self._record(events)
 
-    def insert(self, rows: Sequence[Row], arrivals: Sequence[EventRow]) -> None:
+    def insert(self, rows: Sequence[Row], arrivals: Sequence[NewEvent]) -> None:
         _MESSAGES.add(self._cursor, list(map(inserted, rows)), self._record(arrivals))
 
-    def _record(self, events: Sequence[EventRow]) -> int:
+    def _record(self, events: Sequence[NewEvent]) -> int:
         """Returns the first one's number."""
         if len(events) < _DIRECT:
             _NEW_EVENTS.add(self._cursor, events, None)

@@ -1,4 +1,4 @@
-"""Rows, locks and transactions. The store knows no rule of messaging."""
+"""Rows, locks and transactions. The ledger decides what becomes of a message."""
 
 from __future__ import annotations
 

@@ -31,8 +31,8 @@ class Store(Protocol):
         """Commits all of `work` or none.
 
         `work` may be run again, on another thread, or in one transaction with other threads' work, so
-        it must change nothing but the store. Work that enlists needs `own_commit`, and then none of this
-        happens to an enlisted function. Without `sync` the commit need not reach the disk.
+        whatever else it changes must be safe to repeat. Work that enlists needs `own_commit`, and then none
+        of this happens to an enlisted function. Without `sync` the commit need not reach the disk.
         """
 
     def read(self, work: Work[T], *, snapshot: bool = False) -> T:

@@ -37,7 +37,7 @@ MUTATIONS = {
     ),
     "a-standby-trusts-a-claim-that-did-not-commit": Mutation(
         "_ledger/standby.py",
-        "ledger.write(standby.held)",
+        "ledger.read(standby.held)",
         "standby.outcome",
         "delivery/test_standby.py::test_a_commit_that_fails_delivers_nothing",
     ),

@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import json
 import os
 import sqlite3
 import sys
@@ -71,11 +72,30 @@ def test_a_send_claims_for_an_idle_transfer(qm, open_manager, connect):
 
 
 @pytest.mark.parametrize(
-    ("body", "options"), [("a", {"persistent": False}), ("a" * 3000, {})], ids=["unsynced", "long"]
+    ("body", "options"),
+    [("a", {"persistent": False}), ("a" * 3000, {}), ("a", {"ttl": 5})],
+    ids=["unsynced", "long", "expiring"],
 )
 def test_some_sends_leave_the_claim_to_the_listener(qm, seen, body, options):
     assert not claimed_by(idle(qm), lambda: qm.send("in", body, **options))
     assert eventually(lambda: seen) == [(body, 1)]
+
+
+def test_a_sender_that_exits_at_once_cannot_have_spent_the_last_delivery(qm, seen):
+    qm.alter_queue("in", max_deliveries=1)
+    assert not claimed_by(idle(qm), lambda: qm.send("in", "a"))
+    assert eventually(lambda: seen) == [("a", 1)]
+
+
+def test_a_message_that_the_sender_cannot_decode_is_left_to_the_listener(qm, seen, monkeypatch):
+    def loads(text, loads=json.loads):
+        if text == "[[1]]" and threading.current_thread() is threading.main_thread():
+            raise RecursionError
+        return loads(text)
+
+    monkeypatch.setattr(json, "loads", loads)
+    idle(qm).send("in", [[1]])
+    assert eventually(lambda: seen or qm.depth("DMQ")) == [([[1]], 1)]
 
 
 @pytest.mark.parametrize(
@@ -127,6 +147,14 @@ def test_the_handler_waits_for_a_slow_commit(qm, seen):
     writer(idle(qm)).set_trace_callback(dawdle)
     qm.send("in", "a")
     assert (eventually(lambda: seen), during) == ([("a", 1)], [])
+
+
+def test_a_listener_that_is_never_told_needs_no_write_lock_to_find_its_claim(qm, seen, store, monkeypatch):
+    with contextlib.closing(sqlite3.connect(store)) as other:
+        monkeypatch.setattr(idle(qm)._ledger, "announce", lambda change: other.execute("BEGIN IMMEDIATE"))
+        qm.send("in", "a")
+        monkeypatch.undo()
+        assert eventually(lambda: seen, 5) == [("a", 1)]
 
 
 def test_a_commit_that_fails_delivers_nothing(qm, seen):

@@ -13,6 +13,7 @@ from wsr_mq._ledger.settle import finish
 from wsr_mq._ledger.sweep import sweep
 from wsr_mq._ledger.turns import Risk, Turn, Turns, risk_of
 from wsr_mq._ledger.views import body_or_bytes, check_whole, decoded, message_of
+from wsr_mq._model.clock import SECOND
 from wsr_mq._model.errors import InvalidDestinationError, MessageFormatError
 from wsr_mq._model.events import CONSUMED
 from wsr_mq._model.message import Message, error_info
@@ -21,6 +22,7 @@ from wsr_mq._model.selector import Selector
 from wsr_mq._store.rows import BLOCKED, HELD, READY, Row
 
 _BATCH_BYTES = 4 * 2**20  # of a transfer; a larger message travels alone
+_LONGEST_COMMIT = 10 * SECOND
 
 
 class Request(NamedTuple):
@@ -31,6 +33,7 @@ class Request(NamedTuple):
     destination: str | None = None  # for a transfer, where the queue must lead
     groups: bool = True  # whether it may take a message that has a group
     turns: Turns | None = None  # for a listener, which takes one message at a time
+    passing: bool = False  # it is made in another's write, and so takes only routine messages
 
 
 class Taken(NamedTuple):
@@ -99,12 +102,17 @@ def claim_without_sweep(change: Change, request: Request) -> Outcome:
 
 
 def claim_in_passing(change: Change, request: Request) -> Outcome:
-    """For a job other than the writer, whom it must not fail or hold up with a long body."""
+    """For a job other than the writer, whom it must not fail."""
     queue = change.find_queue(request.queue)
     if not queue or queue.destination != request.destination:
         return Miss.EMPTY
-    rows = _front_without_sweep(change, queue, request.limit)
-    return Miss.EMPTY if any(row.parts for row in rows) else _take(change, queue, request, rows)
+    return claim_without_sweep(change, request._replace(passing=True))
+
+
+def _is_routine(change: Change, queue: Queue, row: Row) -> bool:
+    """Quick to read, and in no danger if the write is slow or its process ends straight after it."""
+    expiring = 0 < row.expires < change.now + _LONGEST_COMMIT
+    return not (row.parts or expiring or any(risk_of(row, queue.max_deliveries)))
 
 
 def _front_without_sweep(change: Change, queue: Queue, limit: int) -> list[Row]:
@@ -126,13 +134,15 @@ def _take(change: Change, queue: Queue, request: Request, rows: list[Row]) -> Ou
         return Miss.EMPTY
     if not request.groups and any(row.lane for row in rows):
         return Miss.GROUPED
-    if request.turns and request.holder:
+    if request.turns and request.holder and not request.passing:
         limit = queue.max_deliveries
         if obstacle := request.turns.take(change, request.holder, rows[0], risk := risk_of(rows[0], limit)):
             return OutOfTurn(rows[0], risk, obstacle, limit)
     taken: list[Taken] = []
     size, read = 0, _READERS[queue.kind]
     for row in _with_riders(change, rows, request.limit) if request.destination else rows:
+        if request.passing and not _is_routine(change, queue, row):
+            break
         data = (change.tx.body(row) or b"") if row.parts else row.body
         if request.destination and (size := size + len(data) + len(row.header)) > _BATCH_BYTES and taken:
             break
@@ -140,6 +150,8 @@ def _take(change: Change, queue: Queue, request: Request, rows: list[Row]) -> Ou
         try:
             taken.append(Taken(row, read(row, data)))
         except MessageFormatError as error:
+            if request.passing:  # the writer's stack may merely be too deep for its JSON
+                break
             change.lock(places_of(change, [row]))
             fail(change, row, "rejected", error_info(error))
     rows = [row for row, _ in taken]

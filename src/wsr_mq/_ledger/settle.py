@@ -138,13 +138,13 @@ def transfer(
     With `full_counts`, the first of them fails instead, unless another row arrived.
     """
     facts = {"peer": route.remote_manager, "peer_queue": route.remote_queue}
-    accepted: list[Row] = []
+    arrived: list[Row] = []
     others: list[Row] = []
-    for row in sorted(rows, key=lambda row: row.seq):
-        receipt = receipts.get((row.stream, row.number))
-        (accepted if receipt and receipt.outcome == "accepted" else others).append(row)
     change.lock(places_of(change, rows))
-    arrived, full, failed = still_held(change, rows[0].holder, accepted), {}, False
+    for row in still_held(change, rows[0].holder, sorted(rows, key=lambda row: row.seq)):
+        receipt = receipts.get((row.stream, row.number))
+        (arrived if receipt and receipt.outcome == "accepted" else others).append(row)
+    full, failed = {}, False
     for row in reread(change, others):
         receipt = receipts.get((row.stream, row.number))
         error = ErrorInfo(receipt.error_type, receipt.error) if receipt else silence

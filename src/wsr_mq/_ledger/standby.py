@@ -29,7 +29,8 @@ class _Standby:
         self.outcome = claim_in_passing(change, self.request)
         change.flush()
         change.waiters.append(self.committed)
-        self.rung.ring()  # before the commit, so that no interrupt can leave its job asleep with a claim
+        if isinstance(self.outcome, Claimed):
+            self.rung.ring()  # before the commit, so that no interrupt can leave its job asleep with a claim
 
     def held(self, change: Change) -> Outcome:
         rows = [row for row, _ in self.outcome.taken] if isinstance(self.outcome, Claimed) else []
@@ -51,4 +52,5 @@ def stand_by(
         return Miss.EMPTY
     if standby.committed.wait(_PATIENCE):
         return standby.outcome
-    return ledger.write(standby.held)  # which comes after that write, whether it is slow or has failed
+    ledger.store.await_write()  # it is slow, has failed, or its thread was interrupted
+    return ledger.read(standby.held)

@@ -41,6 +41,9 @@ class Store(Protocol):
         It blocks no writer, except in memory, where there is one connection.
         """
 
+    def await_write(self) -> None:
+        """With one writer at a time, returns once this process's present write has committed or failed."""
+
     def settled(self) -> int:
         """Up to this seq, no row can still commit behind one that a reader has seen."""
 

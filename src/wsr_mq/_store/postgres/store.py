@@ -179,6 +179,9 @@ class PostgresStore:
             linked_exception=cause,
         ) from cause
 
+    def await_write(self) -> None:
+        """There are many writers."""
+
     def settled(self) -> int:
         highest, floors = self.writers()
         return min([highest, *floors.values()])

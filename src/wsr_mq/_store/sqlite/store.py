@@ -185,6 +185,10 @@ class SqliteStore:
         except FAILURES as error:
             raise self._failure(error) from error
 
+    def await_write(self) -> None:
+        with self._grouper.lock:
+            pass
+
     def settled(self) -> int:
         return 2**63 - 1  # with one writer at a time, rows commit in the order of their seqs
 

@@ -108,7 +108,7 @@ MUTATIONS = {
         "scenarios/test_cost.py::test_a_selector_that_waits_does_not_rescan_at_each_send",
     ),
     "history-never-pruned": Mutation(
-        "_ledger/history.py",
+        "_ledger/housekeeping.py",
         "now - _duration(tx)",
         "0",
         "scenarios/test_files.py::test_steady_traffic_levels_off_beside_an_abandoned_browse",

@@ -2,7 +2,7 @@
 
 import sys
 
-from wsr_mq._model.extras import MissingExtraError, needs
+from wsr_mq._model.errors import MissingExtraError, needs
 
 
 def main() -> None:

@@ -19,7 +19,7 @@ from wsr_mq._ledger.reports import Filters as Filters
 from wsr_mq._ledger.turns import noted_wait
 from wsr_mq._ledger.views import cause_of, in_doubt, message_of, stored_error
 from wsr_mq._manager import QueueManager
-from wsr_mq._model.errors import ConfigurationError, InvalidDestinationError
+from wsr_mq._model.errors import ConfigurationError, InvalidDestinationError, located
 from wsr_mq._model.events import Event, Instance, QueueStats, WorkerInfo
 from wsr_mq._model.inspection import (
     DeadGroup,
@@ -32,12 +32,11 @@ from wsr_mq._model.inspection import (
     Query,
     State,
 )
-from wsr_mq._model.located import located
 from wsr_mq._model.queue import Queue, check_count, check_queue_name
 from wsr_mq._model.text import index_key, quoted
 from wsr_mq._store import URL_SCHEMES as URL_SCHEMES
-from wsr_mq._store import glimpses
 from wsr_mq._store import instances as table
+from wsr_mq._store import previews
 from wsr_mq._store.rows import BLOCKED, HELD, READY, Row
 from wsr_mq._store.sqlite.backup import backup as backup
 
@@ -146,7 +145,7 @@ class Local:
     def dead_groups(self, queue: str) -> list[DeadGroup]:
         self.definition(queue)
         counts: Counter[str] = Counter()
-        for entry in self._ledger.read(lambda change: change.tx.census(queue, change.now)):
+        for entry in self._ledger.read(lambda change: change.tx.state_counts(queue, change.now)):
             counts[entry.cause] += entry.rows
         return [DeadGroup(count, *cause_of(cause)) for cause, count in counts.most_common() if cause]
 
@@ -156,13 +155,13 @@ class Local:
     def body_start(self, queue: str, id: str, limit: int) -> BodyStart | None:
         """Up to `limit` bytes, and never more than 1 MiB. None if the message is not on that queue."""
         for row in reports.matching(self._ledger, queue, {"ids": [id]}):
-            data = self._ledger.store.read(partial(glimpses.first_part, row=row))
+            data = self._ledger.store.read(partial(previews.first_part, row=row))
             return BodyStart(row.format, data[:limit], row.size or len(row.body))
         return None
 
     def mark(self) -> int:
         """Each message that arrives on a queue from now on, be it by dying, is past this mark."""
-        return self._ledger.store.read(glimpses.last_seq)
+        return self._ledger.store.read(previews.last_seq)
 
     @located
     def ids_up_to(self, mark: int, queue: str, filters: Filters) -> list[str]:

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING
 
 from wsr_mq._model.clock import Duration
 from wsr_mq._model.errors import ConfigurationError
-from wsr_mq._model.parcel import Peer
 from wsr_mq._model.text import quoted
+from wsr_mq._model.transfer import Peer
 from wsr_mq._transfer.agent import Link
 
 if TYPE_CHECKING:

@@ -17,18 +17,16 @@ from wsr_mq._delivery.runner import Runner
 from wsr_mq._delivery.session import Session
 from wsr_mq._ledger import admin, claim, definitions, reports, send, topics, workers
 from wsr_mq._ledger.accept import Published, accept
-from wsr_mq._ledger.history import keep_for
+from wsr_mq._ledger.housekeeping import keep_for
 from wsr_mq._ledger.ledger import Ledger
 from wsr_mq._ledger.reports import Filters
 from wsr_mq._ledger.send import SendOptions
 from wsr_mq._linking import make_link
 from wsr_mq._model import queue as queues
 from wsr_mq._model.clock import SECOND, Clock, Duration, micros
-from wsr_mq._model.errors import ConfigurationError, JMSException
+from wsr_mq._model.errors import ConfigurationError, JMSException, located
 from wsr_mq._model.events import Event, QueueStats, WorkerInfo
-from wsr_mq._model.located import located
 from wsr_mq._model.message import Message
-from wsr_mq._model.parcel import Parcel, Peer, Receipt
 from wsr_mq._model.queue import (
     DMQ,
     QueueOptions,
@@ -40,6 +38,7 @@ from wsr_mq._model.queue import (
 )
 from wsr_mq._model.selector import Selector, parse_selector
 from wsr_mq._model.text import quoted
+from wsr_mq._model.transfer import Parcel, Peer, Receipt
 from wsr_mq._store import Location, open_store
 from wsr_mq._transfer.agent import Agent, Link
 

@@ -296,7 +296,7 @@ async def test_a_storm_of_cancels_delivers_each_message_once(qm, aqm, ordered):
 
 
 async def test_a_cancelled_receive_that_wakes_late_leaves_the_next_ones_claim_alone(qm, aqm, monkeypatch):
-    attend, stuck, go_on = qm._ledger.store.attend, threading.Event(), threading.Event()
+    attend, stuck, go_on = qm._ledger.store.register_owner, threading.Event(), threading.Event()
 
     def slow_at_first(owner):
         if not stuck.is_set():
@@ -305,7 +305,7 @@ async def test_a_cancelled_receive_that_wakes_late_leaves_the_next_ones_claim_al
         attend(owner)
 
     qm.send("q", "order")
-    monkeypatch.setattr(qm._ledger.store, "attend", slow_at_first)
+    monkeypatch.setattr(qm._ledger.store, "register_owner", slow_at_first)
     async with aqm.session() as session:
         first = asyncio.ensure_future(session.receive("q"))
         await until(stuck.is_set)

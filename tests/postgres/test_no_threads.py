@@ -6,7 +6,7 @@ import pytest
 
 
 def presences():
-    return {thread for thread in threading.enumerate() if thread.name == "wsr_mq presence"}
+    return {thread for thread in threading.enumerate() if thread.name == "wsr_mq heartbeat"}
 
 
 @pytest.mark.parametrize("then", [lambda qm: qm.send("in", 3), lambda qm: qm.receive("in")])

@@ -10,7 +10,7 @@ import pytest
 from support import bodies, eventually
 
 from wsr_mq import ConfigurationError, QueueManager, StoreError
-from wsr_mq._store.sqlite import group
+from wsr_mq._store.sqlite import group_commit as group
 
 ADDRESSES = [
     "file:x?mode=memory",
@@ -69,7 +69,7 @@ def test_each_call_waits_for_a_lock_until_its_own_deadline(tmp_path, monkeypatch
         app.execute("BEGIN IMMEDIATE")
         monkeypatch.setattr(group, "LOCK_WAIT", 3600)
         patient = pool.submit(qm.send, "q", "patient")
-        eventually(lambda: qm._ledger.store._grouper.stalled)
+        eventually(lambda: qm._ledger.store._group_commit.stalled)
         monkeypatch.setattr(group, "LOCK_WAIT", 0.05)
         for hasty in [pool.submit(enlist) for _ in range(4)]:
             assert hasty.exception(20).error_code == "store_locked"

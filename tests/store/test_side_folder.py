@@ -98,7 +98,7 @@ def test_without_marks_an_owner_has_a_grace_to_make_its_file_again(live, path, m
     monkeypatch.setattr(platform, "is_marked", no_marks)
     monkeypatch.setattr(locks, "_CHECK", 0)
     owner, judge = locks.ProcessLocks(path), locks.ProcessLocks(path)
-    owner.attend("owner")
+    owner.register_owner("owner")
     judge.take_turn(time.monotonic() + 0.05)
     shutil.rmtree(f"{path}-wsr_mq")
     assert judge.is_alive("owner") and judge.is_alive("dead")
@@ -133,7 +133,7 @@ def test_waking_resumes_after_a_deletion(live, path, delete, monkeypatch):
 
 def test_only_another_live_owner_counts_as_anyone_alive(live, path):
     one, other = locks.ProcessLocks(path), locks.ProcessLocks(path)
-    one.attend("one")
+    one.register_owner("one")
     assert (one.anyone_alive(), other.anyone_alive()) == (False, True)
     one.close()
     assert not other.anyone_alive()

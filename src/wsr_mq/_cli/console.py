@@ -19,8 +19,7 @@ from wsr_mq._cli.opening import many_stores_or_urls
 from wsr_mq._cli.options import Command
 from wsr_mq._cli.output import say
 from wsr_mq._inspection import Inspectable
-from wsr_mq._model.errors import ConfigurationError
-from wsr_mq._model.extras import needs
+from wsr_mq._model.errors import ConfigurationError, needs
 from wsr_mq._model.tokens import check_token
 
 _TOKEN = "WSR_MQ_CONSOLE_TOKEN"

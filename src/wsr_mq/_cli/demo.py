@@ -21,8 +21,8 @@ from wsr_mq._manager import QueueManager, run_until_idle
 from wsr_mq._model.calls import CALL_ID
 from wsr_mq._model.errors import ApplicationError, JMSException
 from wsr_mq._model.message import Message
-from wsr_mq._model.parcel import Parcel, Receipt
 from wsr_mq._model.queue import QueueOptions
+from wsr_mq._model.transfer import Parcel, Receipt
 from wsr_mq.hcsc import CallAdapter, Hcsc, QueueAdapter, Request, Requester
 
 MANAGERS = ("shop", "hub", "billing")

@@ -17,10 +17,8 @@ from wsr_mq._ledger.topics import publication_id
 from wsr_mq._model.calls import STEP_ID
 from wsr_mq._model.clock import Duration, micros
 from wsr_mq._model.codec import make_header
-from wsr_mq._model.errors import IllegalStateError, InvalidDestinationError
+from wsr_mq._model.errors import Guard, IllegalStateError, InvalidDestinationError, located
 from wsr_mq._model.events import ANNOTATIONS, flattened
-from wsr_mq._model.guard import Guard
-from wsr_mq._model.located import located
 from wsr_mq._model.log import logger
 from wsr_mq._model.message import Message
 from wsr_mq._model.text import cut, text_of

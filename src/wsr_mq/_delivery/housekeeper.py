@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable, Collection, Sequence
 from functools import partial
 
-from wsr_mq._ledger import history, reorder, sweep
+from wsr_mq._ledger import definitions, housekeeping
 from wsr_mq._ledger.change import Change
 from wsr_mq._ledger.ledger import Ledger
 from wsr_mq._model.clock import SECOND
@@ -90,7 +90,7 @@ class Housekeeper:
 
     def _end_step(self, busy: bool) -> bool:
         received, self.received = self.received, 0
-        busy |= not self._ledger.locked_out and history.prune(self._ledger, received)
+        busy |= not self._ledger.locked_out and housekeeping.prune(self._ledger, received)
         self._due = 0 if busy else self._ledger.clock._monotonic() + int(POLL * SECOND)
         return busy
 
@@ -117,13 +117,13 @@ class Housekeeper:
         queue, busy = probe.queue, False
         if probe.held:
             busy |= self._recover(queue.name)
-        if probe.parked and self._ledger.read(partial(sweep.can_unpark, queue=queue)):
-            busy |= self._write(partial(sweep.unpark, queue=queue.name))
+        if probe.parked and self._ledger.read(partial(housekeeping.can_unpark, queue=queue)):
+            busy |= self._write(partial(housekeeping.unpark, queue=queue.name))
         if probe.wake and probe.wake <= now:
-            busy |= self._write(partial(sweep.sweep, queue=queue.name))
+            busy |= self._write(partial(housekeeping.sweep, queue=queue.name))
         if queue.reordering:
-            busy |= self._write(partial(reorder.step, name=queue.name))
-            time.sleep(reorder.REST)
+            busy |= self._write(partial(definitions.reorder_step, name=queue.name))
+            time.sleep(definitions.REORDER_REST)
         return busy
 
     def _recover(self, queue: str) -> bool:
@@ -143,7 +143,7 @@ class Housekeeper:
             for row in ledger.store.read(lambda tx: tx.peek([seq for _, seq in page]))
             if row.holder in lost
         ]
-        return self._write(lambda change: sweep.recover(change, rows)) if rows else bool(claims)
+        return self._write(lambda change: housekeeping.recover(change, rows)) if rows else bool(claims)
 
     def _write(self, work: Callable[[Change], object]) -> bool:
         """A queue that another transaction has locked is left for later, so that it delays no other."""

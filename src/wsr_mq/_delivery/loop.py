@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING, Any, Protocol, TypeVar, cast
 
 from wsr_mq._delivery.housekeeper import POLL
 from wsr_mq._model.errors import IllegalStateError
-from wsr_mq._model.functions import end_if_forked
+from wsr_mq._model.user_code import end_if_forked
 
 if TYPE_CHECKING:
     import asyncio

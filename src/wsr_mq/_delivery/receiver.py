@@ -7,7 +7,7 @@ import threading
 
 from wsr_mq._delivery.housekeeper import POLL, Housekeeper
 from wsr_mq._delivery.search import Search, Wanted
-from wsr_mq._ledger import sweep
+from wsr_mq._ledger import housekeeping
 from wsr_mq._ledger.change import Change
 from wsr_mq._ledger.claim import Claimed, Miss, Outcome, OutOfTurn, Request, check_destination, claim
 from wsr_mq._ledger.ledger import Ledger
@@ -151,7 +151,7 @@ class Receiver:
             if not probe.wake or probe.wake > self.ledger.clock._time():
                 self._wakes[name] = probe.wake
                 return probe.ready and probe.queue.delivers
-            self.ledger.write(lambda change: sweep.sweep(change, name))
+            self.ledger.write(lambda change: housekeeping.sweep(change, name))
 
     def until_wake(self, queue: str) -> int | None:
         """How long until one of the queue's messages comes due, as of the last look."""

@@ -10,8 +10,7 @@ from wsr_mq._delivery.receiver import Receiver
 from wsr_mq._delivery.transaction import Transaction
 from wsr_mq._ledger.send import SendOptions
 from wsr_mq._model.clock import Duration, micros
-from wsr_mq._model.errors import IllegalStateError
-from wsr_mq._model.located import located
+from wsr_mq._model.errors import IllegalStateError, located
 from wsr_mq._model.message import Message, error_info
 from wsr_mq._model.selector import Selector
 

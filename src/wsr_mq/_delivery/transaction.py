@@ -12,9 +12,8 @@ from wsr_mq._ledger import send, settle
 from wsr_mq._ledger.acknowledgement import Acknowledgement, Verdict
 from wsr_mq._ledger.change import Change, Facts, log_keys
 from wsr_mq._ledger.claim import Outcome, Request, Taken, claim_without_sweep
-from wsr_mq._ledger.draft import Draft
 from wsr_mq._ledger.ledger import Ledger
-from wsr_mq._ledger.send import SendOptions
+from wsr_mq._ledger.send import Draft, SendOptions
 from wsr_mq._model.errors import (
     IllegalStateError,
     JMSException,
@@ -22,12 +21,12 @@ from wsr_mq._model.errors import (
     TransactionRolledBackError,
 )
 from wsr_mq._model.events import DELIVERY_FAILED, flattened
-from wsr_mq._model.fate import Mishap
-from wsr_mq._model.functions import check_plain_function
+from wsr_mq._model.fate import FailureKind
 from wsr_mq._model.log import log
 from wsr_mq._model.message import ErrorInfo, Message, error_info
 from wsr_mq._model.text import quoted, text_of
-from wsr_mq._store.guest import unwrap
+from wsr_mq._model.user_code import check_plain_function
+from wsr_mq._store.external import unwrap
 from wsr_mq._store.rows import Row
 
 T = TypeVar("T")
@@ -77,7 +76,7 @@ class Transaction:
 
     def holder(self) -> str:
         if not self._holding:
-            self._ledger.store.attend(self._identity.owner)
+            self._ledger.store.register_owner(self._identity.owner)
             self._identity.holders[self._holder] = self
             self._holding = True
         return self._holder
@@ -264,8 +263,8 @@ class Transaction:
             return result
         except Exception as error:
             cause = error.linked_exception if isinstance(error, TransactionRolledBackError) else None
-            mishap: Mishap = "interrupted" if isinstance(error, StoreError) else "failed"
-            self.roll_back(error_info(error if cause is None else cause), wait, mishap, quietly=True)
+            failure_kind: FailureKind = "interrupted" if isinstance(error, StoreError) else "failed"
+            self.roll_back(error_info(error if cause is None else cause), wait, failure_kind, quietly=True)
             self.failed = True
             if cause is not None and not issubclass(type(cause), (Exception, SystemExit)):
                 raise cause from None  # an interrupt or a cancel stays what it is
@@ -283,7 +282,12 @@ class Transaction:
             raise self.rolled_back()
 
     def roll_back(
-        self, error: ErrorInfo | None, wait: int | None, mishap: Mishap = "failed", *, quietly: bool = False
+        self,
+        error: ErrorInfo | None,
+        wait: int | None,
+        failure_kind: FailureKind = "failed",
+        *,
+        quietly: bool = False,
     ) -> Verdict:
         """It never undoes an acknowledgement, and while that is undecided the messages stay in flight."""
         verdict, first = Verdict.ROLLED_BACK, not self._unfinished
@@ -311,7 +315,7 @@ class Transaction:
                 return verdict
         if self.acknowledgement or self.refusal:
             error = error or self.refusal or error_info(self.rolled_back())
-        work = partial(settle.roll_back, mishap=mishap, error=error, wait=wait, facts=self.facts)
+        work = partial(settle.roll_back, failure_kind=failure_kind, error=error, wait=wait, facts=self.facts)
         self._let_go(work, error, quietly)
         return verdict
 

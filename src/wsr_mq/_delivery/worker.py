@@ -21,9 +21,9 @@ from wsr_mq._ledger.claim import Claimed, Miss, Outcome, Request
 from wsr_mq._ledger.send import handling
 from wsr_mq._ledger.standby import stand_by
 from wsr_mq._model.errors import ApplicationError
-from wsr_mq._model.functions import check_ran, end_if_forked
 from wsr_mq._model.log import log
 from wsr_mq._model.message import ErrorInfo, Message, error_info
+from wsr_mq._model.user_code import check_ran, end_if_forked
 
 # A delivery whose handler has returned, what that raised, its description, and the timeout if it was late.
 _Handled = tuple[Delivery, BaseException | None, ErrorInfo | None, BaseException | None]

@@ -9,14 +9,12 @@ import attrs
 
 from wsr_mq._ledger import topics
 from wsr_mq._ledger.change import Change, place_of, unknown_queue
-from wsr_mq._ledger.draft import Draft
-from wsr_mq._ledger.send import open_for_sending, open_subscribers, places_for
+from wsr_mq._ledger.send import Draft, open_for_sending, open_subscribers, places_for
 from wsr_mq._model.codec import TRACE_CONTEXT, check_size, make_header, trace_context
 from wsr_mq._model.errors import InvalidDestinationError, MessageFormatError, QueueFullError, QueuePausedError
 from wsr_mq._model.events import ACCEPTED
-from wsr_mq._model.parcel import HORIZON, Parcel, Receipt
 from wsr_mq._model.queue import MAX_NAME, check_name
-from wsr_mq._model.ranges import contains, merged
+from wsr_mq._model.transfer import HORIZON, Parcel, Receipt, contains, merged
 from wsr_mq._store.rows import Row, new_row
 
 Published = dict[tuple[str, int], Draft]  # by (stream, number)

@@ -15,7 +15,7 @@ from wsr_mq._ledger.change import Change
 from wsr_mq._ledger.ledger import Ledger
 from wsr_mq._model.clock import SECOND
 from wsr_mq._model.errors import JMSException
-from wsr_mq._store.guest import Guest
+from wsr_mq._store.external import ExternalConnection
 
 _KEPT = 30 * 86400 * SECOND  # for a marker that its process never deletes
 _BATCH = 100  # markers that one write deletes
@@ -28,9 +28,9 @@ class Verdict(Enum):
 
 
 class Acknowledgement:
-    def __init__(self, ledger: Ledger, guest: Guest) -> None:
+    def __init__(self, ledger: Ledger, guest: ExternalConnection) -> None:
         self._ledger = ledger
-        self._guest: Guest | None = guest
+        self._guest: ExternalConnection | None = guest
         self._verdict = Verdict.OPEN
         self._key = f"\x02acknowledged {ledger.identity.token()}"
 

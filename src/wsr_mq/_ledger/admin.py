@@ -18,8 +18,8 @@ from wsr_mq._ledger.views import FailureState, cause_of, failure_state, header_o
 from wsr_mq._model.codec import dumps, encode_body
 from wsr_mq._model.errors import ConfigurationError, IllegalStateError, InvalidDestinationError
 from wsr_mq._model.events import PURGED, REDRIVEN
-from wsr_mq._model.parcel import HORIZON
 from wsr_mq._model.queue import Queue, check_count
+from wsr_mq._model.transfer import HORIZON
 from wsr_mq._store import subscriptions
 from wsr_mq._store.rows import ASLEEP, HELD, STATES, Row
 from wsr_mq._store.sql import PAGE, START

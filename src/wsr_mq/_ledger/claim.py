@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 from wsr_mq._ledger.change import NO_FACTS, Change
 from wsr_mq._ledger.failure import fail, places_of
+from wsr_mq._ledger.housekeeping import sweep
 from wsr_mq._ledger.settle import finish
-from wsr_mq._ledger.sweep import sweep
 from wsr_mq._ledger.turns import Risk, Turn, Turns, risk_of
 from wsr_mq._ledger.views import body_or_bytes, check_whole, decoded, message_of
 from wsr_mq._model.clock import SECOND

@@ -12,7 +12,7 @@ from wsr_mq._model import events
 from wsr_mq._model.calls import SERVICE, common_id_of
 from wsr_mq._model.clock import SECOND
 from wsr_mq._model.codec import dumps
-from wsr_mq._model.fate import Fate, Mishap, fate
+from wsr_mq._model.fate import FailureKind, Fate, fate
 from wsr_mq._model.message import ErrorInfo
 from wsr_mq._model.queue import Queue
 from wsr_mq._store import instances as table
@@ -84,7 +84,7 @@ def _common_id(change: Change, queue: Queue, row: Row) -> str:
 def fail(
     change: Change,
     row: Row,
-    mishap: Mishap,
+    failure_kind: FailureKind,
     error: ErrorInfo | None = None,
     *,
     wait: int | None = 0,
@@ -95,15 +95,15 @@ def fail(
     queue, trouble = change.queue(row.queue), failure_state(row)
     if "common_id" not in facts and (common_id := _common_id(change, queue, row)):
         facts = {**facts, "common_id": common_id}
-    if mishap != "expired" and row.state != PARKED:
+    if failure_kind != "expired" and row.state != PARKED:
         report(change, row, error, facts)
         trouble.crashed |= crashed
         if queue.kind != "dead":  # a dead message keeps the error that it died of
             trouble.error = error or trouble.error
     trouble.in_doubt |= queue.kind == "transfer" and row.deliveries > 0
     dead = dead_queue_with_room(change, queue)
-    verdict = fate(queue, mishap, row.deliveries, dead is not None)
-    reason = "max_deliveries" if mishap == "failed" else mishap
+    verdict = fate(queue, failure_kind, row.deliveries, dead is not None)
+    reason = "max_deliveries" if failure_kind == "failed" else failure_kind
     facts = {**facts, "reason": reason, "deliveries": row.deliveries, "dead_queue": queue.dead_queue}
 
     def announce(kind: str) -> None:
@@ -141,7 +141,7 @@ def fail(
         change.put_back(row)
     elif row.state != PARKED:
         announce(events.KEPT)
-        trouble.parked_for = mishap
+        trouble.parked_for = failure_kind
         change.vacate(row)
         row.state, row.lane, row.wake, row.holder = PARKED, "", 0, ""
         change.update(row)

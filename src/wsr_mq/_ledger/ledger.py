@@ -3,20 +3,49 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable
-from typing import Any, Protocol, TypeVar
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 from wsr_mq._ledger import turns
 from wsr_mq._ledger.bell import Bell
-from wsr_mq._ledger.change import Change
+from wsr_mq._ledger.change import Change, Facts
 from wsr_mq._ledger.identity import Identity, owner_of
-from wsr_mq._ledger.observer import Observer
 from wsr_mq._ledger.unfinished import Unfinished
 from wsr_mq._model.clock import Clock
 from wsr_mq._model.log import log
+from wsr_mq._model.message import ErrorInfo, Message
 from wsr_mq._store.contract import Store, closed
-from wsr_mq._store.guest import Guest, unwrap
+from wsr_mq._store.external import ExternalConnection, unwrap
 from wsr_mq._store.sql import Tx
+
+if TYPE_CHECKING:
+    from wsr_mq._ledger.send import Draft
+
+
+# What a manager tells its telemetry, if it has any. No method raises an error of its own.
+
+
+class Observer(Protocol):
+    def send(self, draft: Draft, store: Callable[..., str], /, *args: Any, **kwargs: Any) -> str:
+        """Runs `store(*args, **kwargs)`, which commits the draft and returns a message id."""
+
+    def stage(self, draft: Draft, add: Callable[[], str]) -> str:
+        """Runs `add`, which leaves the draft for a later commit and returns a message id."""
+
+    def sent(self, drafts: Sequence[Draft]) -> None:
+        """These staged drafts have committed."""
+
+    def received(self, messages: Sequence[Message], began: int) -> None:
+        """A receive that `began`, by `time.time_ns`, is about to return these to the application."""
+
+    def process(
+        self, message: Message, facts: Facts, deliver: Callable[[], BaseException | None]
+    ) -> BaseException | None:
+        """Runs `deliver`, which calls a handler, settles, and returns what went wrong. `facts` may grow."""
+
+    def note(self, event: str, keys: Facts, error: ErrorInfo | None) -> None:
+        """A log line of a write that has committed, on the thread that asked for the write."""
+
 
 T = TypeVar("T")
 
@@ -84,7 +113,7 @@ class Ledger:
                     standby.claim(change)
                     break
 
-    def join(self, guest: Guest, work: Callable[[Change], object]) -> None:
+    def join(self, guest: ExternalConnection, work: Callable[[Change], object]) -> None:
         """Like a `write` on a connection, but it is for the caller to announce the change."""
         self.store.within(
             guest, lambda tx: work(Change(tx, self.clock, self.identity, threading.get_ident()))

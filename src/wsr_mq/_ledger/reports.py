@@ -22,7 +22,7 @@ from wsr_mq._model.queue import Queue, Side, check_choice, check_queue_name
 from wsr_mq._model.selector import Selector, parse_selector
 from wsr_mq._model.text import index_key, quoted
 from wsr_mq._store import instances as table
-from wsr_mq._store.rows import BLOCKED, DELAYED, HELD, PARKED, READY, STATES, Census, Row
+from wsr_mq._store.rows import BLOCKED, DELAYED, HELD, PARKED, READY, STATES, Row, StateCount
 from wsr_mq._store.sql import START, Pin, Position, Tx
 
 _PAGE = 200
@@ -110,17 +110,17 @@ def depth(change: Change, queue: str) -> int:
     return change.tx.counter(queue) if change.queue(queue).capacity else change.tx.count(queue)
 
 
-def _quick_census(change: Change, queue: str) -> list[Census]:
+def _quick_state_counts(change: Change, queue: str) -> list[StateCount]:
     """On a long queue the counts by state are exact, and the ages are those of the front of each priority."""
     counts = change.tx.counts(queue)
     if sum(counts.values()) <= _LONG:
-        return change.tx.census(queue, change.now)
+        return change.tx.state_counts(queue, change.now)
     census = []
     for state, count in counts.items():
         if front := [row for rank in range(10) for row in change.tx.page(queue, state, (rank, 0), 20)]:
             ready = min(row.ready_at or max(row.due, row.sent_at) for row in front)
             census.append(
-                Census(state, state != DELAYED, "", count, min(row.sent_at for row in front), ready)
+                StateCount(state, state != DELAYED, "", count, min(row.sent_at for row in front), ready)
             )
     return census
 
@@ -128,7 +128,7 @@ def _quick_census(change: Change, queue: str) -> list[Census]:
 def stats(change: Change, queue: str, *, quick: bool = False) -> QueueStats:
     """With `quick`, a long dead queue has no counts by cause."""
     found = change.queue(queue)
-    census = _quick_census(change, queue) if quick else change.tx.census(queue, change.now)
+    census = _quick_state_counts(change, queue) if quick else change.tx.state_counts(queue, change.now)
     counts: Counter[str] = Counter()
     causes: dict[str, Counter[str]] = {name: Counter() for name in _CAUSE}
     for state, due, cause, count, *_ in census:

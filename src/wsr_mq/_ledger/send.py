@@ -8,12 +8,13 @@ from datetime import datetime
 from functools import partial
 from typing import Any, TypedDict
 
+import attrs
+
 from wsr_mq._ledger import topics
 from wsr_mq._ledger.change import NO_FACTS, Change, Facts, place_of, queue_keys
-from wsr_mq._ledger.draft import Draft
 from wsr_mq._ledger.ledger import Ledger
 from wsr_mq._model.clock import Duration, due_instant
-from wsr_mq._model.codec import HEADERS, TRACE_CONTEXT, Header, check_text, encode_body, make_header
+from wsr_mq._model.codec import HEADERS, TRACE_CONTEXT, Header, check_text, dumps, encode_body, make_header
 from wsr_mq._model.errors import (
     InvalidDestinationError,
     QueueFullError,
@@ -24,7 +25,30 @@ from wsr_mq._model.events import SENT
 from wsr_mq._model.message import Message, Property
 from wsr_mq._model.queue import Queue, check_queue_name, lifetime
 from wsr_mq._model.text import index_key
-from wsr_mq._store.rows import new_row
+from wsr_mq._store.rows import Row, new_row
+
+# A message between the call that sends it and the commit that stores it.
+
+
+@attrs.define
+class Draft:
+    row: Row
+    header: Header
+    body: bytes
+    parent: str  # the id of the message that was being handled
+    successor: bool  # whether its parent is a dead message that it replaces
+    sender: str = ""  # the manager that it came from, for a publication by transfer
+    copies: dict[str, Row] = attrs.Factory(dict)  # of a publication, by queue
+    first_call_id: str = ""  # of the earlier send that it turned out to repeat
+
+    @property
+    def persistent(self) -> bool:
+        return "persistent" not in self.header  # a header holds no defaults
+
+    def carry(self, context: dict[str, str]) -> None:
+        self.header[TRACE_CONTEXT] = context
+        self.row.header = dumps(self.header)
+
 
 # The message whose handler is running, so that even a send beside its context joins its trace.
 handling: ContextVar[Message | None] = ContextVar("wsr_mq.handling", default=None)

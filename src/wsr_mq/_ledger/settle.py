@@ -8,18 +8,17 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from wsr_mq._ledger.change import Change, Facts
-from wsr_mq._ledger.draft import Draft
 from wsr_mq._ledger.failure import fail, places_of, report, reread
-from wsr_mq._ledger.send import lock_for, send_all
+from wsr_mq._ledger.send import Draft, lock_for, send_all
 from wsr_mq._ledger.views import failure_state
 from wsr_mq._model.clock import SECOND
 from wsr_mq._model.errors import QueueFullError, StoreError, TransactionRolledBackError
 from wsr_mq._model.events import CONSUMED, DEFERRED, TRANSFERRED
-from wsr_mq._model.fate import Mishap
-from wsr_mq._model.functions import check_ran, end_if_forked
+from wsr_mq._model.fate import FailureKind
 from wsr_mq._model.message import ErrorInfo
-from wsr_mq._model.parcel import Receipt
 from wsr_mq._model.queue import Queue
+from wsr_mq._model.transfer import Receipt
+from wsr_mq._model.user_code import check_ran, end_if_forked
 from wsr_mq._store.contract import enlist_failed
 from wsr_mq._store.rows import Row
 
@@ -105,14 +104,14 @@ def defer(change: Change, held: Sequence[Row], wait: int, facts: Facts, error: E
 def roll_back(
     change: Change,
     held: Sequence[Row],
-    mishap: Mishap,
+    failure_kind: FailureKind,
     error: ErrorInfo | None,
     wait: int | None,
     facts: Facts,
 ) -> None:
     for row in reread(change, held):
         row.ready_at = 0  # as in `defer`
-        fail(change, row, mishap, error, wait=wait, facts=facts)
+        fail(change, row, failure_kind, error, wait=wait, facts=facts)
 
 
 class Carried(NamedTuple):

@@ -5,17 +5,20 @@ from __future__ import annotations
 import functools
 import re
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import attrs
 
 from wsr_mq._ledger.change import Change, Facts, queue_keys
-from wsr_mq._ledger.draft import Draft
 from wsr_mq._ledger.views import as_next_delivery
 from wsr_mq._model.errors import InvalidDestinationError
 from wsr_mq._model.events import PUBLISHED, SENT
 from wsr_mq._model.queue import MAX_NAME, Queue
 from wsr_mq._model.selector import Selector, parse_selector
 from wsr_mq._store import subscriptions as table
+
+if TYPE_CHECKING:
+    from wsr_mq._ledger.send import Draft
 
 # A copy's id is its publication's, then this and a number. Unlike a header, that crosses to any peer.
 COPY = "~"

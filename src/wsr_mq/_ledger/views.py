@@ -18,7 +18,7 @@ from wsr_mq._model.clock import to_datetime
 from wsr_mq._model.codec import HEADERS, TRACE_CONTEXT, Header, decode_body, dumps, trace_context
 from wsr_mq._model.errors import MessageFormatError
 from wsr_mq._model.events import Event, flattened
-from wsr_mq._model.fate import Mishap
+from wsr_mq._model.fate import FailureKind
 from wsr_mq._model.message import DeadInfo, ErrorInfo, Message, Reason
 from wsr_mq._model.selector import Selector
 from wsr_mq._model.text import index_key
@@ -42,7 +42,7 @@ class FailureState:
     error: ErrorInfo | None = None  # the last failure
     crashed: bool = False  # a consumer was lost with it, which makes it a suspect
     in_doubt: bool = False
-    parked_for: Mishap = "expired"
+    parked_for: FailureKind = "expired"
     died_at: int = 0
     died_after: int = 0  # deliveries
     deferrals: int = 0

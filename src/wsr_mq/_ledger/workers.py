@@ -27,7 +27,7 @@ class Started(NamedTuple):
 def publish(ledger: Ledger, listeners: Sequence[Started]) -> None:
     """Replaces this process's list, and drops those of dead processes."""
     owner, entry = ledger.identity.owner, json.dumps([socket.gethostname(), os.getpid(), listeners])
-    ledger.store.attend(owner)
+    ledger.store.register_owner(owner)
     others = _lists(ledger).keys() - {owner}
     gone = others - ledger.store.alive(others)
 

@@ -2,6 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
+import threading
+from collections.abc import Callable, Iterator
+from typing import Any, ParamSpec, TypeVar
+
 
 class JMSException(Exception):
     """The base of every error that the library raises. Its text names the cause and the remedy."""
@@ -99,3 +105,77 @@ class ApplicationError(Exception):
         self.code = self.code if code is None else code
         self.actor = self.actor if actor is None else actor
         self.detail = self.detail if detail is None else detail
+
+
+# Optional dependencies.
+
+
+class MissingExtraError(ConfigurationError, ImportError):
+    error_code = "missing_extra"
+
+
+@contextlib.contextmanager
+def needs(extra: str) -> Iterator[None]:
+    """Has a failed import inside it say what to install."""
+    try:
+        yield
+    except MissingExtraError:
+        raise
+    except ImportError as error:
+        raise MissingExtraError(
+            f"this feature needs the {extra!r} extra ({error}): pip install 'wsr_mq[{extra}]'",
+            linked_exception=error,
+        ) from error
+
+
+# Fills in where an error happened, so that the code which raises it need not know.
+
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+def located(method: Callable[P, T]) -> Callable[P, T]:
+    """Has a public method's errors name its object's manager, and the queue that is its first argument."""
+    takes_queue = method.__code__.co_varnames[1:2] in (("queue",), ("name",), ("dead_queue",))
+
+    @functools.wraps(method)
+    def wrapper(*args: P.args, **kwargs: P.kwargs) -> T:
+        try:
+            return method(*args, **kwargs)
+        except JMSException as error:
+            target: Any = args[0]
+            error.manager = error.manager or (getattr(target, "_ledger", None) or target._manager).name
+            queue = args[1] if len(args) > 1 else kwargs.get("queue")
+            if takes_queue and isinstance(queue, str):
+                error.queue = error.queue or queue
+            raise
+
+    return wrapper
+
+
+# Whatever users' code raises stops here, `SystemExit` included. Only a real Ctrl-C goes on.
+
+
+def is_interrupt(error: BaseException) -> bool:
+    """Python raises Ctrl-C on the main thread alone. Elsewhere it is one more exception."""
+    # isinstance() would ask the exception for its __class__.
+    return (
+        issubclass(type(error), KeyboardInterrupt) and threading.current_thread() is threading.main_thread()
+    )
+
+
+class Guard:
+    """Suppresses all but an interrupt. One guard may serve many threads at once."""
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> bool:
+        if error is None or is_interrupt(error):
+            return False
+        self.caught(error)
+        return True
+
+    def caught(self, error: BaseException) -> None:
+        """For a subclass that reports what it suppresses."""

@@ -8,7 +8,7 @@ from typing import Literal
 from wsr_mq._model.queue import Queue
 
 # "interrupted" is a delivery that the store failed to settle, which is no fault of the message.
-Mishap = Literal["failed", "interrupted", "expired", "rejected"]
+FailureKind = Literal["failed", "interrupted", "expired", "rejected"]
 
 
 class Fate(Enum):
@@ -19,17 +19,17 @@ class Fate(Enum):
     DELETE = auto()
 
 
-def fate(queue: Queue, mishap: Mishap, deliveries: int, dead_queue_has_room: bool) -> Fate:
+def fate(queue: Queue, failure_kind: FailureKind, deliveries: int, dead_queue_has_room: bool) -> Fate:
     below_limit = queue.max_deliveries is None or deliveries < queue.max_deliveries
-    if queue.kind == "dead" or mishap == "interrupted" or (mishap == "failed" and below_limit):
+    if queue.kind == "dead" or failure_kind == "interrupted" or (failure_kind == "failed" and below_limit):
         return Fate.RETRY
-    if mishap == "expired" and (queue.on_expiry == "discard" or discards_expired_anyway(queue)):
+    if failure_kind == "expired" and (queue.on_expiry == "discard" or discards_expired_anyway(queue)):
         return Fate.DELETE
     if dead_queue_has_room:
         return Fate.MOVE
     if queue.dead_fallback == "discard":
         return Fate.DELETE
-    return Fate.RETRY_SLOWLY if mishap == "failed" else Fate.PARK
+    return Fate.RETRY_SLOWLY if failure_kind == "failed" else Fate.PARK
 
 
 def discards_expired_anyway(queue: Queue) -> bool:

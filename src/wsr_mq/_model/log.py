@@ -8,7 +8,7 @@ from typing import Any
 
 import structlog
 
-from wsr_mq._model.guard import Guard
+from wsr_mq._model.errors import Guard
 from wsr_mq._model.message import ErrorInfo
 from wsr_mq._model.text import printable
 

@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Literal
 
 import attrs
 
-from wsr_mq._model.guard import Guard
+from wsr_mq._model.errors import Guard
 from wsr_mq._model.text import cut, text_of, type_name
 
 Property = str | bool | int | float

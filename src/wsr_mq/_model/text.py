@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import re
 
-from wsr_mq._model.guard import Guard
+from wsr_mq._model.errors import Guard
 
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 

@@ -7,7 +7,7 @@ from typing import Protocol, TypeVar
 
 from wsr_mq._model.errors import IllegalStateError, TransactionRolledBackError
 from wsr_mq._model.message import error_info
-from wsr_mq._store.guest import Guest
+from wsr_mq._store.external import ExternalConnection
 from wsr_mq._store.sql import Tx
 
 T = TypeVar("T")
@@ -47,13 +47,13 @@ class Store(Protocol):
     def settled(self) -> int:
         """Up to this seq, no row can still commit behind one that a reader has seen."""
 
-    def within(self, guest: Guest, work: Work[T]) -> T:
+    def within(self, guest: ExternalConnection, work: Work[T]) -> T:
         """Runs `work` in the application's open transaction, which is left open and usable."""
 
-    def has_ended(self, key: str, guest: Guest | None) -> bool:
+    def has_ended(self, key: str, guest: ExternalConnection | None) -> bool:
         """Whether the transaction that called `hold_until_end(key)` is sure to be over. It does not wait."""
 
-    def attend(self, owner: str) -> None:
+    def register_owner(self, owner: str) -> None:
         """Makes `owner` count as alive until this store closes or its process ends. Cheap to repeat."""
 
     def alive(self, owners: Collection[str]) -> set[str]: ...

@@ -110,7 +110,7 @@ class QueueProbe(NamedTuple):
     parked: bool
 
 
-class Census(NamedTuple):
+class StateCount(NamedTuple):
     """The rows of a queue that are alike in the first three."""
 
     state: int

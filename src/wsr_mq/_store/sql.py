@@ -18,7 +18,18 @@ from wsr_mq._model.errors import StoreError
 from wsr_mq._model.queue import Queue, load_queue
 from wsr_mq._store.history import History
 from wsr_mq._store.keys import Keys
-from wsr_mq._store.rows import ASLEEP, HELD, PARKED, PART, READY, STATES, Census, NewEvent, QueueProbe, Row
+from wsr_mq._store.rows import (
+    ASLEEP,
+    HELD,
+    PARKED,
+    PART,
+    READY,
+    STATES,
+    NewEvent,
+    QueueProbe,
+    Row,
+    StateCount,
+)
 from wsr_mq._store.statements import PAGE as PAGE
 
 Position = tuple[int, int]  # (rank, seq)
@@ -266,13 +277,13 @@ class Tx(History, Keys):
         )
         return {state: count for state, count in zip(STATES, counts, strict=True) if count}
 
-    def census(self, queue: str, now: int) -> list[Census]:
+    def state_counts(self, queue: str, now: int) -> list[StateCount]:
         found = self.query(
             f"SELECT state, due <= ?, cause, COUNT(*), MIN(sent_at), MIN({_READY_AT}) "
             f"FROM wsr_mq_messages {self._on_queue} AND state < {ASLEEP} GROUP BY 1, 2, 3",
             (now, queue),
         )
-        return [Census(*values) for values in found]
+        return [StateCount(*values) for values in found]
 
     def body(self, row: Row) -> bytes | None:
         """None if another transaction has removed the row."""

@@ -18,10 +18,10 @@ from wsr_mq._ledger.bell import Waiter
 from wsr_mq._ledger.claim import Claimed, Outcome, Request, Taken
 from wsr_mq._ledger.standby import stand_by
 from wsr_mq._ledger.views import header_of
-from wsr_mq._model.guard import is_interrupt
+from wsr_mq._model.errors import is_interrupt
 from wsr_mq._model.message import ErrorInfo, error_info
-from wsr_mq._model.parcel import Parcel, Peer, Receipt
 from wsr_mq._model.queue import Queue
+from wsr_mq._model.transfer import Parcel, Peer, Receipt
 from wsr_mq._store.rows import Row
 from wsr_mq._transfer.destination import Destination
 

@@ -15,8 +15,8 @@ from wsr_mq._model.errors import ConfigurationError, JMSException, StoreError
 from wsr_mq._model.inspection import Inspector
 from wsr_mq._model.log import log
 from wsr_mq._model.message import error_info
-from wsr_mq._model.parcel import Parcel, Receipt
 from wsr_mq._model.tokens import check_token, is_token
+from wsr_mq._model.transfer import Parcel, Receipt
 from wsr_mq._wire import calls, envelope, mime, response
 from wsr_mq._wire.client import PeerError
 from wsr_mq._wire.soap import CONTENT_TYPE, Fault, MessageId

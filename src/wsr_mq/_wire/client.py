@@ -10,9 +10,9 @@ import attrs
 from wsr_mq._model.clock import Duration
 from wsr_mq._model.errors import JMSException
 from wsr_mq._model.message import error_info
-from wsr_mq._model.parcel import Parcel, Receipt
 from wsr_mq._model.text import cut
 from wsr_mq._model.tokens import check_token
+from wsr_mq._model.transfer import Parcel, Receipt
 from wsr_mq._wire import envelope, mime, response
 from wsr_mq._wire.post import Answer, Poster
 from wsr_mq._wire.soap import Fault, open_envelope

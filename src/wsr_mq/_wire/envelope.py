@@ -17,8 +17,8 @@ from typing import Any
 from wsr_mq._model.clock import from_datetime, to_datetime
 from wsr_mq._model.codec import BYTES, JSON, TEXT, decode_body, dumps, encode_body
 from wsr_mq._model.errors import MessageFormatError
-from wsr_mq._model.parcel import HORIZON, Parcel
 from wsr_mq._model.text import quoted
+from wsr_mq._model.transfer import HORIZON, Parcel
 from wsr_mq._wire.soap import (
     MQ,
     OPENING,

@@ -16,8 +16,7 @@ from urllib.parse import unquote
 import attrs
 
 from wsr_mq._model.clock import SECOND, Duration, micros
-from wsr_mq._model.errors import ConfigurationError, JMSException
-from wsr_mq._model.extras import needs
+from wsr_mq._model.errors import ConfigurationError, JMSException, needs
 from wsr_mq._model.text import cut, quoted
 
 with needs("http"):

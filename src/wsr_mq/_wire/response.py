@@ -5,9 +5,8 @@ from __future__ import annotations
 from bisect import bisect_left, bisect_right
 from collections.abc import Collection, Iterator, Mapping
 
-from wsr_mq._model.parcel import Receipt
-from wsr_mq._model.ranges import merged
 from wsr_mq._model.text import cut
+from wsr_mq._model.transfer import Receipt, merged
 from wsr_mq._wire.envelope import UNSUPPORTED
 from wsr_mq._wire.soap import (
     MQ,

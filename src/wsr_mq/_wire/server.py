@@ -20,7 +20,7 @@ import weakref
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from wsr_mq._model.extras import needs
+from wsr_mq._model.errors import needs
 from wsr_mq._model.log import log
 from wsr_mq._model.message import error_info
 from wsr_mq._wire.app import App

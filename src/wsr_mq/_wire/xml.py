@@ -7,7 +7,7 @@ import contextlib
 import re
 from typing import Any, TypeAlias
 
-from wsr_mq._model.extras import needs
+from wsr_mq._model.errors import needs
 from wsr_mq._model.text import cut, quoted
 
 with needs("http"):

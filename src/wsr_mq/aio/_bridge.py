@@ -15,8 +15,7 @@ from wsr_mq._delivery.session import Session
 from wsr_mq._ledger.claim import Miss, Outcome
 from wsr_mq._manager import QueueManager
 from wsr_mq._model.clock import Duration
-from wsr_mq._model.errors import JMSException
-from wsr_mq._model.located import located
+from wsr_mq._model.errors import JMSException, located
 from wsr_mq._model.message import Message
 from wsr_mq._model.selector import Selector
 from wsr_mq._store.contract import closed

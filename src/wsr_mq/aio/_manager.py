@@ -9,8 +9,7 @@ from wsr_mq._delivery.loop import BorrowedLoop
 from wsr_mq._ledger.send import SendOptions
 from wsr_mq._manager import QueueManager
 from wsr_mq._model.clock import Duration
-from wsr_mq._model.errors import ConfigurationError
-from wsr_mq._model.located import located
+from wsr_mq._model.errors import ConfigurationError, located
 from wsr_mq._model.message import Message
 from wsr_mq._model.selector import Selector
 from wsr_mq._model.text import quoted

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from wsr_mq._inspection import Inspectable
-from wsr_mq._model.extras import needs
+from wsr_mq._model.errors import needs
 
 with needs("console"):
     from wsr_mq.console._app import make_app

@@ -16,8 +16,8 @@ from django.utils.module_loading import import_string
 
 from wsr_mq._manager import QueueManager
 from wsr_mq._model.errors import ConfigurationError
-from wsr_mq._model.functions import check_plain_function
 from wsr_mq._model.queue import check_name
+from wsr_mq._model.user_code import check_plain_function
 
 _FORM = (
     'write WSR_MQ = {"NAME": "shop", "SETUP": "shop.queues.setup"}, with "DATABASE" if it is not "default"'

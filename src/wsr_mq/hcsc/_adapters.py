@@ -11,8 +11,8 @@ import attrs
 from wsr_mq._hosting import Context, Host, SendOptions
 from wsr_mq._model.calls import STEP_ID
 from wsr_mq._model.errors import InvalidDestinationError
-from wsr_mq._model.functions import check_plain_function
 from wsr_mq._model.queue import check_name
+from wsr_mq._model.user_code import check_plain_function
 from wsr_mq.hcsc._errors import ServiceUnavailableError
 from wsr_mq.hcsc._messages import OPERATION, Request, passed_on, step_id_of
 

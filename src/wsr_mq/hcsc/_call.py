@@ -12,9 +12,9 @@ import attrs
 from wsr_mq._hosting import Context, Host
 from wsr_mq._model.clock import Duration
 from wsr_mq._model.errors import ApplicationError, ConfigurationError
-from wsr_mq._model.functions import check_ran
 from wsr_mq._model.message import error_info
 from wsr_mq._model.text import cut, quoted, text_of
+from wsr_mq._model.user_code import check_ran
 from wsr_mq.hcsc._adapters import Adapter
 from wsr_mq.hcsc._errors import (
     SendError,

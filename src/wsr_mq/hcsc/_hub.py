@@ -14,10 +14,10 @@ from wsr_mq._model.calls import call_id_of, common_id_of, input_of
 from wsr_mq._model.clock import Duration
 from wsr_mq._model.errors import ConfigurationError, JMSException
 from wsr_mq._model.events import Instance
-from wsr_mq._model.functions import check_plain_function
 from wsr_mq._model.message import ErrorInfo, Message, error_info
 from wsr_mq._model.queue import check_choice, check_name
 from wsr_mq._model.text import cut, quoted, text_of, type_name
+from wsr_mq._model.user_code import check_plain_function
 from wsr_mq.hcsc import _instance
 from wsr_mq.hcsc._adapters import Adapter
 from wsr_mq.hcsc._call import (

@@ -14,10 +14,10 @@ from wsr_mq._model.calls import input_of
 from wsr_mq._model.clock import Duration, micros, to_datetime
 from wsr_mq._model.codec import JSON, decode_body, encode_body
 from wsr_mq._model.errors import ApplicationError, IllegalStateError
-from wsr_mq._model.functions import check_plain_function, check_ran
 from wsr_mq._model.message import Message
 from wsr_mq._model.queue import check_name
 from wsr_mq._model.text import cut, text_of
+from wsr_mq._model.user_code import check_plain_function, check_ran
 from wsr_mq.hcsc._call import Call, Process, ProcessFunction, Service, fault_of, transformed
 from wsr_mq.hcsc._errors import ServiceFault
 from wsr_mq.hcsc._messages import FAULT_TYPE, Request, fault_body, read_reply, step_id_of

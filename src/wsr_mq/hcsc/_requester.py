@@ -11,8 +11,7 @@ from wsr_mq._manager import QueueManager
 from wsr_mq._model.calls import CALL_ID, CANCEL, SERVICE, SIGNAL
 from wsr_mq._model.clock import Duration
 from wsr_mq._model.codec import make_header
-from wsr_mq._model.errors import IllegalStateError, MessageFormatError
-from wsr_mq._model.located import located
+from wsr_mq._model.errors import IllegalStateError, MessageFormatError, located
 from wsr_mq._model.message import DEFAULT_PRIORITY, Property
 from wsr_mq._model.queue import check_name
 from wsr_mq._model.selector import of_call

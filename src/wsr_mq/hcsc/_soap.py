@@ -8,8 +8,7 @@ from typing import TYPE_CHECKING, Literal
 
 from wsr_mq._hosting import Context
 from wsr_mq._model.clock import Duration
-from wsr_mq._model.errors import ApplicationError, ConfigurationError
-from wsr_mq._model.extras import needs
+from wsr_mq._model.errors import ApplicationError, ConfigurationError, needs
 from wsr_mq._model.queue import check_choice
 from wsr_mq._model.text import cut, quoted
 from wsr_mq.hcsc._adapters import Adapter

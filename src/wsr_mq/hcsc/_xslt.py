@@ -9,8 +9,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from wsr_mq._model.errors import ConfigurationError
-from wsr_mq._model.extras import needs
+from wsr_mq._model.errors import ConfigurationError, needs
 from wsr_mq._model.text import quoted
 
 if TYPE_CHECKING:

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from wsr_mq._manager import QueueManager, check_managers
-from wsr_mq._model.errors import ConfigurationError
-from wsr_mq._model.extras import needs
+from wsr_mq._model.errors import ConfigurationError, needs
 from wsr_mq._model.text import quoted
 
 with needs("otel"):

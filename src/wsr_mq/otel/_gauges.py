@@ -12,9 +12,8 @@ from functools import partial
 from opentelemetry import metrics
 
 from wsr_mq._manager import QueueManager
-from wsr_mq._model.errors import InvalidDestinationError, JMSException
+from wsr_mq._model.errors import Guard, InvalidDestinationError, JMSException
 from wsr_mq._model.events import QueueStats
-from wsr_mq._model.guard import Guard
 
 _PATIENCE = 2.0  # seconds that a collection waits for the stores; after 10 the SDK drops all of it
 

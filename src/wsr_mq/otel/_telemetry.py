@@ -15,12 +15,12 @@ from opentelemetry import context, metrics, trace
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
 from wsr_mq._ledger.change import Facts
-from wsr_mq._ledger.draft import Draft
+from wsr_mq._ledger.send import Draft
 from wsr_mq._manager import QueueManager
 from wsr_mq._model import events
 from wsr_mq._model.calls import CALL_ID
 from wsr_mq._model.codec import TRACE_CONTEXT, trace_context
-from wsr_mq._model.guard import Guard
+from wsr_mq._model.errors import Guard
 from wsr_mq._model.log import log
 from wsr_mq._model.message import ErrorInfo, Message, Reason, error_info
 from wsr_mq._model.text import cut

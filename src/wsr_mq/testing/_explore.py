@@ -7,8 +7,8 @@ from collections.abc import Callable, Sequence
 from structlog.testing import capture_logs
 
 from wsr_mq._model.errors import ConfigurationError, IllegalStateError
-from wsr_mq._model.functions import check_plain_function, check_ran
 from wsr_mq._model.text import quoted
+from wsr_mq._model.user_code import check_plain_function, check_ran
 from wsr_mq.testing._faults import Fault
 from wsr_mq.testing._simulation import Occasion, Simulation
 

@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 from wsr_mq._model.clock import SECOND, Clock
 from wsr_mq._model.errors import StoreError
-from wsr_mq._model.parcel import Parcel, Receipt
+from wsr_mq._model.transfer import Parcel, Receipt
 from wsr_mq.testing._node import Crash, Node
 
 

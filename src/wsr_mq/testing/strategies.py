@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any, get_args
 
-from wsr_mq._model.extras import needs
+from wsr_mq._model.errors import needs
 from wsr_mq._model.message import Message, Property
 from wsr_mq._model.queue import Backoff
 from wsr_mq._model.selector import is_identifier

@@ -6,8 +6,7 @@ from wsr_mq._model.calls import CALL_ID
 from wsr_mq._model.errors import InvalidSelectorError
 from wsr_mq._model.message import Message
 from wsr_mq._model.selector.operators import comparison, constant, lookup
-from wsr_mq._model.selector.parser import parse
-from wsr_mq._model.selector.tokens import is_identifier
+from wsr_mq._model.selector.parser import is_identifier, parse
 
 __all__ = ["Selector", "is_identifier", "of_call", "parse_selector"]
 

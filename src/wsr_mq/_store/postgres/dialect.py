@@ -22,11 +22,11 @@ AS_USUAL = "SELECT set_config('role', NULL, true)"
 
 
 @attrs.frozen(eq=False)
-class Site:
+class SchemaInfo:
     """The defaults serve until the tables have been found."""
 
     manager: int = 0
-    schema: str = ""  # quoted. Tables are named in full, as an application may change the search path.
+    name: str = ""  # quoted. Tables are named in full, as an application may change the search path.
     identity: str = ""  # tells this store from any other
     sync_level: str = "on"
     definitions: dict[str, str] = attrs.Factory(dict)  # of queues, as last seen

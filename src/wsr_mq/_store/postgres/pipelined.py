@@ -15,7 +15,7 @@ from psycopg.rows import tuple_row
 from wsr_mq._model.queue import Queue, load_queue
 from wsr_mq._store.contract import LOCK_WAIT, enlist_failed
 from wsr_mq._store.postgres.channel import Channel, Statement, ended_by_function
-from wsr_mq._store.postgres.dialect import NOW, Site
+from wsr_mq._store.postgres.dialect import NOW, SchemaInfo
 from wsr_mq._store.postgres.tx import QUEUES, PostgresTx
 from wsr_mq._store.rows import Row
 
@@ -49,8 +49,8 @@ _MARK = (
 
 
 class ReadingTx(PostgresTx):
-    def __init__(self, site: Site, channel: Channel, snapshot: bool) -> None:
-        super().__init__(site)
+    def __init__(self, schema: SchemaInfo, channel: Channel, snapshot: bool) -> None:
+        super().__init__(schema)
         self._channel = channel
         self._waiting: list[Statement] = []
         self._snapshot = snapshot
@@ -66,7 +66,7 @@ class ReadingTx(PostgresTx):
 
     def _exchange(self) -> list[Any]:
         statements, self._waiting = self._waiting if self.open else self._opening() + self._waiting, []
-        return self._channel.exchange(statements, self._site.schema)
+        return self._channel.exchange(statements, self._schema.name)
 
     def query(self, sql: str, values: Sequence[Any] = ()) -> list[Any]:
         self._add(sql, values)
@@ -88,10 +88,10 @@ class ReadingTx(PostgresTx):
 
 class WritingTx(ReadingTx):
     def __init__(
-        self, site: Site, channel: Channel, *, sync: bool, guess: bool, wait: float, idle: float
+        self, schema: SchemaInfo, channel: Channel, *, sync: bool, guess: bool, wait: float, idle: float
     ) -> None:
-        super().__init__(site, channel, snapshot=False)
-        self._settings = [int(wait * 1000), int(idle * 1000), site.sync_level if sync else "off"]
+        super().__init__(schema, channel, snapshot=False)
+        self._settings = [int(wait * 1000), int(idle * 1000), schema.sync_level if sync else "off"]
         self._guess = guess
         self._locking = _SHARING
         self.guessed = False  # a guess has not been checked yet
@@ -104,7 +104,7 @@ class WritingTx(ReadingTx):
         self.open = True
         return [
             ("BEGIN ISOLATION LEVEL READ COMMITTED", ()),
-            (self._locking, [*self._settings, self._channel.session, self._site.lock_number(QUEUES)]),
+            (self._locking, [*self._settings, self._channel.session, self._schema.lock_number(QUEUES)]),
         ]
 
     def _exchange(self) -> list[Any]:
@@ -118,7 +118,7 @@ class WritingTx(ReadingTx):
             self._exchange()
 
     def _leave_mark(self) -> None:
-        if not self.mark and self._site.schema:
+        if not self.mark and self._schema.name:
             self.mark = self._channel.commits = self._channel.commits + 1
             self._add(_MARK, (self._channel.session, self.mark))
 
@@ -138,7 +138,7 @@ class WritingTx(ReadingTx):
         self.guessed = True
 
     def queue(self, name: str) -> Queue | None:
-        known = self._site.definitions
+        known = self._schema.definitions
         if self._guess and (text := known.get(name)):
             self._assume(f"({self._definition}) = ?", (name, text))
         elif found := self.query(self._definition, (name,)):
@@ -150,7 +150,7 @@ class WritingTx(ReadingTx):
 
     def put_queue(self, queue: Queue) -> None:
         super().put_queue(queue)
-        self._site.definitions.pop(queue.name, None)
+        self._schema.definitions.pop(queue.name, None)
 
     def held_lanes(self, holder: str, rows: Sequence[Row]) -> dict[int, str]:
         if not self._guess or len(rows) > 1:

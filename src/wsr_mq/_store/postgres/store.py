@@ -14,15 +14,15 @@ import psycopg
 
 from wsr_mq._model.errors import ConfigurationError, JMSException, StoreError
 from wsr_mq._store.contract import LOCK_WAIT, GaveWay, T, Work, closed, inside_commit
-from wsr_mq._store.guest import Guest
+from wsr_mq._store.external import ExternalConnection
 from wsr_mq._store.opening import open_manager
-from wsr_mq._store.postgres import guest as guests
+from wsr_mq._store.postgres import external
 from wsr_mq._store.postgres.address import READ_ONLY, Address, is_loss
 from wsr_mq._store.postgres.channel import Channel
-from wsr_mq._store.postgres.dialect import AS_LOGIN, AS_USUAL, HOLDERS, IDENTITY, NOW, Site
+from wsr_mq._store.postgres.dialect import AS_LOGIN, AS_USUAL, HOLDERS, IDENTITY, NOW, SchemaInfo
+from wsr_mq._store.postgres.heartbeat import Heartbeat
 from wsr_mq._store.postgres.pipelined import STALE, ReadingTx, WritingTx
 from wsr_mq._store.postgres.pool import Pool
-from wsr_mq._store.postgres.presence import Presence
 from wsr_mq._store.postgres.tx import QUEUES
 from wsr_mq._store.postgres.writers import Writers, look_at_writers
 from wsr_mq._store.sql import Tx
@@ -43,20 +43,20 @@ class PostgresStore:
         self._sync = sync
         self._idle = min(max(lease, LOCK_WAIT), 86400)  # a process paused in a transaction loses its locks
         self._pool = Pool(self._address)
-        self._site = Site()
+        self._schema = SchemaInfo()
         self._writing: set[int] = set()  # threads
         self._writers = 0, Writers(0, {})  # the last look, after that many restarts
         where = self._address.shown
         try:
             self._check_server()
             number, self.name = open_manager(self, name, where, create=create, in_use=_any_lease)
-            self._site = self.read(lambda tx: _site_of(tx, number))
+            self._schema = self.read(lambda tx: _schema_info(tx, number))
         except BaseException:
             self._pool.close()
             raise
         self._grace = min(lease, _GRACE)
-        self._presence = Presence(self._pool, self._site, self.name, lease)
-        for end in (self._presence.stop, self._pool.close):  # for a manager that is dropped without close()
+        self._heartbeat = Heartbeat(self._pool, self._schema, self.name, lease)
+        for end in (self._heartbeat.stop, self._pool.close):  # for a manager that is dropped without close()
             weakref.finalize(self, end).atexit = False
 
     def _check_server(self) -> None:
@@ -88,7 +88,7 @@ class PostgresStore:
         while True:
             tx = None
             try:
-                tx = ReadingTx(self._site, channel := self._pool.take(), snapshot)
+                tx = ReadingTx(self._schema, channel := self._pool.take(), snapshot)
                 try:
                     return work(tx)
                 finally:
@@ -125,7 +125,7 @@ class PostgresStore:
         deadline, losses = time.monotonic() + LOCK_WAIT, 0
         for tries in itertools.count(1):
             channel, wait = self._pool.take(), min(tries / 10, 1)
-            tx = WritingTx(self._site, channel, sync=sync, guess=tries == 1, wait=wait, idle=self._idle)
+            tx = WritingTx(self._schema, channel, sync=sync, guess=tries == 1, wait=wait, idle=self._idle)
             try:
                 try:
                     result = work(tx)
@@ -157,19 +157,19 @@ class PostgresStore:
         """Ends the lost session, which may still hold locks, and bars it, so that the answer stands."""
         self._pool.note_loss()
         statements = [
-            ("SELECT set_config('synchronous_commit', ?, true)", (self._site.sync_level,)),
+            ("SELECT set_config('synchronous_commit', ?, true)", (self._schema.sync_level,)),
             (AS_LOGIN, ()),
             (f"SELECT pg_terminate_backend(pid) {HOLDERS}", (session,)),
             (AS_USUAL, ()),
         ]
         if not (tx.committing and tx.mark):
             with contextlib.suppress(psycopg.Error, JMSException):
-                self._pool.exchange(statements, self._site.schema)
+                self._pool.exchange(statements, self._schema.name)
             return False
         deadline = time.monotonic() + LOCK_WAIT
         while time.monotonic() < deadline:
             with contextlib.suppress(psycopg.Error, JMSException):
-                last = self._pool.exchange([*statements, (_BAR, (session,))], self._site.schema)
+                last = self._pool.exchange([*statements, (_BAR, (session,))], self._schema.name)
                 return last == [(tx.mark,)]
             time.sleep(0.1)
         raise StoreError(
@@ -190,26 +190,26 @@ class PostgresStore:
         restarts, (then, earlier) = self.restarts, self._writers
         if then != restarts:
             earlier = Writers(0, {})
-        found = self.read(lambda tx: look_at_writers(tx, self._site.lock_number(QUEUES), earlier))
+        found = self.read(lambda tx: look_at_writers(tx, self._schema.lock_number(QUEUES), earlier))
         self._writers = restarts, found
         return found
 
-    def within(self, guest: Guest, work: Work[T]) -> T:
+    def within(self, guest: ExternalConnection, work: Work[T]) -> T:
         if self._pool.closed:
             raise closed()
         try:
-            return guests.within(guest, self._site, self._address.shown, work)
+            return external.within(guest, self._schema, self._address.shown, work)
         except psycopg.Error as error:
             raise self._address.failure(error) from error
 
-    def has_ended(self, key: str, guest: Guest | None) -> bool:
-        sql, number = "SELECT pg_try_advisory_xact_lock(?)", self._site.lock_number(key)
+    def has_ended(self, key: str, guest: ExternalConnection | None) -> bool:
+        sql, number = "SELECT pg_try_advisory_xact_lock(?)", self._schema.lock_number(key)
         return self.read(lambda tx: tx.query(sql, (number,))) == [(True,)]
 
-    def attend(self, owner: str) -> None:
-        if not self._presence.renews(owner):
-            self.read(lambda tx: tx.query(*self._presence.renewal(owner)))  # before its first claim
-            self._presence.attend(owner)
+    def register_owner(self, owner: str) -> None:
+        if not self._heartbeat.renews(owner):
+            self.read(lambda tx: tx.query(*self._heartbeat.renewal(owner)))  # before its first claim
+            self._heartbeat.register_owner(owner)
 
     def alive(self, owners: Collection[str]) -> set[str]:
         if not owners or time.monotonic() < self._pool.lost_at + self._grace:
@@ -218,10 +218,10 @@ class PostgresStore:
         return {owner for (owner,) in self.read(lambda tx: tx.query(sql, [list(owners)]))}
 
     def signal(self, queues: Collection[str]) -> None:
-        self._presence.signal(queues)
+        self._heartbeat.signal(queues)
 
     def watch(self, callback: Callable[[str], None]) -> None:
-        self._presence.watch(callback)
+        self._heartbeat.watch(callback)
 
     def before_fork(self) -> None:
         pass
@@ -229,17 +229,17 @@ class PostgresStore:
     def after_fork(self, *, child: bool) -> None:
         if child:
             self._pool.forget()
-            self._presence.forget()
+            self._heartbeat.forget()
             self._writing = set()
 
     def close(self) -> None:
         if threading.get_ident() in self._writing:
             raise inside_commit()
-        self._presence.close()
-        if self._presence.owners and not self._pool.closed:
+        self._heartbeat.close()
+        if self._heartbeat.owners and not self._pool.closed:
             sql = "DELETE FROM wsr_mq_owners WHERE owner = ANY(?)"
             with contextlib.suppress(psycopg.Error, JMSException):  # the leases end by themselves too
-                self._pool.exchange([(sql, [list(self._presence.owners)])], self._site.schema)
+                self._pool.exchange([(sql, [list(self._heartbeat.owners)])], self._schema.name)
         self._pool.close()
 
 
@@ -247,9 +247,9 @@ def _any_lease(tx: Tx) -> bool:
     return bool(tx.query(f"SELECT 1 FROM wsr_mq_owners WHERE expires > {NOW} LIMIT 1"))
 
 
-def _site_of(tx: Tx, manager: int) -> Site:
+def _schema_info(tx: Tx, manager: int) -> SchemaInfo:
     [(where, identity, level)] = tx.query(
         f"SELECT relnamespace::regnamespace::text, {IDENTITY}, current_setting('synchronous_commit') "
         "FROM wsr_mq_meta AS meta JOIN pg_class ON pg_class.oid = meta.tableoid"
     )
-    return Site(manager, where, identity, "on" if level == "off" else level)
+    return SchemaInfo(manager, where, identity, "on" if level == "off" else level)

@@ -10,7 +10,7 @@ import abc
 from collections.abc import Collection, Sequence
 from typing import Any
 
-from wsr_mq._store.postgres.dialect import SEQUENCE, Site
+from wsr_mq._store.postgres.dialect import SEQUENCE, SchemaInfo
 from wsr_mq._store.rows import EventRow, NewEvent, Row, inserted
 from wsr_mq._store.sql import INSERTED, PAGE, Tx
 
@@ -58,9 +58,9 @@ class PostgresTx(Tx):
         """,
     }
 
-    def __init__(self, site: Site) -> None:
-        super().__init__(site.manager)
-        self._site = site
+    def __init__(self, schema: SchemaInfo) -> None:
+        super().__init__(schema.manager)
+        self._schema = schema
         self._keys_locked = 0
 
     @abc.abstractmethod
@@ -86,10 +86,10 @@ class PostgresTx(Tx):
         return bool(self.query(f"SELECT 1 FROM {tables} AND tablename = 'wsr_mq_meta'"))
 
     def lock(self, keys: Collection[str]) -> None:
-        before, every = self._keys_locked, self._site.lock_number("keys")
+        before, every = self._keys_locked, self._schema.lock_number("keys")
         self._keys_locked += len(keys)
         if self._keys_locked <= self._many_keys:
-            numbers = sorted(self._site.lock_number(f"key {key}") for key in keys)
+            numbers = sorted(self._schema.lock_number(f"key {key}") for key in keys)
             self._wait_for(
                 "SELECT pg_advisory_xact_lock_shared(?), "
                 "(SELECT COUNT(pg_advisory_xact_lock(number)) FROM unnest(?::bigint[]) AS number)",
@@ -99,7 +99,7 @@ class PostgresTx(Tx):
             self._wait_for("SELECT pg_advisory_xact_lock(?)", (every,))
 
     def lock_schema(self) -> None:
-        self._wait_for("SELECT pg_advisory_xact_lock(?)", (self._site.lock_number("schema"),))
+        self._wait_for("SELECT pg_advisory_xact_lock(?)", (self._schema.lock_number("schema"),))
 
     def _longer_pages(self, values: Sequence[Any]) -> list[tuple[str, Sequence[Any]]]:
         return [("= ANY(?)", [list(values[start : start + PAGE])]) for start in range(0, len(values), PAGE)]

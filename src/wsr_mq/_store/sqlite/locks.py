@@ -127,10 +127,10 @@ class ProcessLocks:
         if self._turn >= 0:
             platform.unlock(self._turn)
 
-    def attends(self, name: str) -> bool:
+    def is_registered(self, name: str) -> bool:
         return name in self._alive
 
-    def attend(self, name: str) -> None:
+    def register_owner(self, name: str) -> None:
         """Call it during a turn, so that nobody clears the new file away before it is locked."""
         if name in self._alive:
             return
@@ -191,7 +191,7 @@ class ProcessLocks:
 
     def anyone_alive(self) -> bool:
         """Whether anyone else, of any release, owns messages in this store or watches it."""
-        return any(self.is_alive(name) for name in self._names("alive") if not self.attends(name))
+        return any(self.is_alive(name) for name in self._names("alive") if not self.is_registered(name))
 
     def _clear(self, name: str) -> None:
         for ending in ("wake", "alive"):
@@ -207,7 +207,7 @@ class ProcessLocks:
         if self.watching:
             return
         name = os.urandom(8).hex()
-        self.attend(name)
+        self.register_owner(name)
         watcher = _Watcher(self, name, callback)
         try:
             watcher.thread.start()
@@ -243,7 +243,7 @@ class ProcessLocks:
         while self._fifos:
             os.close(self._fifos.pop())
         for name in self._names("wake"):
-            if not self.attends(name):
+            if not self.is_registered(name):
                 # Opened for reading too, so that a write never raises SIGPIPE.
                 with contextlib.suppress(FileNotFoundError):
                     self._fifos.append(os.open(self._folder / f"{name}.wake", os.O_RDWR | os.O_NONBLOCK))

@@ -12,13 +12,13 @@ from typing import TYPE_CHECKING
 from wsr_mq._model.errors import StoreError
 from wsr_mq._store import schema
 from wsr_mq._store.contract import LOCK_WAIT, T, Work, closed, inside_commit
-from wsr_mq._store.guest import Guest
+from wsr_mq._store.external import ExternalConnection
 from wsr_mq._store.opening import open_manager
-from wsr_mq._store.sqlite import guest as guests
+from wsr_mq._store.sqlite import external
 from wsr_mq._store.sqlite.connections import MEMORY as MEMORY
 from wsr_mq._store.sqlite.connections import Connections
 from wsr_mq._store.sqlite.failures import FAILURES, check_version, failure
-from wsr_mq._store.sqlite.group import Grouper, Outcome, Write
+from wsr_mq._store.sqlite.group_commit import GroupCommit, Outcome, Write
 from wsr_mq._store.sqlite.tx import SqliteTx
 
 if TYPE_CHECKING:
@@ -44,7 +44,7 @@ class SqliteStore:
         self._closed = False
         self._connections = Connections(self._path, create=create)
         self._writing_thread = 0
-        self._grouper = Grouper(self._commit, lambda: self._failure(TimeoutError(_LOCKED)))
+        self._group_commit = GroupCommit(self._commit, lambda: self._failure(TimeoutError(_LOCKED)))
         self._read_lock = threading.RLock()
         self._fork_locks: list[list[threading.RLock]] = []  # what each before_fork call holds
         self._locks: ProcessLocks | None = None
@@ -84,7 +84,7 @@ class SqliteStore:
     def write(self, work: Work[T], *, sync: bool = True, own_commit: bool = False) -> T:
         if busy := self._writing_thread:
             self._not_enlisted()
-        result: T = self._grouper.write(Write(work, sync and self._sync), own_commit, not busy)
+        result: T = self._group_commit.write(Write(work, sync and self._sync), own_commit, not busy)
         return result
 
     def _commit(self, group: list[Write]) -> None:
@@ -102,7 +102,7 @@ class SqliteStore:
                     self._transact(tx, [write])
         except FAILURES as error:
             # Those who came later have time left to wait for a lock.
-            locked_out = self._grouper.stalled and _LOCKED in str(error)
+            locked_out = self._group_commit.stalled and _LOCKED in str(error)
             for write in group:
                 if not write.done and not (locked_out and write.deadline > max(deadline, time.monotonic())):
                     write.error = self._failure(error)
@@ -111,12 +111,12 @@ class SqliteStore:
             self._end_turn()
 
     def _take_turn(self, deadline: float) -> None:
-        self._grouper.stalled = True
+        self._group_commit.stalled = True
         if self._locks:
             self._locks.take_turn(deadline)
 
     def _end_turn(self) -> None:
-        self._grouper.stalled = False
+        self._group_commit.stalled = False
         if self._locks:
             self._locks.end_turn()
 
@@ -141,7 +141,7 @@ class SqliteStore:
         committing = False
         try:
             tx.run("BEGIN IMMEDIATE")
-            self._grouper.stalled = False
+            self._group_commit.stalled = False
             for write in group:
                 write.result = write.work(tx)
             committing = True
@@ -166,7 +166,7 @@ class SqliteStore:
     def read(self, work: Work[T], *, snapshot: bool = False) -> T:
         try:
             if self._locks is None:
-                with self._grouper.lock:
+                with self._group_commit.lock:
                     if self._closed:
                         raise closed()
                     return work(self._writer or self._connections.open_writer(time.monotonic()))
@@ -186,24 +186,24 @@ class SqliteStore:
             raise self._failure(error) from error
 
     def await_write(self) -> None:
-        with self._grouper.lock:
+        with self._group_commit.lock:
             pass
 
     def settled(self) -> int:
         return 2**63 - 1  # with one writer at a time, rows commit in the order of their seqs
 
-    def within(self, guest: Guest, work: Work[T]) -> T:
+    def within(self, guest: ExternalConnection, work: Work[T]) -> T:
         if self._closed:
             raise closed()
         try:
             self._connections.check_for_guest()
-            return guests.within(guest, self._path, self._where, work)
+            return external.within(guest, self._path, self._where, work)
         except FAILURES as error:
             raise self._failure(error) from error
 
-    def has_ended(self, key: str, guest: Guest | None) -> bool:
+    def has_ended(self, key: str, guest: ExternalConnection | None) -> bool:
         try:
-            return guests.has_ended(guest, self._path)
+            return external.has_ended(guest, self._path)
         except FAILURES as error:
             raise self._failure(error) from error
 
@@ -222,11 +222,11 @@ class SqliteStore:
             finally:
                 self._end_turn()
 
-        self._grouper.hold(deadline, act)
+        self._group_commit.hold(deadline, act)
 
-    def attend(self, owner: str) -> None:
-        if (locks := self._locks) and not locks.attends(owner):
-            self._in_turn(lambda: locks.attend(owner))
+    def register_owner(self, owner: str) -> None:
+        if (locks := self._locks) and not locks.is_registered(owner):
+            self._in_turn(lambda: locks.register_owner(owner))
 
     def alive(self, owners: Collection[str]) -> set[str]:
         try:
@@ -259,7 +259,7 @@ class SqliteStore:
         """Raises TimeoutError if another thread stays in the store. `after_fork` must follow either way."""
         held: list[threading.RLock] = []
         self._fork_locks.append(held)
-        for lock in (self._grouper.lock, self._read_lock):
+        for lock in (self._group_commit.lock, self._read_lock):
             if not lock.acquire(timeout=_FORK_WAIT):
                 raise TimeoutError
             held.append(lock)
@@ -282,14 +282,14 @@ class SqliteStore:
             self._connections = Connections(self._path, create=False)
             self._closed, self._writing_thread = True, 0
         self._connections.after_fork()
-        self._grouper.reset()
+        self._group_commit.reset()
         self._read_lock = threading.RLock()
         if self._locks:
             self._locks.forget()
 
     def close(self) -> None:
         self._not_enlisted()
-        with self._grouper.lock, self._read_lock:
+        with self._group_commit.lock, self._read_lock:
             self._closed = True
             try:
                 self._disconnect()

@@ -13,19 +13,19 @@ from psycopg.rows import tuple_row
 
 from wsr_mq._model.errors import ConfigurationError
 from wsr_mq._store.contract import T, Work
-from wsr_mq._store.guest import Guest, no_transaction, wrong_connection
-from wsr_mq._store.postgres.dialect import IDENTITY, Site, translate
+from wsr_mq._store.external import ExternalConnection, no_transaction, wrong_connection
+from wsr_mq._store.postgres.dialect import IDENTITY, SchemaInfo, translate
 from wsr_mq._store.postgres.tx import QUEUES, PostgresTx
 
 _NO_TRANSACTION, _NO_TABLE = "25P01", ("42P01", "3F000")
 _READ_TYPES = [psycopg.postgres.types[name].oid for name in ("bool", "bytea", "int2", "int4", "int8", "text")]
 
 
-def within(guest: Guest, site: Site, where: str, work: Work[T]) -> T:
+def within(guest: ExternalConnection, schema: SchemaInfo, where: str, work: Work[T]) -> T:
     """Raises psycopg's errors, whichever the driver."""
     if guest.package not in ("psycopg", "psycopg2", "asyncpg") or getattr(guest.driver, "closed", False):
         raise _foreign(where)
-    tx = GuestTx(site, guest)
+    tx = ExternalTx(schema, guest)
     try:
         tx.run("SAVEPOINT wsr_mq")
     except psycopg.Error as error:
@@ -52,7 +52,7 @@ def _foreign(where: str) -> ConfigurationError:
     )
 
 
-def _plain_cursor(guest: Guest) -> Any:
+def _plain_cursor(guest: ExternalConnection) -> Any:
     """One that is free of the application's row factory, and of its readers for the store's types."""
     cursor: Any
     if isinstance(guest.connection, psycopg.Connection):
@@ -70,11 +70,11 @@ def _plain_cursor(guest: Guest) -> Any:
     return cursor
 
 
-class GuestTx(PostgresTx):
+class ExternalTx(PostgresTx):
     _many_keys = 2000  # the lock for all keys would hold up other writers until the application commits
 
-    def __init__(self, site: Site, guest: Guest) -> None:
-        super().__init__(site)
+    def __init__(self, schema: SchemaInfo, guest: ExternalConnection) -> None:
+        super().__init__(schema)
         self._definition += " FOR KEY SHARE"  # fails if an old snapshot shows a queue that has gone
         self._isolation = ""
         blocking_psycopg = isinstance(guest.connection, psycopg.Connection)
@@ -89,14 +89,14 @@ class GuestTx(PostgresTx):
                 f"SELECT {IDENTITY}, current_setting('client_encoding'), "
                 "current_setting('transaction_isolation'), current_setting('wsr_mq.keys', true), "
                 "pg_advisory_xact_lock_shared(?) FROM wsr_mq_meta",
-                (self._site.lock_number(QUEUES),),
+                (self._schema.lock_number(QUEUES),),
             )
         except psycopg.Error as error:
             if error.sqlstate in _NO_TABLE:
                 return False
             raise
         self._keys_locked = int(keys or 0)  # by earlier sends in this transaction
-        return bool(identity == self._site.identity and encoding == "UTF8")
+        return bool(identity == self._schema.identity and encoding == "UTF8")
 
     def query(self, sql: str, values: Sequence[Any] = ()) -> list[Any]:
         self.run(sql, values)
@@ -106,7 +106,7 @@ class GuestTx(PostgresTx):
         ]
 
     def run(self, sql: str, values: Sequence[Any] = ()) -> None:
-        sql = translate(sql, self._site.schema)
+        sql = translate(sql, self._schema.name)
         if not self._numbered:
             sql = re.sub(r"(?<=[ (])\$\d+", "%s", sql.replace("%", "%%"))
         try:
@@ -134,4 +134,4 @@ class GuestTx(PostgresTx):
 
     def hold_until_end(self, key: str) -> None:
         self._need_fresh_reads("acknowledge()")
-        self.run("SELECT pg_advisory_xact_lock(?)", (self._site.lock_number(key),))
+        self.run("SELECT pg_advisory_xact_lock(?)", (self._schema.lock_number(key),))

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from wsr_mq._model.errors import ConfigurationError
 
 
-class Guest(NamedTuple):
+class ExternalConnection(NamedTuple):
     connection: Any  # with the DB-API's cursor(); for an async driver, SQLAlchemy's adapter
     driver: Any  # the driver's own object
 
@@ -34,8 +34,8 @@ def no_transaction() -> ConfigurationError:
     return wrong_connection("is in autocommit mode: begin a transaction on it first, in Django with atomic()")
 
 
-def unwrap(connection: Any) -> Guest:
-    if isinstance(connection, Guest):
+def unwrap(connection: Any) -> ExternalConnection:
+    if isinstance(connection, ExternalConnection):
         return connection
     if hasattr(connection, "run_sync") or inspect.iscoroutinefunction(getattr(connection, "close", None)):
         raise wrong_connection(
@@ -48,7 +48,7 @@ def unwrap(connection: Any) -> Guest:
                 "is in an atomic() block that an earlier error has broken: leave that first"
             )
         connection.ensure_connection()
-        return Guest(connection.connection, connection.connection)
+        return ExternalConnection(connection.connection, connection.connection)
     if hasattr(connection, "get_bind"):  # SQLAlchemy's Session
         try:
             connection.get_bind()
@@ -62,5 +62,7 @@ def unwrap(connection: Any) -> Guest:
             raise wrong_connection("is closed: pass one that is open")
         if not connection.in_transaction():
             connection.begin()  # as its own first statement would; otherwise its commit() does nothing
-        return Guest(connection.connection.dbapi_connection, connection.connection.driver_connection)
-    return Guest(connection, connection)
+        return ExternalConnection(
+            connection.connection.dbapi_connection, connection.connection.driver_connection
+        )
+    return ExternalConnection(connection, connection)

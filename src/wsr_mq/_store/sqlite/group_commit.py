@@ -38,7 +38,7 @@ class Write:
         return self.outcome.committed or self.error is not None or self.abandoned
 
 
-class Grouper:
+class GroupCommit:
     """Whoever gets to lead commits for all who wait. `commit` marks each write that it finishes.
 
     It finishes at least the oldest, and the others wait for the next commit.

@@ -12,17 +12,17 @@ from typing import Any
 
 from wsr_mq._model.errors import ConfigurationError, StoreError
 from wsr_mq._store.contract import T, Work
-from wsr_mq._store.guest import Guest, no_transaction, wrong_connection
+from wsr_mq._store.external import ExternalConnection, no_transaction, wrong_connection
 from wsr_mq._store.sqlite.tx import SqliteTx
 
 
-class GuestTx(SqliteTx):
+class ExternalTx(SqliteTx):
     def query(self, sql: str, values: Sequence[Any] = ()) -> list[Any]:
         self.run(sql, values)  # an async driver's adapter returns no cursor from execute()
         return self._cursor.fetchall()
 
 
-def within(guest: Guest, path: str, where: str, work: Work[T]) -> T:
+def within(guest: ExternalConnection, path: str, where: str, work: Work[T]) -> T:
     if guest.package not in ("sqlite3", "aiosqlite"):
         raise _foreign(where)
     with _plain_rows(guest.driver):
@@ -57,9 +57,9 @@ def _foreign(where: str) -> ConfigurationError:
     )
 
 
-def _join(guest: Guest, path: str, where: str) -> SqliteTx:
+def _join(guest: ExternalConnection, path: str, where: str) -> SqliteTx:
     try:
-        tx = GuestTx(guest.connection)
+        tx = ExternalTx(guest.connection)
         file = tx.query("PRAGMA database_list")[0][2]
     except sqlite3.ProgrammingError as error:
         raise wrong_connection(
@@ -92,7 +92,7 @@ def _take_lock(tx: SqliteTx, where: str) -> None:
         ) from error
 
 
-def has_ended(guest: Guest | None, path: str) -> bool:
+def has_ended(guest: ExternalConnection | None, path: str) -> bool:
     """A transaction that has written holds the write lock. Another's hold on it gives a false "no"."""
     try:
         if guest and not guest.driver.in_transaction:

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from bisect import bisect_left
+from collections.abc import Iterable, Sequence
 from typing import Literal, Protocol
 
 import attrs
 
 from wsr_mq._model.codec import Header
+
+# What passes between a sender and its peer.
+
 
 # The year 5000. With instants below it, even a lifetime that a redrive renews ends within datetime's range.
 HORIZON = 95_617_584_000 * 10**6
@@ -45,3 +49,24 @@ class Receipt:
 class Peer(Protocol):
     def accept(self, batch: Sequence[Parcel], /) -> Sequence[Receipt]:
         """Stores the parcels durably before it answers. One without a receipt counts as failed."""
+
+
+# Sets of whole numbers, kept as sorted ranges that include both ends and never touch.
+
+
+Range = tuple[int, int]
+
+
+def merged(ranges: Iterable[Range]) -> list[Range]:
+    result: list[Range] = []
+    for low, high in sorted(ranges):
+        if result and low <= result[-1][1] + 1:
+            result[-1] = result[-1][0], max(high, result[-1][1])
+        else:
+            result.append((low, high))
+    return result
+
+
+def contains(ranges: Sequence[Range], number: int) -> bool:
+    at = bisect_left(ranges, number, key=lambda found: found[1])
+    return at < len(ranges) and ranges[at][0] <= number

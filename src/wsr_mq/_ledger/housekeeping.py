@@ -7,12 +7,17 @@ from collections.abc import Sequence
 from wsr_mq._ledger.change import Change
 from wsr_mq._ledger.failure import dead_queue_with_room, fail, reread
 from wsr_mq._ledger.identity import owner_of
+from wsr_mq._ledger.ledger import Ledger
 from wsr_mq._ledger.views import failure_state
+from wsr_mq._model.clock import SECOND
 from wsr_mq._model.fate import Fate, fate
 from wsr_mq._model.message import ErrorInfo
 from wsr_mq._model.queue import Queue
 from wsr_mq._store.rows import PARKED, Row
-from wsr_mq._store.sql import PAGE, START
+from wsr_mq._store.sql import PAGE, START, Tx
+
+# What time and crashes do to a queue, each in a bounded step.
+
 
 CONSUMER_LOST = ErrorInfo(
     "ConsumerLost", "the consumer was lost: its process ended while it held the message"
@@ -61,3 +66,34 @@ def can_unpark(change: Change, queue: Queue) -> bool:
 def unpark(change: Change, queue: str) -> None:
     for row in reread(change, change.tx.page(queue, PARKED, START, PAGE)):
         fail(change, row, failure_state(row).parked_for)
+
+
+# How long events are kept. The setting is stored, so that every process prunes alike.
+
+
+_KEY = "\x02history"
+_DEFAULT = 7 * 86400 * SECOND
+
+
+def keep_for(ledger: Ledger, duration: int) -> None:
+    if ledger.store.read(_duration) != duration:
+        ledger.store.write(lambda tx: tx.put_value(_KEY, str(duration)))
+
+
+def _duration(tx: Tx) -> int:
+    stored = tx.value(_KEY, 0)
+    if stored is None:
+        return _DEFAULT
+    return int(stored) if stored.isdecimal() else 2**62  # a damaged setting must not cost the history
+
+
+def prune(ledger: Ledger, received: int) -> bool:
+    """Forgets a page of old messages and keys, or enough to keep up. Returns whether more may be left."""
+    now = ledger.clock._time()
+    for _ in range(1 + received // PAGE):
+        ends, keys = ledger.store.read(lambda tx: tx.stale(now - _duration(tx), now, PAGE))
+        if ends or keys:
+            ledger.store.write(lambda tx: tx.prune(ends, keys, now), sync=False)  # noqa: B023
+        if PAGE not in (len(ends), len(keys)):
+            return False
+    return True

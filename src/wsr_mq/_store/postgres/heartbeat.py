@@ -14,7 +14,7 @@ from wsr_mq._model.errors import JMSException
 from wsr_mq._model.log import log
 from wsr_mq._model.message import error_info
 from wsr_mq._store.postgres.channel import Channel, Statement
-from wsr_mq._store.postgres.dialect import NOW, Site
+from wsr_mq._store.postgres.dialect import NOW, SchemaInfo
 from wsr_mq._store.postgres.pool import Pool
 from wsr_mq._store.postgres.waiting import ready
 
@@ -36,13 +36,13 @@ _TIDY: list[Statement] = [  # what processes left behind a day ago
 ]
 
 
-class Presence:
-    def __init__(self, pool: Pool, site: Site, name: str, lease: float) -> None:
+class Heartbeat:
+    def __init__(self, pool: Pool, schema: SchemaInfo, name: str, lease: float) -> None:
         self._pool = pool
-        self._site = site
+        self._schema = schema
         self._name = name
         self._lease = lease
-        self._topic = f"wsr_mq_{site.lock_number('hints')}"
+        self._topic = f"wsr_mq_{schema.lock_number('hints')}"
         self._reset()
 
     def _reset(self) -> None:
@@ -61,7 +61,7 @@ class Presence:
     def renews(self, owner: str) -> bool:
         return owner in self.owners and self._thread is not None
 
-    def attend(self, owner: str) -> None:
+    def register_owner(self, owner: str) -> None:
         with self._lock:
             self.owners |= {owner}
             self._nudge()
@@ -93,7 +93,7 @@ class Presence:
             self._pair = socket.socketpair()
             for end in self._pair:
                 end.setblocking(False)  # gevent waits in spite of MSG_DONTWAIT, and Windows lacks it
-            self._thread = threading.Thread(target=self._run, name="wsr_mq presence", daemon=True)
+            self._thread = threading.Thread(target=self._run, name="wsr_mq heartbeat", daemon=True)
             self._thread.start()
         except Exception:
             self._thread = None
@@ -119,7 +119,7 @@ class Presence:
                 # A server that is full refuses this connection, though the pool's still work.
                 with contextlib.suppress(psycopg.Error, JMSException):
                     if self.owners and not self._stopped:
-                        self._pool.exchange([_UNSYNCED, *map(self.renewal, self.owners)], self._site.schema)
+                        self._pool.exchange([_UNSYNCED, *map(self.renewal, self.owners)], self._schema.name)
                 retry_at = time.monotonic() + min(1, self._lease / 8)
                 while not self._stopped and time.monotonic() < retry_at:
                     self._rest(retry_at)
@@ -128,7 +128,7 @@ class Presence:
 
     def _serve(self, channel: Channel) -> None:
         listening, renew_at, hint_at = False, 0.0, 0.0
-        channel.exchange([_UNSYNCED, *_TIDY], self._site.schema)
+        channel.exchange([_UNSYNCED, *_TIDY], self._schema.name)
         while True:
             now, stopping = time.monotonic(), self._stopped
             due: list[Statement] = []
@@ -141,7 +141,7 @@ class Presence:
                     hints, self._hints, hint_at = self._hints, set(), now + _HINT_GAP
                 due += [("SELECT pg_notify(?, ?)", (self._topic, queue)) for queue in hints]
             if due:
-                channel.exchange([_UNSYNCED, *due], self._site.schema)
+                channel.exchange([_UNSYNCED, *due], self._schema.name)
             if stopping:
                 return
             for queue in channel.notifications():

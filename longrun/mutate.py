@@ -11,6 +11,7 @@ from pathlib import Path
 
 from longrun import ROOT
 from longrun.mutations import MUTATIONS
+from longrun.planting import Source, StaleAnchor
 
 _PASSED, _FAILED = 0, 1  # pytest's statuses; any other means that the tests did not run
 
@@ -27,18 +28,18 @@ def _pytest(source, tests):
     return subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True)
 
 
-def _verdict(source, mutation):
-    file = source / "wsr_mq" / mutation.file
-    original = file.read_text() if file.exists() else ""
-    if original.count(mutation.old) != 1:
-        return f"NO LONGER APPLIES: {mutation.file} has {mutation.old!r} {original.count(mutation.old)} times"
-    mutant = original.replace(mutation.old, mutation.new)
-    compile(mutant, file, "exec")  # a syntax error would be caught for the wrong reason
-    file.write_text(mutant)
+def _verdict(source, definitions, name):
+    mutation = MUTATIONS[name]
+    try:
+        file, mutant = definitions.plant(name, mutation)
+    except StaleAnchor as error:
+        return f"NO LONGER APPLIES. {error}"
+    original = file.read_bytes()
+    file.write_text(mutant, "utf-8")
     try:
         result = _pytest(source, [mutation.test])
     finally:
-        file.write_text(original)
+        file.write_bytes(original)
     verdicts = {_FAILED: "caught", _PASSED: "SURVIVED"}
     return verdicts.get(result.returncode, f"NOT TESTED\n{result.stdout}{result.stderr}")
 
@@ -53,9 +54,10 @@ def run(names):
         if control.returncode != _PASSED:
             print(f"{control.stdout}{control.stderr}the tests fail with no fault planted")
             return False
+        definitions = Source(source)
         caught = 0
         for name in names:
-            verdict = _verdict(source, MUTATIONS[name])
+            verdict = _verdict(source, definitions, name)
             print(f"{name}: {verdict}")
             caught += verdict == "caught"
     print(f"{caught} of {len(names)} planted faults were caught")

@@ -157,8 +157,8 @@ MUTATIONS = {
     ),
     "a-suspect-is-forgotten": Mutation(
         "fail",
-        "trouble.crashed |= crashed",
-        "trouble.crashed = crashed",
+        "state.crashed |= crashed",
+        "state.crashed = crashed",
         "delivery/test_suspects.py::test_a_suspect_stays_one_until_it_is_consumed",
     ),
     "acknowledged-beside-a-deferral": Mutation(

@@ -41,7 +41,7 @@ def delete(ledger: Ledger, name: str, force: bool) -> None:
                     f"the queue {name!r} is not empty (depth {count}): empty it first, or pass force=True",
                     error_code="queue_not_empty",
                 )
-            change.lines.append(("warning", "queue.purged", {"queue": name, "count": count}, None))
+            change.log_queue("warning", "queue.purged", name, {"count": count})
         for state in (*STATES, ASLEEP):
             for rows in _pages(change, name, state):
                 for row in rows:
@@ -91,7 +91,7 @@ def purge(ledger: Ledger, queue: str, filters: Filters, *, dry_run: bool = False
         change.lock(places_of(change, rows), [row.dedup for row in rows if row.dedup])
         if rows := reread(change, rows):
             _purge(change, rows)
-            change.lines.append(("warning", "queue.purged", {"queue": queue, "count": len(rows)}, None))
+            change.log_queue("warning", "queue.purged", queue, {"count": len(rows)})
         return len(rows)
 
     for rows in _in_steps(ledger, queue, filters):

@@ -1,6 +1,31 @@
-"""The bookkeeping of one write: order, group turns, depth counters, events, and what to tell afterwards.
+"""One write's bookkeeping, and the home of a row's states.
 
-The invariant: once flushed, the first row of every lane is not BLOCKED.
+A `Change` knows rows, queue definitions and one transaction. It does not know why a row moves: the other
+modules of the ledger decide that, and call the transition here by its name.
+
+    Transition            From                          To
+    add                   (new, or redriven)            BLOCKED, DELAYED or READY, at the back
+    hold                  READY; a BLOCKED follower     HELD
+    put_back              any                           BLOCKED, DELAYED or READY, in its old place
+    put_back_uncounted    HELD                          the same, as if it had not been claimed
+    move_to_dead_queue    any                           READY, on the dead queue
+    park                  any but PARKED                PARKED
+    put_to_sleep          HELD                          ASLEEP
+    wake_up               ASLEEP                        READY
+    remove                any                           (deleted)
+    flush                 BLOCKED, at its lane's head   DELAYED or READY
+
+A lane is a set of rows that go out one at a time: a group, or a whole ordered queue. Only its head may be
+claimed, so the others are BLOCKED and a claim never reads past them. A transition does not work out which row
+is the head. It blocks the row and notes the lane as vacated, and `flush` then unblocks whichever row is first
+in the store. That stays right however many of a lane's rows move in one write.
+
+Most transitions only change the `Row` in memory and note it. `flush` writes the rows as they are by then,
+with one statement for each kind of change. Call it before a query that must see them. Log lines and
+wake-ups are only collected, as a write may be rolled back or run again.
+
+The invariant: once flushed, no lane's head is BLOCKED, and each bounded queue's counter equals its number of
+rows that are not exempt.
 """
 
 from __future__ import annotations
@@ -23,21 +48,24 @@ from wsr_mq._model.events import FINAL, flattened
 from wsr_mq._model.message import DEFAULT_PRIORITY, ErrorInfo
 from wsr_mq._model.queue import Queue, damaged_definition
 from wsr_mq._model.text import cut, index_key
-from wsr_mq._store.rows import BLOCKED, DELAYED, INLINE, READY, NewEvent, Row, checksum
+from wsr_mq._store.rows import ASLEEP, BLOCKED, DELAYED, HELD, INLINE, PARKED, READY, NewEvent, Row, checksum
 from wsr_mq._store.sql import Tx
 
 Facts = Mapping[str, Any]
 NO_FACTS: Facts = {}
-_WHOLE_QUEUE = "*"
-_REPEATS = 20
+_WHOLE_QUEUE = "*"  # the one lane of an ordered queue
+_REPEATS = 20  # history keeps this many of the first, and of the latest, of an event that repeats
 
 
 def place_of(queue: Queue, header: Header) -> tuple[int, str]:
-    """A message's rank and lane."""
+    """A message's rank and lane. The lowest rank goes first, and the lane "" is none."""
     if queue.ordered:
         return 0, _WHOLE_QUEUE
+    rank = 9 - header.get("priority", DEFAULT_PRIORITY)
     group = header.get("group")
-    return 9 - header.get("priority", DEFAULT_PRIORITY), "" if group is None else index_key(group)
+    if group is None:
+        return rank, ""
+    return rank, index_key(group)
 
 
 def queue_keys(queue: str) -> str:
@@ -63,38 +91,45 @@ class Change:
         self.lines: list[tuple[str, str, Facts, ErrorInfo | None]] = []  # logged once it has committed
         self.last_values: dict[str, str] = {}  # stored last, by key
         self.subscriptions: dict[str, dict[str, str]] = {}  # as read, by topic
-        self._queues: dict[str, Queue | None] = {}
-        self._depths: dict[str, int] = {}
-        self._growth: dict[str, int] = {}
+        self._queues: dict[str, Queue | None] = {}  # as read, by name
+        self._depths: dict[str, int] = {}  # the counters of bounded queues, as read
         self._locked: set[str] = set()
+        # What the next flush writes.
+        self._growth: dict[str, int] = {}  # of those counters
         self._added: list[Row] = []
-        self._arrivals: list[NewEvent] = []
+        self._arrivals: list[NewEvent] = []  # one for each added row
         self._updated: list[Row] = []
-        self._occupied: set[tuple[str, str]] = set()
-        self._vacated: set[tuple[str, str]] = set()
+        self._occupied: set[tuple[str, str]] = set()  # the (queue, lane) of each added row
+        self._vacated: set[tuple[str, str]] = set()  # those whose head may have changed
         self._events: list[NewEvent] = []
+
+    # Queues, locks and capacity.
 
     def find_queue(self, name: str) -> Queue | None:
         if name not in self._queues:
-            if (queue := self.tx.queue(name)) and queue.name != name:
+            queue = self.tx.queue(name)
+            if queue and queue.name != name:
                 raise damaged_definition()
             self._queues[name] = queue
         return self._queues[name]
 
     def queue(self, name: str) -> Queue:
-        if (queue := self._queues.get(name) or self.destination(name)).kind != "topic":
-            return queue
-        raise InvalidDestinationError(
-            f"{name!r} is a topic, which holds no messages: give one of its subscribed queues",
-            error_code="wrong_queue_kind",
-            queue=name,
-        )
+        """A queue that holds messages. Raises for a topic."""
+        queue = self._queues.get(name) or self.destination(name)
+        if queue.kind == "topic":
+            raise InvalidDestinationError(
+                f"{name!r} is a topic, which holds no messages: give one of its subscribed queues",
+                error_code="wrong_queue_kind",
+                queue=name,
+            )
+        return queue
 
     def destination(self, name: str) -> Queue:
         """A queue or a topic."""
-        if queue := self._queues.get(name) or self.find_queue(name):
-            return queue
-        raise unknown_queue(name)
+        queue = self._queues.get(name) or self.find_queue(name)
+        if queue is None:
+            raise unknown_queue(name)
+        return queue
 
     def define(self, queue: Queue) -> None:
         self.tx.put_queue(queue)
@@ -112,13 +147,16 @@ class Change:
         for name, lane in set(places):
             if lane:
                 wanted.add(f"lane {name} {lane}")
-            if (queue := self.find_queue(name)) and queue.capacity:
+            queue = self.find_queue(name)
+            if queue and queue.capacity:
                 wanted.add(f"depth {name}")
-        if wanted := wanted - self._locked:
+        wanted -= self._locked
+        if wanted:
             self.tx.lock(wanted)
             self._locked |= wanted
 
     def room(self, queue: Queue) -> int:
+        """How many more rows the queue takes, after what this write has done so far."""
         if queue.capacity is None:
             return sys.maxsize
         if queue.name not in self._depths:
@@ -129,11 +167,14 @@ class Change:
         if queue.capacity:
             self._growth[queue.name] = self._growth.get(queue.name, 0) + by
 
+    # The transitions.
+
     def add(
         self, queue: Queue, row: Row, header: Header, body: bytes | None, kind: str, facts: Facts
     ) -> None:
         """Puts a row at the back of a queue, and records how it came. `body` is None if the row has one."""
-        row.queue, row.ready_at = queue.name, 0
+        row.queue = queue.name
+        row.ready_at = 0
         row.rank, row.lane = place_of(queue, header)
         if queue.kind == "transfer":
             facts = {**facts, "peer": queue.remote_manager}
@@ -144,7 +185,7 @@ class Change:
         blocked = False
         if row.lane:
             lane = queue.name, row.lane
-            blocked = lane in self._occupied or bool(self.tx.lane(*lane, 1))
+            blocked = lane in self._occupied or bool(self.tx.lane(queue.name, row.lane, 1))
             self._occupied.add(lane)
         self._schedule(row, blocked)
         self._added.append(row)
@@ -152,50 +193,120 @@ class Change:
         if queue.capacity:
             self.grow(queue, 1)
 
-    def put_body(self, row: Row, body: bytes) -> None:
-        """For a row that is about to be inserted."""
-        row.checksum = checksum(row, body)
-        if len(body) > INLINE:
-            row.body, row.parts, row.size = b"", self.identity.token(), len(body)
-            self.tx.put_parts(row.parts, body)
-        else:
-            row.body, row.parts, row.size = body, "", 0
-
-    def _schedule(self, row: Row, blocked: bool) -> None:
-        row.wake = 0 if row.cause else row.expires
-        if blocked:
-            row.state = BLOCKED
-            return
-        if row.due > self.now:
-            row.state, row.wake, row.ready_at = DELAYED, min(row.due, row.wake or row.due), row.due
-        else:
-            row.state, row.ready_at = READY, row.ready_at or self.now
-        self.rings.add(row.queue)
+    def hold(self, rows: Sequence[Row], holder: str) -> None:
+        """Gives rows to a transaction, at once. The store counts a delivery; the caller counts in `rows`."""
+        self.tx.hold([row.seq for row in rows], holder, self.now)
+        for row in rows:
+            row.state = HELD
+            row.holder = holder
+            row.wake = 0
 
     def put_back(self, row: Row) -> None:
-        """Lets a stored row go out again, from its old place, once it is due and its lane's first."""
+        """Lets a stored row go out again, from its old place, once it is due and the head of its lane."""
         row.holder = ""
         self._schedule(row, blocked=bool(row.lane))
         self.vacate(row)
         self.update(row)
 
-    def update(self, row: Row) -> None:
-        self._updated.append(row)
+    def put_back_uncounted(self, row: Row, due: int = 0) -> None:
+        """Like `put_back`, for a held row whose delivery does not count towards its limit."""
+        row.deliveries -= 1
+        row.due = due
+        self.put_back(row)
 
-    def vacate(self, row: Row) -> None:
-        if row.lane:
-            self._vacated.add((row.queue, row.lane))
+    def move_to_dead_queue(self, row: Row, dead_queue: Queue, cause: str) -> None:
+        """The row keeps its seq, so that a redrive can restore the first order."""
+        self.vacate(row)
+        self.grow(self.queue(row.queue), 0 if row.exempt else -1)
+        self.grow(dead_queue, 1)
+        row.queue = dead_queue.name
+        row.cause = cause
+        row.rank, _ = place_of(dead_queue, header_of(row))
+        row.lane = ""
+        row.exempt = 0
+        row.due = 0
+        row.deliveries = 0
+        row.ready_at = 0
+        self.put_back(row)
+
+    def park(self, row: Row) -> None:
+        """Keeps a row on its queue, where it is never delivered and holds up no lane."""
+        self.vacate(row)
+        row.state = PARKED
+        row.lane = ""
+        row.wake = 0
+        row.holder = ""
+        self.update(row)
+
+    def put_to_sleep(self, row: Row, wake: int) -> None:
+        """Hides an exempt row until the sweep readies it at `wake` or, if that is 0, until `wake_up`."""
+        row.state = ASLEEP
+        row.holder = ""
+        row.deliveries = 0
+        row.due = 0
+        row.wake = wake
+        row.ready_at = wake
+        self.update(row)
+        if wake:
+            self.rings.add(row.queue)
+
+    def wake_up(self, row: Row) -> None:
+        """Readies a sleeping row before its time."""
+        row.ready_at = 0
+        self.put_back(row)
 
     def remove(self, rows: Sequence[Row], *, keep_bodies: bool = False) -> None:
+        """Deletes rows, at once. `keep_bodies` is for rows that are about to be added again."""
         self.tx.delete([row.seq for row in rows])
-        names = [row.queue for row in rows if not row.exempt]
-        for name in set(names):
-            self.grow(self.queue(name), -names.count(name))
+        counted = [row.queue for row in rows if not row.exempt]
+        for name in set(counted):
+            self.grow(self.queue(name), -counted.count(name))
         for row in rows:
             if row.lane:
                 self.vacate(row)
             if row.parts and not keep_bodies:
                 self.tx.drop_parts(row.parts)
+
+    def _schedule(self, row: Row, blocked: bool) -> None:
+        """Chooses among the three waiting states, and sets when the sweep must next look at the row."""
+        row.wake = 0 if row.cause else row.expires  # a dead message does not expire
+        if blocked:
+            row.state = BLOCKED
+            return
+        if row.due > self.now:
+            row.state = DELAYED
+            row.ready_at = row.due
+            if not row.wake or row.due < row.wake:
+                row.wake = row.due
+        else:
+            row.state = READY
+            row.ready_at = row.ready_at or self.now
+        self.rings.add(row.queue)
+
+    # Changes to a row that leave its state alone.
+
+    def put_body(self, row: Row, body: bytes) -> None:
+        """For a row that is about to be inserted. A long body is stored apart from it."""
+        row.checksum = checksum(row, body)
+        if len(body) > INLINE:
+            row.body = b""
+            row.parts = self.identity.token()
+            row.size = len(body)
+            self.tx.put_parts(row.parts, body)
+        else:
+            row.body = body
+            row.parts = ""
+            row.size = 0
+
+    def update(self, row: Row) -> None:
+        self._updated.append(row)
+
+    def vacate(self, row: Row) -> None:
+        """Notes that the row's lane may need a new head. Call it before the row leaves the lane."""
+        if row.lane:
+            self._vacated.add((row.queue, row.lane))
+
+    # History and the log.
 
     def record(self, kind: str, row: Row, facts: Facts, error: ErrorInfo | None = None) -> None:
         self.record_all(kind, [row], facts, error)
@@ -203,12 +314,15 @@ class Change:
     def record_all(
         self, kind: str, rows: Sequence[Row], facts: Facts, error: ErrorInfo | None = None
     ) -> None:
-        now, thread, final = self.now, self.thread, int(kind in FINAL)
+        final = int(kind in FINAL)
+        correlation = call_id = ""  # only an arrival holds these
         common_id, detail = _detail(facts, error)
-        self._events += [
-            (now, kind, row.queue, row.id, row.trace_id, thread, final, "", "", common_id, detail)
-            for row in rows
-        ]
+        for row in rows:
+            event = (
+                self.now, kind, row.queue, row.id, row.trace_id, self.thread, final,
+                correlation, call_id, common_id, detail,
+            )  # fmt: skip
+            self._events.append(event)
 
     def record_arrival(self, kind: str, row: Row, header: Header, facts: Facts) -> None:
         """Of a publication, which is found by its ids as a message is, though no queue holds it."""
@@ -229,14 +343,24 @@ class Change:
         """Only this event of a message holds the ids by which it is found."""
         if row.call_id:
             facts = {**facts, **_call_facts(row, header.get("properties", {}))}
-        common_id, detail = _detail(facts, None) if facts else ("", "")
+        common_id = detail = ""
+        if facts:
+            common_id, detail = _detail(facts, None)
+        final = 1 if kind in FINAL else 0
         return (
-            self.now, kind, row.queue, row.id, row.trace_id, self.thread, 1 if kind in FINAL else 0,
+            self.now, kind, row.queue, row.id, row.trace_id, self.thread, final,
             row.correlation, row.call_id, common_id, detail,
         )  # fmt: skip
 
     def log(self, level: str, kind: str, row: Row, facts: Facts, error: ErrorInfo | None) -> None:
-        self.lines.append((level, kind, {**flattened(facts), **log_keys(row, self.thread)}, error))
+        keys = {**flattened(facts), **log_keys(row, self.thread)}
+        self.lines.append((level, kind, keys, error))
+
+    def log_queue(self, level: str, kind: str, queue: str, facts: Facts) -> None:
+        """A line about a whole queue."""
+        self.lines.append((level, kind, {"queue": queue, **facts}, None))
+
+    # Writing.
 
     def flush(self) -> None:
         tx = self.tx
@@ -245,27 +369,33 @@ class Change:
             self._events = []
         if self._added:
             tx.insert(self._added, self._arrivals)
-            self._added, self._arrivals, self._occupied = [], [], set()
+            self._added = []
+            self._arrivals = []
+            self._occupied = set()
         if self._updated:
             tx.update(self._updated)
             self._updated = []
         if self._vacated or self._growth:
-            self.lock([*self._vacated, *((name, "") for name in self._growth)])
-            self._pass_turns()
+            counters = [(name, "") for name in self._growth]
+            self.lock([*self._vacated, *counters])
+            self._unblock_heads()
             for name, by in self._growth.items():
                 tx.move_counter(name, by)
-            self._vacated, self._growth, self._depths = set(), {}, {}
+            self._vacated = set()
+            self._growth = {}
+            self._depths = {}
         if self.last_values:
-            for key, value in sorted(self.last_values.items()):
+            for key, value in sorted(self.last_values.items()):  # one order for all, or writers deadlock
                 tx.put_value(key, value)
             self.last_values = {}
 
-    def _pass_turns(self) -> None:
-        heads = [
-            row for lane in sorted(self._vacated) for row in self.tx.lane(*lane, 1) if row.state == BLOCKED
-        ]
-        for row in heads:
-            self._schedule(row, blocked=False)
+    def _unblock_heads(self) -> None:
+        heads = []
+        for queue, lane in sorted(self._vacated):
+            for head in self.tx.lane(queue, lane, 1):
+                if head.state == BLOCKED:
+                    self._schedule(head, blocked=False)
+                    heads.append(head)
         if heads:
             self.tx.update(heads)
 
@@ -275,10 +405,11 @@ def _detail(facts: Facts, error: ErrorInfo | None) -> tuple[str, str]:
     if not (facts or error):
         return "", ""
     shown = flattened(facts)
-    return (
-        index_key(str(shown["common_id"])) if "common_id" in shown else "",
-        dumps({"facts": facts, "error": attrs.asdict(error)} if error else {"facts": facts}),
-    )
+    common_id = index_key(str(shown["common_id"])) if "common_id" in shown else ""
+    detail = {"facts": facts}
+    if error:
+        detail["error"] = attrs.asdict(error)
+    return common_id, dumps(detail)
 
 
 def _call_facts(row: Row, properties: Mapping[str, Any]) -> Facts:

@@ -71,7 +71,7 @@ def _replace(change: Change, wanted: Queue) -> Queue:
     if old and old != new:
         before, after = attrs.asdict(old), attrs.asdict(new)
         changed = [name for name in after if before[name] != after[name]]
-        change.lines.append(("info", "queue.changed", {"queue": new.name, "options": changed}, None))
+        change.log_queue("info", "queue.changed", new.name, {"options": changed})
         if old.ordered != new.ordered:
             _begin_reordering(change, new)
     return change.destination(new.name)

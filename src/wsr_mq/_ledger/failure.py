@@ -1,13 +1,20 @@
-"""Records failures, and carries out what `fate` decides."""
+"""What happens to a message that was not handled: the failure is recorded, and its fate is carried out.
+
+This module knows nothing of who held the row or why it failed. `_model/fate.py` decides, and `Change` moves
+the row. What has gone wrong so far travels with the row, as a `FailureState` in its `trouble` column.
+
+The invariant: a row leaves its queue here only with an event that says why, in the same commit.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from operator import attrgetter
 
 import attrs
 
-from wsr_mq._ledger.change import NO_FACTS, Change, Facts, place_of, queue_keys
-from wsr_mq._ledger.views import failure_state, header_of
+from wsr_mq._ledger.change import NO_FACTS, Change, Facts, queue_keys
+from wsr_mq._ledger.views import FailureState, failure_state, header_of
 from wsr_mq._model import events
 from wsr_mq._model.calls import SERVICE, common_id_of
 from wsr_mq._model.clock import SECOND
@@ -26,10 +33,13 @@ def last_error_key(queue: str) -> str:
 
 
 def places_of(change: Change, rows: Sequence[Row]) -> list[tuple[str, str]]:
-    """What to lock before these rows meet their fate."""
+    """What to lock before these rows meet their fate: their lanes, and their queues' dead queues."""
     places = [(row.queue, row.lane) for row in rows]
-    queues = [change.find_queue(name) for name in {row.queue for row in rows}]
-    return places + [(queue.dead_queue, "") for queue in queues if queue and queue.dead_queue]
+    for name in {row.queue for row in rows}:
+        queue = change.find_queue(name)
+        if queue and queue.dead_queue:
+            places.append((queue.dead_queue, ""))
+    return places
 
 
 def reread(change: Change, rows: Sequence[Row]) -> list[Row]:
@@ -38,27 +48,41 @@ def reread(change: Change, rows: Sequence[Row]) -> list[Row]:
     seen = {row.seq: (row.queue, row.holder, row.cause) for row in rows}
     # Whoever has locked a free row is taking it, and may be about to wait for the keys just locked.
     fresh = change.tx.get(sorted(seen), wait=any(row.holder for row in rows))
-    return sorted((r for r in fresh if seen[r.seq] == (r.queue, r.holder, r.cause)), key=lambda r: r.seq)
+    untouched = [row for row in fresh if seen[row.seq] == (row.queue, row.holder, row.cause)]
+    return in_send_order(untouched)
+
+
+def in_send_order(rows: Iterable[Row]) -> list[Row]:
+    return sorted(rows, key=attrgetter("seq"))
 
 
 def instance_of(change: Change, row: Row) -> table.InstanceRow | None:
     """The live instance of a persistent process whose request this is."""
-    found = table.get(change.tx, row.call_id) if row.call_id else None
-    return found if found and found.message_id == row.id else None
+    if not row.call_id:
+        return None
+    instance = table.get(change.tx, row.call_id)
+    if instance and instance.message_id == row.id:
+        return instance
+    return None
 
 
 def forget_instance(change: Change, row: Row) -> table.InstanceRow | None:
     """Deletes the state of the instance whose request this is, if there is one."""
     change.lock([], [table.lock_key(row.call_id)])
-    if instance := instance_of(change, row):
+    instance = instance_of(change, row)
+    if instance:
         table.drop(change.tx, row.call_id)
         change.tx.release_history(instance.trace_id, row.call_id)
     return instance
 
 
 def dead_queue_with_room(change: Change, queue: Queue) -> Queue | None:
-    dead = change.find_queue(queue.dead_queue) if queue.dead_queue else None
-    return dead if dead and dead.kind == "dead" and change.room(dead) > 0 else None
+    if not queue.dead_queue:
+        return None
+    dead_queue = change.find_queue(queue.dead_queue)
+    if dead_queue and dead_queue.kind == "dead" and change.room(dead_queue) > 0:
+        return dead_queue
+    return None
 
 
 def report(change: Change, row: Row, error: ErrorInfo | None, facts: Facts) -> None:
@@ -91,58 +115,73 @@ def fail(
     facts: Facts = NO_FACTS,
     crashed: bool = False,
 ) -> None:
-    """A retry comes after `wait`, or if that is None after the queue's back-off."""
-    queue, trouble = change.queue(row.queue), failure_state(row)
-    if "common_id" not in facts and (common_id := _common_id(change, queue, row)):
-        facts = {**facts, "common_id": common_id}
+    """Records a failure of a locked row, and retries, moves, parks or deletes it.
+
+    A retry comes after `wait`, or if that is None after the queue's back-off. `crashed` says that the row's
+    consumer was lost. An expiry is no attempt, and nor is another look at a parked row.
+    """
+    queue = change.queue(row.queue)
+    state = failure_state(row)
+    if "common_id" not in facts:
+        common_id = _common_id(change, queue, row)
+        if common_id:
+            facts = {**facts, "common_id": common_id}
+
     if failure_kind != "expired" and row.state != PARKED:
         report(change, row, error, facts)
-        trouble.crashed |= crashed
-        if queue.kind != "dead":  # a dead message keeps the error that it died of
-            trouble.error = error or trouble.error
-    trouble.in_doubt |= queue.kind == "transfer" and row.deliveries > 0
-    dead = dead_queue_with_room(change, queue)
-    verdict = fate(queue, failure_kind, row.deliveries, dead is not None)
+        state.crashed |= crashed
+        if error and queue.kind != "dead":  # a dead message keeps the error that it died of
+            state.error = error
+    if queue.kind == "transfer" and row.deliveries > 0:
+        state.in_doubt = True
+
+    dead_queue = dead_queue_with_room(change, queue)
+    verdict = fate(queue, failure_kind, row.deliveries, dead_queue_has_room=dead_queue is not None)
     reason = "max_deliveries" if failure_kind == "failed" else failure_kind
     facts = {**facts, "reason": reason, "deliveries": row.deliveries, "dead_queue": queue.dead_queue}
 
-    def announce(kind: str) -> None:
-        change.record(kind, row, facts, trouble.error)
-        change.log("error", kind, row, facts, trouble.error and attrs.evolve(trouble.error, traceback=""))
-
     if verdict in (Fate.RETRY, Fate.RETRY_SLOWLY):
         backoff = queue.backoff._wait(max(row.deliveries, 1), change.clock._random())
-        wait = backoff if wait is None else wait
+        if wait is None:
+            wait = backoff
         if verdict is Fate.RETRY_SLOWLY:
             wait = max(wait, backoff, SECOND)
             change.log("error", events.KEPT, row, facts, None)
         row.due = change.now + wait if wait else 0
         change.put_back(row)
     elif verdict is Fate.DELETE:
-        announce(events.DISCARDED)
-        change.remove([row])
-        if row.exempt and forget_instance(change, row):
-            asleep = [
-                other.seq for other in change.tx.of_call(row.queue, row.call_id) if other.state == ASLEEP
-            ]
-            for unread in change.tx.get(asleep):  # each is then a signal for no instance
-                change.put_back(unread)
-    elif verdict is Fate.MOVE and dead:
-        announce(events.DEAD)
-        trouble.died_at, trouble.died_after, trouble.crashed = change.now, row.deliveries, False
-        row.cause = dumps([queue.name, reason, trouble.error and trouble.error.type])
-        change.vacate(row)
-        change.grow(queue, 0 if row.exempt else -1)
-        row.exempt = 0
-        change.grow(dead, 1)
-        # It keeps its seq, so a redrive can restore the first order.
-        row.queue, row.lane, row.due, row.deliveries, row.ready_at = dead.name, "", 0, 0, 0
-        row.rank = place_of(dead, header_of(row))[0]
-        change.put_back(row)
+        _record_fate(change, events.DISCARDED, row, facts, state.error)
+        _discard(change, row)
+    elif verdict is Fate.MOVE and dead_queue:
+        _record_fate(change, events.DEAD, row, facts, state.error)
+        _kill(change, row, state, reason, dead_queue)
     elif row.state != PARKED:
-        announce(events.KEPT)
-        trouble.parked_for = failure_kind
-        change.vacate(row)
-        row.state, row.lane, row.wake, row.holder = PARKED, "", 0, ""
-        change.update(row)
-    row.trouble = trouble.dumps()
+        _record_fate(change, events.KEPT, row, facts, state.error)
+        state.parked_for = failure_kind
+        change.park(row)
+    row.trouble = state.dumps()
+
+
+def _record_fate(change: Change, kind: str, row: Row, facts: Facts, error: ErrorInfo | None) -> None:
+    change.record(kind, row, facts, error)
+    if error:  # the attempt's own line has logged the traceback
+        error = attrs.evolve(error, traceback="")
+    change.log("error", kind, row, facts, error)
+
+
+def _discard(change: Change, row: Row) -> None:
+    """If the row is an instance's request, the instance ends, and its unread signals are for no instance."""
+    change.remove([row])
+    if row.exempt and forget_instance(change, row):
+        of_call = change.tx.of_call(row.queue, row.call_id)
+        asleep = [other.seq for other in of_call if other.state == ASLEEP]
+        for unread in change.tx.get(asleep):
+            change.put_back(unread)
+
+
+def _kill(change: Change, row: Row, state: FailureState, reason: str, dead_queue: Queue) -> None:
+    state.died_at = change.now
+    state.died_after = row.deliveries
+    state.crashed = False
+    error_type = state.error.type if state.error else None
+    change.move_to_dead_queue(row, dead_queue, cause=dumps([row.queue, reason, error_type]))

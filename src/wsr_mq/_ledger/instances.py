@@ -155,10 +155,7 @@ def sleep(change: Change, row: Row, wait: Wait, facts: Facts) -> None:
 def _put_to_sleep(change: Change, row: Row, wake: int) -> None:
     state = failure_state(row)
     row.trouble = FailureState(edition=state.edition, deferrals=state.deferrals).dumps()
-    row.state, row.holder, row.deliveries, row.due, row.wake, row.ready_at = ASLEEP, "", 0, 0, wake, wake
-    change.update(row)
-    if wake:
-        change.rings.add(row.queue)
+    change.put_to_sleep(row, wake)
 
 
 def file_input(change: Change, row: Row, facts: Facts) -> None:
@@ -179,8 +176,7 @@ def file_input(change: Change, row: Row, facts: Facts) -> None:
         if instance and awaited:
             for sleeper in change.tx.get([other.seq for other in others if other.id == instance.message_id]):
                 if sleeper.state == ASLEEP:
-                    sleeper.ready_at = 0
-                    change.put_back(sleeper)
+                    change.wake_up(sleeper)
     elif kind == "cancel" and _has_finished(change, row.call_id):
         _consume(change, row, facts)
     else:

@@ -1,4 +1,12 @@
-"""Bodies and headers to and from their stored form. What would not come back equal is refused here."""
+"""Bodies and headers to and from their stored form.
+
+It knows the limits of a message, and nothing of queues or stores. The invariant: what a receiver gets equals
+what was sent, except that a tuple becomes a list. Anything else is refused at the send, with its place named.
+
+`json` alone would not keep that. It turns the key 1 into "1" and a subclass into its base, and writes NaN.
+It would also spend minutes on a small list that holds one part many times over. So `_measure` walks a body
+first. It checks each type exactly, and stops as soon as the size is sure to pass the limit.
+"""
 
 from __future__ import annotations
 
@@ -33,18 +41,19 @@ dumps = json.JSONEncoder(separators=(",", ":")).encode
 
 
 def encode_body(body: object) -> tuple[int, bytes]:
+    """The body's format and bytes."""
     if type(body) is bytes:
         format, data = BYTES, body
     elif type(body) is str:
-        check_size(len(body))
-        format, data = TEXT, _utf8(body)
+        check_size(len(body))  # before a copy is made
+        format, data = TEXT, body.encode("utf-8", "surrogatepass")
     else:
         try:
             _measure(body, _MAX_NESTING, {})
         except _Unfit as unfit:
             raise MessageFormatError(printable(f"{unfit.path()} {unfit}")) from None
         try:
-            format, data = JSON, _utf8(_to_json(body))
+            format, data = JSON, _to_json(body).encode("utf-8", "surrogatepass")
         except ValueError as error:  # an integer with more digits than Python will convert
             raise MessageFormatError(f"the body is not JSON ({error}): send the value as text") from None
     check_size(len(data))
@@ -87,6 +96,7 @@ class _Unfit(Exception):
         self._steps: list[str] = []  # innermost first
 
     def inside(self, container: Any, item: object) -> None:
+        """Adds the key or index at which `container` holds `item` to the path."""
         pairs = container.items() if type(container) is dict else enumerate(container)
         step = next((step for step, other in pairs if other is item), ...)  # a thread may have removed it
         self._steps.append(f"[{cut(quoted(step), 60)}]")
@@ -112,9 +122,11 @@ def _measure(value: Any, levels: int, seen: dict[tuple[int, int], int]) -> int:
         )
     if levels == 0:
         raise _too_large(f"the body's nesting is over the limit of {_MAX_NESTING} levels, or it holds itself")
-    if known := seen.get((id(value), levels)):
-        return known
-    size, items = 1, value
+    known_size = seen.get((id(value), levels))
+    if known_size:
+        return known_size
+    size = 1
+    items = value
     if kind is dict:
         items = value.values()
         for key in value:
@@ -140,7 +152,8 @@ def make_header(fields: Mapping[str, Any]) -> Header:
         if value is None:
             continue
         if name == "properties":
-            if properties := _properties(value):
+            properties = _properties(value)
+            if properties:
                 header[name] = properties
         elif name == "priority":
             if type(value) is not int or not 0 <= value <= 9:
@@ -168,11 +181,11 @@ def trace_context(value: object) -> dict[str, str] | None:
     """What is fit to pass on of a trace context. Parsing the fields is left to OpenTelemetry."""
     if not isinstance(value, dict):
         return None
-    fields = {
-        name: text
-        for name in ("traceparent", "tracestate")
-        if isinstance(text := value.get(name), str) and _TRACE_FIELD.fullmatch(text)
-    }
+    fields = {}
+    for name in ("traceparent", "tracestate"):
+        text = value.get(name)
+        if isinstance(text, str) and _TRACE_FIELD.fullmatch(text):
+            fields[name] = text
     return fields if "traceparent" in fields else None
 
 

@@ -1,4 +1,8 @@
-"""What a manager reports about messages and queues."""
+"""What a manager reports: the kinds of event in a message's history, and the public records of a look at it.
+
+The kinds are stored and logged, so their texts never change. A message's stay on a queue begins with one of
+`ARRIVALS`, and its time on a manager ends with one of `FINAL`.
+"""
 
 from __future__ import annotations
 
@@ -29,6 +33,7 @@ STEP = "process.step"
 WAITING = "process.waiting"
 FILED = "process.input"
 
+# The key under which stored facts hold the annotations that users gave.
 ANNOTATIONS = " "
 
 # With one of these a message begins a stay on a queue.
@@ -55,7 +60,7 @@ class Event:
 
 
 def without_annotations(event: Event) -> Event:
-    """For whatever steers by the facts."""
+    """For code that decides by the facts, which an annotation of the same name must not mislead."""
     if not event._annotated:
         return event
     own = {name: value for name, value in event.facts.items() if name not in event._annotated}
@@ -66,14 +71,15 @@ def flattened(facts: Mapping[str, Any]) -> Mapping[str, Any]:
     """Until they are shown, annotations stand apart, under one key. The library's facts win a clash."""
     if ANNOTATIONS not in facts:
         return facts
-    return {**facts[ANNOTATIONS], **{name: value for name, value in facts.items() if name != ANNOTATIONS}}
+    own = {name: value for name, value in facts.items() if name != ANNOTATIONS}
+    return {**facts[ANNOTATIONS], **own}
 
 
 @attrs.frozen
 class QueueStats:
     """`depth` is `ready + delayed + in_flight + parked`.
 
-    `blocked` counts those of `ready` that wait for their turn in a group. `parked` counts expired and
+    `blocked` counts those of `ready` that wait behind the head of their group. `parked` counts expired and
     rejected messages that wait for room in the dead queue. `oldest_age` is the time since the oldest
     send, and `oldest_ready_age` the longest that a message has been free to go out, both in seconds.
     """

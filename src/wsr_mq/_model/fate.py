@@ -1,4 +1,8 @@
-"""What becomes of a message that was not handled. This is the only place that decides."""
+"""What becomes of a message that was not handled. This is the only place that decides.
+
+It knows a queue's definition and a count, and nothing of rows or stores. The invariant: a message is deleted
+only if its queue's options ask for that.
+"""
 
 from __future__ import annotations
 

@@ -21,6 +21,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from wsr_mq._model.errors import needs
+from wsr_mq._model.forks import Stage, on_fork
 from wsr_mq._model.log import log
 from wsr_mq._model.message import error_info
 from wsr_mq._wire.app import App
@@ -255,5 +256,4 @@ def _leave_to_parent() -> None:
         server._stop.close()
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_leave_to_parent)
+on_fork(Stage.FEATURES, in_child=_leave_to_parent)

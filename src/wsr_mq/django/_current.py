@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import os
 import sys
 import threading
 from typing import TYPE_CHECKING, Any
 
 from wsr_mq._manager import QueueManager
 from wsr_mq._model.errors import ConfigurationError
+from wsr_mq._model.forks import Stage, on_fork
 from wsr_mq.django._manager import DjangoManager
 from wsr_mq.django._settings import Settings, read_settings, store_of
 
@@ -61,8 +61,7 @@ class _Current:
 
 
 current = _Current()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=current.after_fork)
+on_fork(Stage.FEATURES, in_child=current.after_fork)
 
 
 def under_test() -> bool:

@@ -12,6 +12,8 @@ import struct
 import sys
 import threading
 
+from wsr_mq._model.forks import Stage, on_fork
+
 # Start and length of the bytes that SQLite locks for as long as it has the file open.
 DATABASE_IN_USE = (0x40000002, 510)
 INDEX_IN_USE = (128, 1)
@@ -98,6 +100,14 @@ def _is_locked(descriptor: int, start: int, length: int) -> bool:
     return bool(_FLOCK.unpack(answer)[0] != fcntl.F_UNLCK)
 
 
+def _before_fork() -> None:
+    _guard.acquire()
+
+
+def _after_fork_in_parent() -> None:
+    _guard.release()
+
+
 def _leave_to_parent() -> None:
     """Closes without unlocking. A new child has no POSIX locks to lose."""
     global _guard
@@ -110,8 +120,4 @@ def _leave_to_parent() -> None:
 if sys.platform == "linux":
     import fcntl
 
-    os.register_at_fork(
-        before=lambda: _guard.acquire(),
-        after_in_parent=lambda: _guard.release(),
-        after_in_child=_leave_to_parent,
-    )
+    on_fork(Stage.FILES, before=_before_fork, in_parent=_after_fork_in_parent, in_child=_leave_to_parent)

@@ -1,6 +1,7 @@
 """One transaction's view of one manager: each statement once, for all databases.
 
-Those for queues and messages are here. A driver supplies the abstract methods.
+Those for queues, messages, keys and transfer numbers are here, and those for events are in `history`.
+A driver supplies the abstract methods.
 """
 
 from __future__ import annotations
@@ -17,7 +18,6 @@ import attrs
 from wsr_mq._model.errors import StoreError
 from wsr_mq._model.queue import Queue, load_queue
 from wsr_mq._store.history import History
-from wsr_mq._store.keys import Keys
 from wsr_mq._store.rows import (
     ASLEEP,
     HELD,
@@ -59,7 +59,7 @@ def _probe(manager: int) -> str:
     )
 
 
-class Tx(History, Keys):
+class Tx(History):
     types: ClassVar[Mapping[str, str]]  # the blanks in the schema; "own" is for tables that only it needs
     many_managers: ClassVar[bool]
     many_writers: ClassVar[bool]
@@ -330,3 +330,47 @@ class Tx(History, Keys):
 
     def drop_parts(self, key: str) -> None:
         self.run("DELETE FROM wsr_mq_parts WHERE key = ?", (key,))
+
+    # Values by key
+
+    def value(self, key: str, now: int) -> str | None:
+        sql = f"SELECT value FROM wsr_mq_keys WHERE {self._mine} AND key = ? AND (expires = 0 OR expires > ?)"
+        found = self.query(sql, (key, now))
+        return found[0][0] if found else None
+
+    def put_value(self, key: str, value: str, expires: int = 0) -> None:
+        self.run(
+            f"INSERT INTO wsr_mq_keys VALUES ({self.manager}, ?, ?, ?) ON CONFLICT (manager, key) "
+            "DO UPDATE SET value = excluded.value, expires = excluded.expires",
+            (key, value, expires),
+        )
+
+    def values(self, prefix: str, now: int) -> dict[str, str]:
+        sql = f"SELECT key, value FROM wsr_mq_keys WHERE {self._mine} AND key >= ? AND key < ?"
+        return dict(self.query(f"{sql} AND (expires = 0 OR expires > ?)", (*_span(prefix), now)))
+
+    def drop_keys(self, keys: Sequence[str]) -> None:
+        for marks, some in self._pages(keys):
+            self.run(f"DELETE FROM wsr_mq_keys WHERE {self._mine} AND key {marks}", some)
+
+    def drop_values(self, prefix: str) -> None:
+        self.run(f"DELETE FROM wsr_mq_keys WHERE {self._mine} AND key >= ? AND key < ?", _span(prefix))
+
+    # The numbers that peers have sent
+
+    def ranges(self, stream: str, low: int, high: int) -> list[tuple[int, int]]:
+        """The stream's ranges that reach into low..high."""
+        select = f"SELECT low, high FROM wsr_mq_ranges WHERE {self._mine} AND stream = ? AND high"
+        inside = self.query(f"{select} BETWEEN ? AND ? ORDER BY high", (stream, low, high))
+        beyond = self.query(f"{select} > ? ORDER BY high LIMIT 1", (stream, high))
+        return inside + [found for found in beyond if found[0] <= high]
+
+    def replace_ranges(self, stream: str, old: set[tuple[int, int]], new: set[tuple[int, int]]) -> None:
+        sql = f"DELETE FROM wsr_mq_ranges WHERE {self._mine} AND stream = ? AND high = ?"
+        self.run_many(sql, [(stream, high) for _, high in old - new])
+        sql = f"INSERT INTO wsr_mq_ranges (manager, stream, low, high) VALUES ({self.manager}, ?, ?, ?)"
+        self.run_many(sql, [(stream, *found) for found in new - old])
+
+
+def _span(prefix: str) -> tuple[str, str]:
+    return prefix, prefix[:-1] + chr(ord(prefix[-1]) + 1)

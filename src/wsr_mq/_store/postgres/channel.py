@@ -5,10 +5,13 @@ It drives libpq's pipeline itself: psycopg's cursors have no timeout, and cost m
 
 from __future__ import annotations
 
+import functools
 import itertools
 import os
+import re
+import select
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Generator, Sequence
 from typing import Any, NoReturn
 
 import psycopg
@@ -18,14 +21,57 @@ from psycopg.pq.abc import PGresult
 
 from wsr_mq._model.errors import IllegalStateError
 from wsr_mq._store.postgres.address import READ_ONLY, Address, is_loss
-from wsr_mq._store.postgres.dialect import translate
-from wsr_mq._store.postgres.waiting import Silence, limited, ready
 
 Statement = tuple[str, Sequence[Any]]
 
 _PREPARED = 300  # statements that a connection keeps planned
 _READ_ONLY_LIFE = 1  # seconds; then a new connection finds out whether the address leads to a writer
 _GREETING = "SELECT pg_backend_pid(), current_setting('transaction_read_only') = 'on', pg_is_in_recovery()"
+
+
+@functools.lru_cache(1024)
+def translate(sql: str, schema: str) -> str:
+    numbers = itertools.count(1)
+    sql = re.sub(r"\?", lambda _: f"${next(numbers)}", sql)
+    return sql.replace(" wsr_mq_", f" {schema}.wsr_mq_") if schema else sql
+
+
+class Silence(psycopg.OperationalError):
+    def __init__(self, seconds: float) -> None:
+        super().__init__(f"the server has not answered for {seconds:g} s")
+
+
+def ready(sockets: Sequence[int], seconds: float, *, write: bool = False) -> bool:
+    """Waits until one of them can be read or, with `write`, written."""
+    if not hasattr(select, "poll"):  # Windows. Elsewhere, select() refuses descriptors above 1023.
+        return any(select.select(sockets, sockets if write else [], sockets, seconds))
+    poll = select.poll()
+    for socket in sockets:
+        poll.register(socket, select.POLLIN | (select.POLLOUT if write else 0))
+    return bool(poll.poll(seconds * 1000))
+
+
+def limited(
+    steps: Generator[Any, Any, Any], patience: float, working: Callable[[], bool]
+) -> Generator[Any, Any, Any]:
+    """Runs one of psycopg's operations, until the server has neither answered nor been seen `working`.
+
+    psycopg sends `steps` what its socket is ready for, and ten times a second that it is ready for nothing.
+    """
+    heard = asked = time.monotonic()
+    try:
+        wanted = next(steps)
+        while True:
+            if events := (yield wanted):
+                heard = asked = time.monotonic()
+            elif time.monotonic() - heard >= patience:
+                raise Silence(patience)
+            elif time.monotonic() - asked >= patience / 4:
+                seen, asked = working(), time.monotonic()
+                heard = asked if seen else heard
+            wanted = steps.send(events)
+    except StopIteration as end:
+        return end.value
 
 
 class Connection(psycopg.Connection[Any]):

@@ -14,8 +14,8 @@ from psycopg.rows import tuple_row
 from wsr_mq._model.errors import ConfigurationError
 from wsr_mq._store.contract import T, Work
 from wsr_mq._store.external import ExternalConnection, no_transaction, wrong_connection
-from wsr_mq._store.postgres.dialect import IDENTITY, SchemaInfo, translate
-from wsr_mq._store.postgres.tx import QUEUES, PostgresTx
+from wsr_mq._store.postgres.channel import translate
+from wsr_mq._store.postgres.tx import IDENTITY, QUEUES, PostgresTx, SchemaInfo
 
 _NO_TRANSACTION, _NO_TABLE = "25P01", ("42P01", "3F000")
 _READ_TYPES = [psycopg.postgres.types[name].oid for name in ("bool", "bytea", "int2", "int4", "int8", "text")]

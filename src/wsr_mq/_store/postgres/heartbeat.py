@@ -13,10 +13,9 @@ import psycopg
 from wsr_mq._model.errors import JMSException
 from wsr_mq._model.log import log
 from wsr_mq._model.message import error_info
-from wsr_mq._store.postgres.channel import Channel, Statement
-from wsr_mq._store.postgres.dialect import NOW, SchemaInfo
+from wsr_mq._store.postgres.channel import Channel, Statement, ready
 from wsr_mq._store.postgres.pool import Pool
-from wsr_mq._store.postgres.waiting import ready
+from wsr_mq._store.postgres.tx import NOW, SchemaInfo
 
 _HINT_GAP = 0.01  # seconds; a NOTIFY takes a lock on the whole cluster, so hints go out in bunches
 _DAY = 86400 * 10**6

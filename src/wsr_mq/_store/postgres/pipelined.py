@@ -15,8 +15,7 @@ from psycopg.rows import tuple_row
 from wsr_mq._model.queue import Queue, load_queue
 from wsr_mq._store.contract import LOCK_WAIT, enlist_failed
 from wsr_mq._store.postgres.channel import Channel, Statement, ended_by_function
-from wsr_mq._store.postgres.dialect import NOW, SchemaInfo
-from wsr_mq._store.postgres.tx import QUEUES, PostgresTx
+from wsr_mq._store.postgres.tx import NOW, QUEUES, PostgresTx, SchemaInfo
 from wsr_mq._store.rows import Row
 
 STALE = "wsr_mq: a remembered value was out of date, so the transaction is repeated"

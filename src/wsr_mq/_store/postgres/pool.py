@@ -20,7 +20,7 @@ from wsr_mq._model.errors import StoreError
 from wsr_mq._store.contract import LOCK_WAIT, closed
 from wsr_mq._store.postgres.address import Address
 from wsr_mq._store.postgres.channel import Channel, Statement
-from wsr_mq._store.postgres.dialect import AS_LOGIN, HOLDERS
+from wsr_mq._store.postgres.tx import AS_LOGIN, HOLDERS
 
 _SIZE = 8
 STALL = 20  # seconds of silence after which a connection counts as lost; longer than any wait for a lock

@@ -9,6 +9,7 @@ import threading
 import time
 import weakref
 from collections.abc import Callable, Collection
+from typing import NamedTuple
 
 import psycopg
 
@@ -19,12 +20,10 @@ from wsr_mq._store.opening import open_manager
 from wsr_mq._store.postgres import external
 from wsr_mq._store.postgres.address import READ_ONLY, Address, is_loss
 from wsr_mq._store.postgres.channel import Channel
-from wsr_mq._store.postgres.dialect import AS_LOGIN, AS_USUAL, HOLDERS, IDENTITY, NOW, SchemaInfo
 from wsr_mq._store.postgres.heartbeat import Heartbeat
 from wsr_mq._store.postgres.pipelined import STALE, ReadingTx, WritingTx
 from wsr_mq._store.postgres.pool import Pool
-from wsr_mq._store.postgres.tx import QUEUES
-from wsr_mq._store.postgres.writers import Writers, look_at_writers
+from wsr_mq._store.postgres.tx import AS_LOGIN, AS_USUAL, HOLDERS, IDENTITY, NOW, QUEUES, SEQUENCE, SchemaInfo
 from wsr_mq._store.sql import Tx
 
 _OLDEST_SERVER = 12  # for plan_cache_mode, and the vacuum settings of the messages table
@@ -35,6 +34,23 @@ _BAR = (
     f"INSERT INTO wsr_mq_commits AS old VALUES (?, -1, {NOW}) ON CONFLICT (session) "
     "DO UPDATE SET number = -ABS(old.number), at = excluded.at RETURNING -number"
 )
+
+
+class Writers(NamedTuple):
+    """The transactions that may still commit rows behind those that a reader has seen."""
+
+    highest: int  # of the numbers given out. Each belongs to a finished transaction, or to one in `floors`.
+    floors: dict[str, int]  # for each open transaction, a number below all of its own
+
+
+def _look_at_writers(tx: Tx, lock: int, earlier: Writers) -> Writers:
+    """A writer holds `lock` before it draws a number, so one that is new since `earlier` drew a later one."""
+    [(highest,)] = tx.query(f"SELECT COALESCE(pg_sequence_last_value({SEQUENCE}), 0)")
+    found = tx.query(f"SELECT virtualtransaction, pid {HOLDERS}", (lock,))
+    # PREPARE TRANSACTION leaves a writer without a process, and may rename it.
+    return Writers(
+        highest, {name: earlier.floors.get(name, earlier.highest if pid else 0) for name, pid in found}
+    )
 
 
 class PostgresStore:
@@ -190,7 +206,7 @@ class PostgresStore:
         restarts, (then, earlier) = self.restarts, self._writers
         if then != restarts:
             earlier = Writers(0, {})
-        found = self.read(lambda tx: look_at_writers(tx, self._schema.lock_number(QUEUES), earlier))
+        found = self.read(lambda tx: _look_at_writers(tx, self._schema.lock_number(QUEUES), earlier))
         self._writers = restarts, found
         return found
 

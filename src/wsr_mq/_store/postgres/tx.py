@@ -7,14 +7,27 @@ and keys have advisory locks of their own. All of them end with the transaction,
 from __future__ import annotations
 
 import abc
+import hashlib
 from collections.abc import Collection, Sequence
 from typing import Any
 
-from wsr_mq._store.postgres.dialect import SEQUENCE, SchemaInfo
+import attrs
+
 from wsr_mq._store.rows import EventRow, NewEvent, Row, inserted
 from wsr_mq._store.sql import INSERTED, PAGE, Tx
 
 QUEUES = "queues"  # the key of the manager's lock
+
+NOW = "(EXTRACT(EPOCH FROM clock_timestamp()) * 1000000)::bigint"  # by the database's clock
+IDENTITY = "current_database() || ' ' || stamp"  # from wsr_mq_meta
+SEQUENCE = "$name$ wsr_mq_events_number_seq$name$"  # of events, seqs and stamps
+HOLDERS = (  # of the advisory lock with a number
+    "FROM pg_locks WHERE locktype = 'advisory' AND granted AND objsubid = 1 "
+    "AND (classid::bigint << 32 | objid::bigint) = ?"
+)
+# A role that the login takes on by `ALTER ROLE ... SET role` may neither see nor end the login's sessions.
+AS_LOGIN = "SELECT set_config('role', 'none', true)"
+AS_USUAL = "SELECT set_config('role', NULL, true)"
 
 _EVENT = (
     f"INSERT INTO wsr_mq_events (manager, {', '.join(EventRow._fields)}) "
@@ -29,6 +42,21 @@ _MESSAGE = (
 _VACUUM = "autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 5000, vacuum_index_cleanup = on"
 # The one table without a primary key. In a publication, it could otherwise not be updated.
 _IDENTIFY_META = "ALTER TABLE wsr_mq_meta REPLICA IDENTITY FULL"
+
+
+@attrs.frozen(eq=False)
+class SchemaInfo:
+    """The defaults serve until the tables have been found."""
+
+    manager: int = 0
+    name: str = ""  # quoted. Tables are named in full, as an application may change the search path.
+    identity: str = ""  # tells this store from any other
+    sync_level: str = "on"
+    definitions: dict[str, str] = attrs.Factory(dict)  # of queues, as last seen
+
+    def lock_number(self, key: str) -> int:
+        digest = hashlib.blake2b(f"wsr_mq {self.identity} {self.manager} {key}".encode(), digest_size=8)
+        return int.from_bytes(digest.digest(), "big") >> 1
 
 
 class PostgresTx(Tx):

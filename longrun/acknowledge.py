@@ -9,14 +9,12 @@ import os
 import random
 import signal
 import sqlite3
-import sys
 import tempfile
 import time
 from collections import Counter
 
 import psycopg
 
-from longrun import ROOT
 from longrun.kills import tally
 from longrun.workers import GROUPS
 from wsr_mq import Backoff, QueueManager, TransactionRolledBackError
@@ -134,7 +132,6 @@ def _run_on(store, kills, seed):
 
 
 def run(kills, seed):
-    sys.path.append(str(ROOT / "tests"))
     from cluster import Cluster
 
     with tempfile.TemporaryDirectory(prefix="wsr_mq-acknowledge-") as folder:

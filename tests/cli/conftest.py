@@ -7,7 +7,8 @@ from types import SimpleNamespace
 import pytest
 import structlog
 
-from wsr_mq import _cli, run_until_idle
+from wsr_mq import run_until_idle
+from wsr_mq.__main__ import main
 
 
 @pytest.fixture
@@ -22,11 +23,12 @@ def cli(monkeypatch, capsys):
         capsys.readouterr()
         logging = structlog.get_config()
         try:
-            ended = _cli.main()
+            with pytest.raises(SystemExit) as ended:
+                main()
         finally:
             structlog.configure(**logging)
         out, err = capsys.readouterr()
-        assert ended == status, err
+        assert ended.value.code == status, err
         return SimpleNamespace(out=out, err=err, json=lambda: json.loads(out, parse_constant=pytest.fail))
 
     return cli

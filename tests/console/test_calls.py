@@ -4,9 +4,9 @@ import socket
 
 import pytest
 from console.desk import TOKEN, Desk, kill
+from internals import set_limit
 
 from wsr_mq import ApplicationError
-from wsr_mq.console import _sites
 from wsr_mq.http import Remote, serve
 
 
@@ -50,7 +50,7 @@ def test_a_long_timeline_is_bounded(qm):
 
 @pytest.mark.slow
 def test_a_remote_is_diagnosed_and_a_silent_one_is_named(qm, monkeypatch):
-    monkeypatch.setattr(_sites, "_PATIENCE", 1)
+    set_limit(monkeypatch, "console's patience", 1)
     [id] = kill(qm, "x")
     with serve(qm, inspect_token=TOKEN, port=0) as server, socket.create_server(("127.0.0.1", 0)) as mute:
         url = f"http://127.0.0.1:{mute.getsockname()[1]}"

@@ -10,9 +10,9 @@ from urllib.parse import urlsplit
 
 import httpx
 import pytest
+from internals import demo
 
 from wsr_mq import QueueManager, diagnose
-from wsr_mq._cli.demo import MANAGERS, play
 
 pytestmark = pytest.mark.slow
 
@@ -96,7 +96,7 @@ def test_beyond_loopback_it_warns_that_there_is_no_tls(start):
 @pytest.mark.parametrize("missing", ["flask", "cheroot"])
 @pytest.mark.parametrize("arguments", [("console", "shop.db"), ("demo", "kept", "--console")])
 def test_a_missing_extra_says_what_to_install(start, tmp_path, missing, arguments):
-    script = f"import sys; sys.modules[{missing!r}] = None; from wsr_mq._cli import main; sys.exit(main())"
+    script = f"import sys; sys.modules[{missing!r}] = None; from wsr_mq.__main__ import main; main()"
     assert "wsr_mq[console]" in refusal(start(*arguments, python=("-c", script)))
     assert not (tmp_path / "kept").exists()
 
@@ -114,8 +114,8 @@ def test_the_running_demo_leaves_each_case_as_it_was_diagnosed(start, tmp_path):
         assert [worker.queue for worker in billing.workers()] == ["invoices"]
         process.terminate()
         assert process.wait() == 0
-        played = [QueueManager(name, ":memory:") for name in MANAGERS]
-        for id, _, expected in play(*played):
+        played = [QueueManager(name, ":memory:") for name in demo().MANAGERS]
+        for id, _, expected in demo().play(*played):
             if id != "case-6":  # a refused send stores nothing
                 found = diagnose(id, shop, hub, billing)
                 assert (found.state, found.manager) == (expected.state, expected.manager)

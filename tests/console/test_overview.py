@@ -3,6 +3,7 @@ import re
 import threading
 
 import pytest
+from internals import set_limit
 from werkzeug.test import Client
 
 from wsr_mq import run_until_idle
@@ -172,7 +173,7 @@ def test_a_worker_shows_what_it_handles_and_is_marked_when_slow(open_manager, mo
         assert began.wait(30)
         assert f"1 of 2 {id} for " in rows(get("/workers"))["q"]
         assert rows(get("/"))["q"] == "1 1 of 2 busy"
-        monkeypatch.setattr("wsr_mq.console._trouble._LONG_WAIT", 0)
+        set_limit(monkeypatch, "slow handler's time", 0)
         assert "Slow handler" in rows(get("/"))["q"]
     finally:
         done.set()

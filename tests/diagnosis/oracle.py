@@ -9,9 +9,9 @@ from collections import Counter
 from typing import NamedTuple
 
 import attrs
+from internals import row_state
 
 from wsr_mq import ApplicationError, diagnose
-from wsr_mq._store.rows import HELD, PARKED
 from wsr_mq.hcsc import CallAdapter, Hcsc, QueueAdapter, Requester
 from wsr_mq.testing import Simulation
 
@@ -19,6 +19,7 @@ MANAGERS = ("shop", "hub", "billing")
 TROUBLE = ("dead", "discarded", "retrying")
 WORST_FIRST = (*TROUBLE, "fault", "waiting", "completed")
 ORDERS = ("order-1", "order-2")  # correlation ids, which calls and plain messages share
+HELD, PARKED = row_state("HELD"), row_state("PARKED")
 ROWS = "SELECT id, queue, state, deliveries, exempt, trouble FROM wsr_mq_messages"
 RETRIES = {"max_deliveries": 2, "backoff": 2}
 BODIES = ("plain", "plain", "flaky", "broken", "declined", "unpriced", "bounces")

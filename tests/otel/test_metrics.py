@@ -2,9 +2,9 @@ import contextlib
 import gc
 import sqlite3
 import threading
-import weakref
 
 import pytest
+from internals import set_limit, watch_for_collection
 from opentelemetry.semconv._incubating.metrics import messaging_metrics
 from support import eventually
 
@@ -46,10 +46,10 @@ def test_managers_share_a_provider_and_closing_one_ends_only_its_gauges(open_man
 def test_a_provider_does_not_keep_a_manager_alive(sdk):
     with QueueManager("main", ":memory:") as qm:
         sdk.instrument(qm)
-    ledger = weakref.ref(qm._ledger)
+    inside = watch_for_collection(qm)
     del qm
     gc.collect()
-    assert ledger() is None
+    assert inside() is None
 
 
 def test_a_store_that_fails_leaves_the_other_gauges(open_manager, new_file, main, sdk, caplog):
@@ -63,7 +63,7 @@ def test_a_store_that_fails_leaves_the_other_gauges(open_manager, new_file, main
 
 
 def test_a_store_that_hangs_holds_up_neither_the_collection_nor_more_threads(main, sdk, monkeypatch):
-    monkeypatch.setattr("wsr_mq.otel._gauges._PATIENCE", 0.02)
+    set_limit(monkeypatch, "gauge's patience", 0.02)
     inside, release = threading.Event(), threading.Event()
     main.send("in", "x")
     with main.session() as session:  # in memory, a commit keeps readers out

@@ -1,10 +1,10 @@
 """What a receive costs on a deep queue, counted in the steps of SQLite's virtual machine."""
 
 import pytest
+from internals import inspector, set_limit
 from scenarios.tools import fill, size
 
 from wsr_mq import Selector, run_until_idle
-from wsr_mq._inspection import inspector
 
 
 @pytest.mark.parametrize(
@@ -66,7 +66,7 @@ def test_a_selector_that_waits_does_not_rescan_at_each_send(meter, main):
 
 
 def test_a_quick_look_at_a_long_queue_agrees_with_its_stats(main, clock, monkeypatch):
-    monkeypatch.setattr("wsr_mq._ledger.reports._LONG", 50)
+    set_limit(monkeypatch, "long queue's depth", 50)
     for options in ({}, {"priority": 9}, {"delay": 3600}, {"group": "g"}):
         fill(main, "in", 100, **options)
         clock.advance(10)

@@ -3,6 +3,7 @@
 import signal
 import threading
 
+import internals
 import pytest
 from scenarios.tools import fill, size, sql
 from support import bodies, eventually
@@ -69,23 +70,26 @@ def test_a_live_handler_keeps_its_message_for_ten_leases(main, open_file, clock)
 def test_an_owner_that_was_taken_for_dead_commits_nothing(live, spawn, path):
     sql(path, "CREATE TABLE bills (body TEXT)")
     live.send("in", "order")
-    child = spawn("""
+    child = spawn(
+        """
+        import runpy
         from wsr_mq import TransactionRolledBackError
 
         qm = open_main()
         session = qm.session()
         session.send("out", session.receive("in").body)
         session.enlist(lambda connection: connection.execute("INSERT INTO bills VALUES ('order')"))
-        # SQLite has no lease to outlast: an owner is taken for dead only if it loses its locks.
-        if locks := getattr(qm._ledger.store, "_locks", None):
-            locks.forget()
+        if "://" not in path:
+            runpy.run_path(sys.argv[2])["lose_liveness_locks"](qm)
         print("holding")
         input()
         try:
             session.commit()
         except TransactionRolledBackError as error:
             print(error.error_code)
-    """)
+    """,
+        internals.__file__,
+    )
     assert child.stdout.readline() == "holding\n"
     child.send_signal(signal.SIGSTOP)
     with live.session() as session:

@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from durability.test_migration import Process, first_release  # noqa: F401
+from internals import after_reading_subscriptions, repeat_each_write
 from scenarios.tools import size, sql
 from support import bodies
 
@@ -107,20 +108,8 @@ def test_a_repeated_write_leaves_no_gap_in_transfer_numbers(qm, open_manager, cl
     qm.create_transfer_queue("out", manager="sink", queue="q")
     qm.connect("sink", peer := Recorder(sink))
     declare(qm, "out")
-    write = type(qm._ledger.store).write
-
-    def twice(store, work, **options):
-        def undone(tx):
-            work(tx)
-            raise LookupError
-
-        if store is qm._ledger.store:
-            with contextlib.suppress(LookupError):
-                write(store, undone, **options)
-        return write(store, work, **options)
-
     with monkeypatch.context() as patch:
-        patch.setattr(type(qm._ledger.store), "write", twice)
+        repeat_each_write(patch, qm)
         for n in range(3):
             if way == "session":
                 with qm.session() as session:
@@ -139,23 +128,18 @@ def test_a_repeated_write_leaves_no_gap_in_transfer_numbers(qm, open_manager, cl
 def test_a_session_publishes_though_a_subscriber_is_deleted_during_its_send(
     live, open_file, monkeypatch, successor
 ):
-    from wsr_mq._store import subscriptions  # not at the top, since the first release imports this file
-
     declare(live, "a", "gone", "z")
-    other, of_topic = open_file(), subscriptions.of_topic
+    other = open_file()
 
-    def read_then_delete(tx, topic):
-        found = of_topic(tx, topic)
-        monkeypatch.setattr(subscriptions, "of_topic", of_topic)
+    def delete():
         other.delete_queue("gone")
         if successor == "topic":
             other.create_topic("gone")
         elif successor:
             other.create_queue("gone")
             other.pause("gone")
-        return found
 
-    monkeypatch.setattr(subscriptions, "of_topic", read_then_delete)
+    after_reading_subscriptions(monkeypatch, delete)
     with live.session() as session:
         session.send("news", "x")
     assert (bodies(live, "a"), bodies(live, "z"), list(live.subscriptions("news"))) == (

@@ -8,14 +8,13 @@ import threading
 import wsgiref.simple_server
 
 import pytest
+from internals import inspector, is_annotated, limit, page_query, remote_content_type, set_limit
 from wire.tools import TOKEN, blocks, envelope, post, read_to_end, reply
 
 from wsr_mq import Backoff, ConfigurationError, JMSException, diagnose, run_until_idle, trace
-from wsr_mq._inspection import inspector
-from wsr_mq._model.inspection import Query
-from wsr_mq._wire import calls
 from wsr_mq.http import Remote, serve, wsgi_app
 
+CONTENT_TYPE = remote_content_type()
 LOOK = "only-looking"
 ODD = "a\ud83d" + "\ude00 \ud800\0é"
 
@@ -66,25 +65,31 @@ def failure(call, *arguments):
 
 def ask(url, call, token=LOOK, **arguments):
     request = json.dumps({"call": call, "arguments": arguments})
-    return post(url, request, calls.CONTENT_TYPE, f"Bearer {token}")
+    return post(url, request, CONTENT_TYPE, f"Bearer {token}")
 
 
 def test_results_equal_the_local_ones(hub, remote, ids):
     hub.send("requests", "x", properties={"nan": math.nan})
 
     def look(it):
-        first = it.page("requests", Query(), limit=1)
+        first = it.page("requests", page_query(), limit=1)
         return [
             (it.name, it.now(), it.queues(), it.all_stats(), it.workers(), it.instances()),
             (it.events("c"), it.events(ODD), it.trace_events(ids[0]), it.stats("DMQ"), it.definition("work")),
             (it.status("DMQ", ids[0]), it.status("requests", ids[1]), it.status("work", ids[0])),
-            (first, it.page("requests", Query(ids=ids), first.next), it.page("DMQ", Query(source="work"))),
-            (it.dead_groups("DMQ"), [event._annotated for event in it.events("c")]),
+            (
+                first,
+                it.page("requests", page_query(ids=ids), first.next),
+                it.page("DMQ", page_query(source="work")),
+            ),
+            (it.dead_groups("DMQ"), [is_annotated(event) for event in it.events("c")]),
         ]
 
     assert look(inspector(remote)) == look(inspector(hub))
-    assert any(event._annotated for event in remote.events("c"))
-    *plain, last = (entry.message.properties for entry in inspector(remote).page("requests", Query()).entries)
+    assert any(is_annotated(event) for event in remote.events("c"))
+    *plain, last = (
+        entry.message.properties for entry in inspector(remote).page("requests", page_query()).entries
+    )
     assert math.isnan(last["nan"]) and (type(plain[0]["one"]), type(plain[0]["yes"])) == (float, bool)
 
 
@@ -127,8 +132,8 @@ def test_no_body_crosses(url, ids):
         lambda it: it.stats(5),
         lambda it: it.events(5),
         lambda it: it.events(object()),
-        lambda it: inspector(it).page("requests", Query(selector="a = = 1")),
-        lambda it: inspector(it).page("requests", Query(reason="bored")),
+        lambda it: inspector(it).page("requests", page_query(selector="a = = 1")),
+        lambda it: inspector(it).page("requests", page_query(reason="bored")),
         lambda it: inspector(it).instances(limit=0),
     ],
 )
@@ -150,7 +155,7 @@ def test_only_the_protocols_calls_are_served(url, name):
 
 @pytest.mark.parametrize("request_", ["", "[]", "[" * 100_000, '{"call": 1}', '{"call": "stats"}'], ids=len)
 def test_a_malformed_request_is_told_so(url, request_):
-    _, data = post(url, request_, calls.CONTENT_TYPE, f"Bearer {LOOK}")
+    _, data = post(url, request_, CONTENT_TYPE, f"Bearer {LOOK}")
     assert json.loads(data)["error"]["type"] == "ConfigurationError"
 
 
@@ -159,7 +164,7 @@ def test_neither_token_does_the_others_job(hub, start, url, remote_at, logs):
     assert "inspect_token" in str(error) and url in str(error)
     for target in (url, start(token=None, inspect_token=LOOK).url):
         assert post(target, envelope(), authorization=f"Bearer {LOOK}")[0] == 401
-        assert post(target, '{"call": "name"}', calls.CONTENT_TYPE, None)[0] == 401
+        assert post(target, '{"call": "name"}', CONTENT_TYPE, None)[0] == 401
     assert hub.depth("requests") == 0
     assert post(url, envelope())[0] == 200
     shown = repr([error, logs, remote_at(url), inspector(remote_at(url))])
@@ -250,11 +255,11 @@ def test_a_server_that_stalls_meets_the_deadline(fake, remote_at):
 
 
 def test_requests_and_answers_are_bounded(url, remote, ids, dial, monkeypatch):
-    assert "over the limit" in str(failure(remote.events, "x" * calls.MAX_REQUEST))
-    head = f"POST / HTTP/1.1\r\nAuthorization: Bearer {LOOK}\r\nContent-Type: {calls.CONTENT_TYPE}\r\n"
+    assert "over the limit" in str(failure(remote.events, "x" * limit("remote request's size")))
+    head = f"POST / HTTP/1.1\r\nAuthorization: Bearer {LOOK}\r\nContent-Type: {CONTENT_TYPE}\r\n"
     with contextlib.closing(dial(url, f"{head}Content-Length: {2**20 + 1}\r\n\r\n".encode())) as sock:
         assert read_to_end(sock).startswith(b"HTTP/1.1 413")
-    monkeypatch.setattr(calls, "MAX_ANSWER", 500)
+    set_limit(monkeypatch, "remote answer's size", 500)
     error = failure(remote.events, "c")
     assert error.error_code == "too_large" and "ask for less" in str(error)
     assert remote.name == "hub"

@@ -10,11 +10,11 @@ from wsgiref.validate import validator
 
 import pytest
 import trustme
+from internals import set_limit
 from support import bodies, eventually
 from wire.tools import LONE, TEA, TOKEN, address, envelope, forward, head, post, read_to_end
 
 from wsr_mq import ConfigurationError, JMSException, run_until_idle
-from wsr_mq._wire import app, server
 from wsr_mq.http import Remote, serve, wsgi_app
 
 CHUNKED = head(5).replace(b"Content-Length", b"Transfer-Encoding: chunked\r\nContent-Length")
@@ -152,7 +152,7 @@ def test_client_certificates_stand_in_for_a_token(start, shop, hub, clock, autho
 def test_a_bad_request_is_refused_without_waiting_for_its_body(
     url, dial, monkeypatch, start_of_request, status
 ):
-    monkeypatch.setattr(server, "PATIENCE", 600)
+    set_limit(monkeypatch, "server's patience", 600)
     assert read_to_end(dial(url, start_of_request)).startswith(f"HTTP/1.1 {status} ".encode())
 
 
@@ -174,7 +174,7 @@ def test_what_follows_the_last_chunk_is_not_taken_for_a_request(url, dial):
 
 
 def test_chunks_count_towards_the_limit_of_a_request(url, monkeypatch):
-    monkeypatch.setattr(app, "MAX_REQUEST", len(LONE))
+    set_limit(monkeypatch, "transfer's size", len(LONE))
     assert [post(url, iter([LONE.encode(), more]))[0] for more in (b"", b" ")] == [200, 413]
 
 
@@ -189,8 +189,8 @@ def test_the_body_of_a_refused_request_is_not_kept(url):
 
 
 def test_requests_in_progress_share_a_bounded_memory(url, dial, monkeypatch):
-    monkeypatch.setattr(app, "MAX_HELD", 2**20)
-    monkeypatch.setattr(server, "PATIENCE", 600)
+    set_limit(monkeypatch, "bytes held by the server", 2**20)
+    set_limit(monkeypatch, "server's patience", 600)
     large = envelope(body="x" * 600_000)
     dial(url, head(90 * 2**20))
     assert post(url, large)[0] == 200
@@ -206,7 +206,7 @@ def test_requests_in_progress_share_a_bounded_memory(url, dial, monkeypatch):
     ids=["headers", "body", "chunk"],
 )
 def test_a_request_that_drips_is_refused(url, dial, monkeypatch, first):
-    monkeypatch.setattr(server, "PATIENCE", 0.15)
+    set_limit(monkeypatch, "server's patience", 0.15)
     sock = dial(url, first)
     eventually(lambda: select.select([sock], [], [], 0)[0] or sock.sendall(b"x"))
     assert read_to_end(sock).startswith(b"HTTP/1.1 408 ")
@@ -214,14 +214,14 @@ def test_a_request_that_drips_is_refused(url, dial, monkeypatch, first):
 
 @pytest.mark.parametrize("tls", [False, True])
 def test_a_silent_connection_is_dropped(start, dial, serving, monkeypatch, tls):
-    monkeypatch.setattr(server, "PATIENCE", 0.05)
+    set_limit(monkeypatch, "server's patience", 0.05)
     assert read_to_end(dial(start(ssl_context=serving if tls else None).url)) == b""
 
 
 @pytest.mark.parametrize("tls", [False, True])
 def test_slow_clients_make_way_for_a_good_one(start, shop, dial, serving, trusting, monkeypatch, tls):
-    monkeypatch.setattr(server, "PATIENCE", 600)
-    monkeypatch.setattr(server, "MAX_CONNECTIONS", 20)
+    set_limit(monkeypatch, "server's patience", 600)
+    set_limit(monkeypatch, "server's connections", 20)
     url = start(ssl_context=serving if tls else None).url
     slow = [dial(url, b"\x16\x03" if tls else head(1000)) for _ in range(40)]
     assert not attempt(shop, url, ssl_context=trusting if tls else None)
@@ -237,8 +237,8 @@ def test_a_remote_checks_the_servers_certificate(start, serving, trusting):
 
 
 def test_closing_waits_for_no_client_and_frees_the_port_and_threads(hub, shop, dial, monkeypatch):
-    monkeypatch.setattr(server, "PATIENCE", 600)
-    monkeypatch.setattr(server, "IDLE", 600)
+    set_limit(monkeypatch, "server's patience", 600)
+    set_limit(monkeypatch, "server's idle time", 600)
     before = set(threading.enumerate())
     with serve(hub, port=0, queues=["requests"], token=TOKEN) as first:
         stalled = dial(first.url, head(1000))

@@ -1,0 +1,110 @@
+"""The private names that tests of behaviour need, so that moving one of them changes only this file.
+
+Unit tests of the model, the ledger and the store import what they test. Each helper here imports for itself:
+a name that has moved then fails only the tests that use it, and the first release can import this file.
+"""
+
+import contextlib
+import pkgutil
+import weakref
+
+LIMITS = {
+    "server's patience": "wsr_mq._wire.server.PATIENCE",
+    "server's idle time": "wsr_mq._wire.server.IDLE",
+    "server's connections": "wsr_mq._wire.server.MAX_CONNECTIONS",
+    "transfer's size": "wsr_mq._wire.app.MAX_REQUEST",
+    "bytes held by the server": "wsr_mq._wire.app.MAX_HELD",
+    "remote request's size": "wsr_mq._wire.calls.MAX_REQUEST",
+    "remote answer's size": "wsr_mq._wire.calls.MAX_ANSWER",
+    "gauge's patience": "wsr_mq.otel._gauges._PATIENCE",
+    "console's patience": "wsr_mq.console._sites._PATIENCE",
+    "slow handler's time": "wsr_mq.console._trouble._LONG_WAIT",
+    "long queue's depth": "wsr_mq._ledger.reports._LONG",
+}
+
+
+def limit(name):
+    return pkgutil.resolve_name(LIMITS[name])
+
+
+def set_limit(monkeypatch, name, value):
+    monkeypatch.setattr(LIMITS[name], value)
+
+
+def row_state(name):
+    """The number that the column `state` holds for a state such as "HELD"."""
+    from wsr_mq._store import rows
+
+    return getattr(rows, name)
+
+
+def inspector(manager):
+    """The read-only interface that diagnosis, the command and the console use."""
+    from wsr_mq import _inspection
+
+    return _inspection.inspector(manager)
+
+
+def page_query(**filters):
+    """The filter that an inspector's `page` takes."""
+    from wsr_mq._model.inspection import Query
+
+    return Query(**filters)
+
+
+def is_annotated(event):
+    return event._annotated
+
+
+def remote_content_type():
+    from wsr_mq._wire import calls
+
+    return calls.CONTENT_TYPE
+
+
+def demo():
+    """The module behind the console's demonstration, with its `MANAGERS` and `play`."""
+    return pkgutil.resolve_name("wsr_mq._cli.demo")
+
+
+def watch_for_collection(qm):
+    """A weak reference that dies once nothing keeps the inside of the manager."""
+    return weakref.ref(qm._ledger)
+
+
+def lose_liveness_locks(qm):
+    """SQLite has no lease to outlast: an owner is taken for dead only if it loses its locks."""
+    qm._ledger.store._locks.forget()
+
+
+def repeat_each_write(monkeypatch, qm):
+    """Runs each write's work once in a transaction that rolls back, as the store's contract allows."""
+    own_store = qm._ledger.store
+    write = type(own_store).write
+
+    def twice(store, work, **options):
+        def undone(tx):
+            work(tx)
+            raise LookupError
+
+        if store is own_store:
+            with contextlib.suppress(LookupError):
+                write(store, undone, **options)
+        return write(store, work, **options)
+
+    monkeypatch.setattr(type(own_store), "write", twice)
+
+
+def after_reading_subscriptions(monkeypatch, action):
+    """Runs `action` once, just after a send has next read a topic's subscriptions."""
+    from wsr_mq._store import subscriptions
+
+    of_topic = subscriptions.of_topic
+
+    def read_then_act(tx, topic):
+        found = of_topic(tx, topic)
+        monkeypatch.setattr(subscriptions, "of_topic", of_topic)
+        action()
+        return found
+
+    monkeypatch.setattr(subscriptions, "of_topic", read_then_act)

@@ -11,6 +11,7 @@ from benchmarks.harness import Bench, quiet
 SUITES = [
     "rates",
     "extras",
+    "costs",
     "backlog",
     "wake",
     "footprint",
@@ -21,6 +22,7 @@ SUITES = [
     "http",
     "postgres",
     "aio",
+    "handlers",
     "otel",
 ]
 ON_REQUEST = ["release", "soak"]
@@ -29,7 +31,15 @@ parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
 parser.add_argument("suites", nargs="*", help=f"of {SUITES + ON_REQUEST}; all but {ON_REQUEST} by default")
 parser.add_argument("--reps", type=int, default=7)
 parser.add_argument("--only", default="", help="only the rows whose name holds this text")
-parser.add_argument("--against", help="a git revision, with which the release and topics suites compare")
+parser.add_argument(
+    "--against", help="a git revision, with which release, costs, handlers and topics compare"
+)
+parser.add_argument(
+    "--scale", type=float, default=1, help="of the message counts in release, costs and handlers"
+)
+parser.add_argument(
+    "--time-limit", type=float, default=30, help="seconds for 10,000 async handlers in flight"
+)
 parser.add_argument("--dir", default=".", help="a folder on a real disk, not tmpfs")
 
 if __name__ == "__main__":
@@ -43,5 +53,5 @@ if __name__ == "__main__":
     for suite in arguments.suites or SUITES:
         with tempfile.TemporaryDirectory(prefix="bench-", dir=arguments.dir) as folder:
             print(f"\n### {suite}\n")
-            bench = Bench(folder, arguments.reps, arguments.only, arguments.against)
+            bench = Bench(folder, arguments)
             importlib.import_module(f"benchmarks.{suite}").run(bench)

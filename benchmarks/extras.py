@@ -9,6 +9,7 @@ from functools import partial
 from benchmarks.harness import BODY, rate
 from benchmarks.queues import WsrMq
 from benchmarks.rates import DEPTH, listener, sends, threaded_sends
+from benchmarks.tracing import SqlTrace
 from wsr_mq import QueueManager
 from wsr_mq.hcsc import CallAdapter, Hcsc, Requester
 
@@ -19,12 +20,18 @@ def disk(folder):
         return rate(lambda: (os.pwrite(file.fileno(), page, 0), os.fdatasync(file.fileno())))
 
 
-def synced_commits(queue, work):
+def synced_commits(work, fill, folder):
     """Each commit syncs the WAL once. Checkpoints add two syncs for every thousand pages."""
-    statements, before = [], queue.q.depth("q")
-    queue.q._ledger.store._writer.connection.set_trace_callback(statements.append)
-    work(queue)
-    return statements.count("COMMIT") / abs(queue.q.depth("q") - before)
+    trace = SqlTrace()
+
+    def timing(queue):
+        before = queue.q.depth("q")
+        trace.clear()
+        work(queue)
+        return trace.commits() / abs(queue.q.depth("q") - before)
+
+    with trace.installed():
+        return WsrMq.measure(timing, fill)(folder)
 
 
 @contextlib.contextmanager
@@ -70,9 +77,7 @@ def run(bench):
         ("one listener", listener, DEPTH),
         ("listener, concurrency 8", partial(listener, concurrency=8), DEPTH),
     ):
-        bench.report(
-            f"Synced commits, {name}", WsrMq.measure(partial(synced_commits, work=work), fill), "a message"
-        )
+        bench.report(f"Synced commits, {name}", partial(synced_commits, work, fill), "a message")
     for name, options in (
         ('durability="process"', {"durability": "process"}),
         ('":memory:"', {"store": ":memory:"}),

@@ -1,5 +1,6 @@
 """Timing, and the interleaving that makes ratios fair on a disk whose speed drifts."""
 
+import itertools
 import logging
 import multiprocessing
 import random
@@ -65,12 +66,33 @@ def figure(value):
     return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
 
 
+class Countdown:
+    """A handler that sets `done` at the last of the messages that it expects, on any number of threads."""
+
+    def __init__(self, seconds=0):
+        self._seconds = seconds
+
+    def expect(self, count):
+        self._left, self.done = itertools.count(count - 1, -1), threading.Event()
+
+    def __call__(self, message, context):
+        if self._seconds:
+            time.sleep(self._seconds)
+        if next(self._left) == 0:
+            self.done.set()
+
+
 class Bench:
-    def __init__(self, folder, reps, only, against=None):
-        self.folder, self.reps, self._only, self.against = folder, reps, only, against
+    def __init__(self, folder, options):
+        self.folder, self.reps, self.against = folder, options.reps, options.against
+        self.time_limit, self._only, self._scale = options.time_limit, options.only, options.scale
 
     def wants(self, work):
-        return self._only in work
+        return self._only.lower() in work.lower()
+
+    def size(self, messages):
+        """The number of messages under `--scale`, in whole batches."""
+        return max(1, round(messages * self._scale / BATCH)) * BATCH
 
     def fresh(self):
         return tempfile.mkdtemp(dir=self.folder)

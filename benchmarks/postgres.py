@@ -102,7 +102,9 @@ def processes(queue, store, count):
     return (before - after) / elapsed
 
 
-def run(bench):
+@contextlib.contextmanager
+def empty_stores():
+    """Gives a function that returns the URL of a new schema."""
     sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
     from cluster import Cluster, Schemas
 
@@ -110,7 +112,11 @@ def run(bench):
         url = os.environ.get("WSR_MQ_TEST_POSTGRES") or stack.enter_context(contextlib.closing(Cluster())).url
         schemas = stack.enter_context(contextlib.closing(Schemas(url)))
         stack.callback(schemas.recycle)
-        new = partial(schemas.take, fresh=True)
+        yield partial(schemas.take, fresh=True)
+
+
+def run(bench):
+    with empty_stores() as new:
 
         def on(kind, timing, fill=0):
             return lambda folder: kind.measure(timing, fill, store=new())(folder)

@@ -6,12 +6,12 @@ little within it. This module also runs on the other revision, so it uses only w
 
 import contextlib
 import random
-import threading
+import tempfile
 import time
-from functools import partial
+from functools import cache, partial
 
 from benchmarks.extras import through_the_hub
-from benchmarks.harness import BATCH, BODIES, BODY, rate
+from benchmarks.harness import BATCH, BODIES, BODY, Countdown, rate
 from benchmarks.queues import WsrMq
 from benchmarks.revisions import imported_from, process_on, source_of
 from wsr_mq import QueueManager
@@ -23,9 +23,38 @@ TOKEN = "benchmark"
 INBOX = "in"
 RING = {"shop": "hub", "hub": "component", "component": "shop"}  # whom each manager transfers to
 
-# What a process keeps between the jobs that it is given.
+# What a process keeps between the jobs that it is given. It opens only what the chosen rows use.
 opened = contextlib.ExitStack()
 kept = {}
+
+
+def new_folder():
+    return tempfile.mkdtemp(dir=kept["folder"])
+
+
+def new_queue():
+    return opened.enter_context(contextlib.closing(WsrMq(new_folder())))
+
+
+@cache
+def plain_queue():
+    return new_queue()
+
+
+@cache
+def queue_with_listener(concurrency, seconds):
+    queue, handled = new_queue(), Countdown(seconds)
+    queue.q.listen("q", handled, concurrency=concurrency)
+    return queue, handled
+
+
+@cache
+def near_requester():
+    return opened.enter_context(through_the_hub(new_folder()))
+
+
+def far_requester():
+    return kept["far"]
 
 
 def timed(count, work):
@@ -34,8 +63,8 @@ def timed(count, work):
     return count / (time.perf_counter() - start)
 
 
-def in_flight(name, count):
-    requester = kept[name]
+def in_flight(get_requester, count):
+    requester = get_requester()
 
     def work():
         for call in [requester.send("echo", BODY) for _ in range(count)]:
@@ -44,33 +73,33 @@ def in_flight(name, count):
     return timed(count, work)
 
 
-def one_at_a_time(name):
-    return rate(partial(in_flight, name, 1), seconds=2 * SECONDS)
+def one_at_a_time(get_requester):
+    return rate(partial(in_flight, get_requester, 1), seconds=2 * SECONDS)
 
 
 def sends():
-    queue = kept["queue"]
+    queue = plain_queue()
     result = rate(lambda: queue.send(BODY), seconds=SECONDS)
     queue.q.purge("q")
     return result
 
 
-def batched_sends(batches=40):
-    queue = kept["queue"]
+def batched_sends(batches):
+    queue = plain_queue()
     result = timed(batches * BATCH, lambda: [queue.send_batch(BODIES) for _ in range(batches)])
     queue.q.purge("q")
     return result
 
 
-def batched_receives(batches=40):
-    queue = kept["queue"]
+def batched_receives(batches):
+    queue = plain_queue()
     queue.fill(batches * BATCH)
     return timed(batches * BATCH, lambda: [queue.take_batch(BATCH) for _ in range(batches)])
 
 
-def listener(count=500):
+def listener(count, concurrency=1, seconds=0):
     """From start() until the last of the messages has been committed."""
-    queue, handled = kept["queue"], kept["handled"]
+    queue, handled = queue_with_listener(concurrency, seconds)
     queue.fill(count)
     handled.expect(count)
 
@@ -84,33 +113,29 @@ def listener(count=500):
     return result
 
 
-class Countdown:
-    def expect(self, count):
-        self._left, self.done = count, threading.Event()
-
-    def __call__(self, message, context):
-        self._left -= 1
-        if not self._left:
-            self.done.set()
-
-
-WORK = {
-    "Calls, 1,000 in flight": partial(in_flight, "near", 1000),
-    "Calls, one at a time": partial(one_at_a_time, "near"),
-    "Single sends": sends,
-    "One listener": listener,
-    "Sends, 100 to a commit": batched_sends,
-    "Receives, 100 to a commit": batched_receives,
-    "Calls across three processes over HTTP, 200 in flight": partial(in_flight, "far", 200),
-    "Calls across three processes over HTTP, one at a time": partial(one_at_a_time, "far"),
-}
+def local_rows(size):
+    return {
+        f"Calls, {size(1000):,} in flight": partial(in_flight, near_requester, size(1000)),
+        "Calls, one at a time": partial(one_at_a_time, near_requester),
+        "Single sends": sends,
+        "One listener": partial(listener, size(500)),
+        "Eight workers": partial(listener, size(1500), concurrency=8),
+        "64 workers, 5 ms handlers": partial(listener, size(1500), concurrency=64, seconds=0.005),
+        "Sends, 100 to a commit": partial(batched_sends, size(4000) // BATCH),
+        "Receives, 100 to a commit": partial(batched_receives, size(4000) // BATCH),
+    }
 
 
-def open_local(queue_folder, hub_folder):
-    queue = kept["queue"] = opened.enter_context(contextlib.closing(WsrMq(queue_folder)))
-    kept["handled"] = Countdown()
-    queue.q.listen("q", kept["handled"])
-    kept["near"] = opened.enter_context(through_the_hub(hub_folder))
+def ring_rows(size):
+    calls = "Calls across three processes over HTTP"
+    return {
+        f"{calls}, {size(200):,} in flight": partial(in_flight, far_requester, size(200)),
+        f"{calls}, one at a time": partial(one_at_a_time, far_requester),
+    }
+
+
+def keep_stores_in(folder):
+    kept["folder"] = folder
 
 
 def open_server(name, folder):
@@ -142,32 +167,40 @@ def close():
 
 
 @contextlib.contextmanager
-def side(bench, source):
+def side(bench, source, with_ring):
     """The process that does the work. It is also the shop of the ring."""
     with contextlib.ExitStack() as stack:
-        processes = {name: stack.enter_context(process_on(source)) for name in RING}
+        names = RING if with_ring else ["shop"]
+        processes = {name: stack.enter_context(process_on(source)) for name in names}
         for process in processes.values():
             stack.callback(lambda process=process: process.submit(close).result())
-        urls = {
-            name: each.submit(open_server, name, bench.fresh()).result() for name, each in processes.items()
-        }
-        for process in processes.values():
-            process.submit(join_ring, urls).result()
-        processes["shop"].submit(open_local, bench.fresh(), bench.fresh()).result()
+        if with_ring:
+            urls = {
+                name: each.submit(open_server, name, bench.fresh()).result()
+                for name, each in processes.items()
+            }
+            for process in processes.values():
+                process.submit(join_ring, urls).result()
+        processes["shop"].submit(keep_stores_in, bench.fresh()).result()
         yield processes["shop"]
 
 
 def run(bench):
-    rows = [work for work in WORK if bench.wants(work)]
+    on_the_ring = ring_rows(bench.size)
+    work = local_rows(bench.size) | on_the_ring
+    rows = [row for row in work if bench.wants(row)]
+    with_ring = any(row in on_the_ring for row in rows)
     with (
-        side(bench, imported_from()) as ours,
-        side(bench, source_of(bench.against, bench.fresh())) as theirs,
+        side(bench, imported_from(), with_ring) as ours,
+        side(bench, source_of(bench.against, bench.fresh()), with_ring) as theirs,
     ):
-        samples = {(work, process): [] for work in rows for process in (ours, theirs)}
-        for _ in range(1 + bench.reps):  # the first round only warms the stores
-            for work in random.sample(rows, len(rows)):
-                for process in random.sample([ours, theirs], 2):
-                    samples[work, process].append(process.submit(WORK[work]).result())
+        samples = {(row, process): [] for row in rows for process in (ours, theirs)}
+        order = [ours, theirs]
+        for _ in range(1 + bench.reps):  # the first round only opens and warms the stores
+            order.reverse()
+            for row in random.sample(rows, len(rows)):
+                for process in order:
+                    samples[row, process].append(process.submit(work[row]).result())
     bench.heading("Work, a second", "This tree", "Against", "There", "Ratio (range)")
-    for work in rows:
-        bench.ratio(work, samples[work, ours][1:], bench.against, samples[work, theirs][1:])
+    for row in rows:
+        bench.ratio(row, samples[row, ours][1:], bench.against, samples[row, theirs][1:])

@@ -11,6 +11,8 @@ from unittest import mock
 import wsr_mq
 from benchmarks.harness import quiet
 
+THIS_TREE = "This tree"
+
 
 def imported_from():
     return Path(wsr_mq.__file__).parents[1]
@@ -23,6 +25,19 @@ def process_on(source):
         with mock.patch.object(sys, "path", [str(source), *sys.path]):
             assert pool.submit(imported_from).result() == source
         yield pool
+
+
+def in_process_on(source, function, *arguments):
+    with process_on(source) as process:
+        return process.submit(function, *arguments).result()
+
+
+def sources(bench):
+    """The source folder of this tree, and of the revision `--against` if there is one."""
+    found = {THIS_TREE: imported_from()}
+    if bench.against:
+        found[bench.against] = source_of(bench.against, bench.fresh())
+    return found
 
 
 def source_of(revision, folder):

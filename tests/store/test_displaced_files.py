@@ -6,6 +6,8 @@ import shutil
 import sqlite3
 import subprocess
 import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
 
@@ -30,7 +32,7 @@ def shop(path, request):
         qm.create_queue("q")
         qm.send("q", "before")
         if request.param == "quiet folder":  # from then on, it looks at the folder and not at each file
-            eventually(lambda: qm.depth("q") and qm._ledger.store._connections.folder.checked)
+            eventually(lambda: qm.depth("q") and qm._ledger.store._connections.guard.checked_stamp)
         yield qm
 
 
@@ -74,6 +76,35 @@ for side in {sides}: os.unlink(path + '-' + side)
 qm.send('q', 2); os._exit(0)"""
     assert elsewhere(path, code).returncode == 0
     assert stored(path) == [1, 2]
+
+
+@pytest.mark.parametrize("shop", ["quiet folder"], indirect=True)
+def test_a_commit_in_a_quiet_folder_looks_at_one_file(shop, path, monkeypatch):
+    monkeypatch.setattr("wsr_mq._store.sqlite.file_guard._LINK_CHECK", 3600)
+    monkeypatch.setattr("wsr_mq._store.sqlite.locks._TRUST", 3600)
+    monkeypatch.setattr("wsr_mq._store.sqlite.store._LONG_WRITE", 3600)
+    shop.send("q", "sets the timers")
+    looks, stat = [], os.stat
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "stat", lambda name: looks.append(name) or stat(name))
+        shop.send("q", 1)
+    assert looks == [str(path.parent)]
+    os.rename(path, path.with_name("away.db"))
+    refused(shop.send, "q", "refused")
+    shop.close()
+    assert stored(path.with_name("away.db")) == ["before", "sets the timers", 1]
+
+
+def test_a_wal_deleted_while_a_send_waits_for_a_lock_is_saved_before_the_send_returns(shop, path, tmp_path):
+    with ThreadPoolExecutor(1) as pool, closing(sqlite3.connect(path)) as app:
+        app.execute("BEGIN IMMEDIATE")
+        send = pool.submit(shop.send, "q", "during")
+        eventually(lambda: shop._ledger.store._group_commit.stalled)
+        time.sleep(0.1)
+        os.unlink(f"{path}-wal")
+        app.rollback()
+        send.result()
+    assert stored(shutil.copy(path, tmp_path / "copy.db")) == ["before", "during"]
 
 
 def test_two_managers_both_carry_on_after_a_deleted_wal(shop, path):
@@ -142,6 +173,7 @@ def test_a_file_put_in_the_stores_place_is_left_whole(shop, path, tmp_path):
 
 def test_a_hard_link_stops_both_names_until_it_is_removed(shop, path, tmp_path):
     os.link(path, tmp_path / "link.db")
+    time.sleep(0.02)  # a link in another folder is looked for every 10 ms
     assert "remove the link" in refused(shop.send, "q", "refused")
     refused(QueueManager, "shop", tmp_path / "link.db")
     os.unlink(tmp_path / "link.db")

@@ -109,6 +109,7 @@ def test_without_marks_an_owner_has_a_grace_to_make_its_file_again(live, path, m
 
 @deletes
 def test_writers_exclude_each_other_after_the_folder_is_deleted(live, path, monkeypatch):
+    monkeypatch.setattr(locks, "_TRUST", 0)
     old = locks.ProcessLocks(path)
     old.take_turn(time.monotonic() + 0.05)
     old.end_turn()

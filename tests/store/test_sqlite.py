@@ -226,7 +226,7 @@ def test_an_interrupt_at_any_line_of_a_shared_commit_repeats_no_other_threads_se
         def interrupt(frame, event, _):
             if event == "line" and not company and frame.f_code.co_name == "_commit_group":
                 company.extend(pool.submit(shop.send, "out", [step, n]) for n in range(3))
-                eventually(lambda: len(frame.f_locals["self"]._waiting) >= 4)
+                eventually(lambda: len(frame.f_locals["self"].waiting) >= 4)
             if event == "line" and frame.f_locals.get("committing") and next(lines) == step:
                 raise KeyboardInterrupt
             return interrupt

@@ -19,7 +19,7 @@ from wsr_mq._store.sqlite.tx import SqliteTx
 class ExternalTx(SqliteTx):
     def query(self, sql: str, values: Sequence[Any] = ()) -> list[Any]:
         self.run(sql, values)  # an async driver's adapter returns no cursor from execute()
-        return self._cursor.fetchall()
+        return self.cursor.fetchall()
 
 
 def within(guest: ExternalConnection, path: str, where: str, work: Work[T]) -> T:

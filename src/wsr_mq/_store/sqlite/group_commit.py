@@ -28,9 +28,10 @@ class Write:
     # Once its thread waits. A SimpleQueue would wait for ever if a signal came as its timeout ran out.
     bell: threading.Lock | None = None
 
-    def __init__(self, work: Work[Any], sync: bool) -> None:
+    def __init__(self, work: Work[Any], sync: bool, own_commit: bool) -> None:
         self.work = work
         self.sync = sync
+        self.own_commit = own_commit
         self.deadline = time.monotonic() + LOCK_WAIT  # for all its waits on locks held from outside
 
     @property
@@ -56,43 +57,30 @@ class GroupCommit:
         self.lock = threading.RLock()  # the connection's
         self.stalled = False  # whether its holder is waiting for a lock held from outside
         self._lead = threading.RLock()
-        self._waiting: list[Write] = []
-        self._crowd = self._expected = 0
+        self.waiting: list[Write] = []
+        self.last_batch_size = self.batch_size = 0
         self._patience = 0.0
 
-    def write(self, write: Write, own_commit: bool, idle: bool) -> Any:
-        """`idle` says that no commit is under way."""
-        if own_commit or (idle and self._expected < 2 and not self._waiting):
-            self._crowd = 0
-            if not self._try(write.deadline, self._commit, [write]):
-                raise self._locked_out()
-        else:
-            try:
-                self._waiting.append(write)
-                while not write.done and (self._may_lead() or self._follow(write)):
-                    self._commit_group()
-                    self._lead.release()
-                    if self._waiting:
-                        _ring(self._first())
-            except BaseException:  # nobody may start this write once its caller has left
-                write.abandoned = True
-                with contextlib.suppress(RuntimeError):  # it did not lead
-                    self._lead.release()
-                _ring(self._waiting[:])
-                raise
-        if write.error is not None:
-            raise write.error
-        return write.result
+    def join(self, write: Write) -> None:
+        """Returns when the write has been committed or has failed, by this thread or another."""
+        try:
+            self.waiting.append(write)
+            while not write.done and (self._may_lead() or self._follow(write)):
+                self._commit_group()
+                self._lead.release()
+                if self.waiting:
+                    _ring(self._first())
+        except BaseException:  # nobody may start this write once its caller has left
+            write.abandoned = True
+            with contextlib.suppress(RuntimeError):  # it did not lead
+                self._lead.release()
+            _ring(self.waiting[:])
+            raise
 
     def _may_lead(self) -> bool:
-        return len(self._waiting) >= self._expected and self._lead.acquire(False)
+        return len(self.waiting) >= self.batch_size and self._lead.acquire(False)
 
-    def hold(self, deadline: float, action: Callable[[], None]) -> None:
-        """Runs `action` with the connection to itself."""
-        if not self._try(deadline, action):
-            raise self._locked_out()
-
-    def _try(self, deadline: float, action: Callable[..., None], *arguments: object) -> bool:
+    def with_connection(self, deadline: float, action: Callable[..., None], *arguments: object) -> bool:
         """Waits for as long as another thread works, but only until the deadline if it is stalled."""
         while True:
             got: list[bool] = []
@@ -110,22 +98,25 @@ class GroupCommit:
 
     def _commit_group(self) -> None:
         for oldest in self._first():
-            if not self._try(oldest.deadline, self._commit_waiting):
+            if not self.with_connection(oldest.deadline, self._commit_waiting):
                 oldest.error = self._locked_out()
                 _ring([oldest])
 
     def _commit_waiting(self) -> None:
-        group, began = self._waiting[:], time.monotonic()
+        group, began = self.waiting[:], time.monotonic()
         if unfinished := [write for write in group if not write.done]:
             self._commit(unfinished)
-        self._expected, self._crowd = min(self._crowd, len(self._waiting)), len(self._waiting)
+        self.batch_size, self.last_batch_size = (
+            min(self.last_batch_size, len(self.waiting)),
+            len(self.waiting),
+        )
         self._patience = time.monotonic() - began
         _ring(group)
         # Not before: an interrupt leaves them to the next leader.
-        self._waiting[: len(group)] = [write for write in group if not write.done]
+        self.waiting[: len(group)] = [write for write in group if not write.done]
 
     def _first(self) -> list[Write]:
-        return [write for write in self._waiting[:] if not write.done][:1]
+        return [write for write in self.waiting[:] if not write.done][:1]
 
     def _follow(self, write: Write) -> bool:
         """Waits until the write is done, or returns True if this thread must lead."""
@@ -135,9 +126,9 @@ class GroupCommit:
         while not write.done:
             if self._may_lead():
                 return True
-            times = self._expected and self._first() == [write]  # one keeps the time for all
+            times = self.batch_size and self._first() == [write]  # one keeps the time for all
             if not bell.acquire(timeout=min(self._patience, _LONGEST_PATIENCE) if times else -1):
-                self._expected = 0
+                self.batch_size = 0
                 _ring(self._first())  # it may have seen the old number, and then the new, and keep no time
         return False
 

@@ -31,6 +31,7 @@ from wsr_mq._store.sqlite import platform
 
 _NOBODY = bytes(16)
 _CHECK = 1.0  # seconds between looks for deleted files
+_TRUST = 0.01  # seconds for which the file `turn` is taken to be still in its place
 _GRACE = 5.0  # seconds
 
 
@@ -55,7 +56,7 @@ class ProcessLocks:
         self._fifos: list[int] = []
         self._signalling = threading.Lock()
         self._mending = threading.Lock()
-        self._check_at = self._grace_until = 0.0
+        self._check_at = self._grace_until = self._trusted_until = 0.0
 
     def _admit_guest(self) -> None:
         """SQLite makes its -wal and -shm files even to read, and the owner must be able to write them."""
@@ -96,6 +97,7 @@ class ProcessLocks:
 
     def _open_turn(self) -> None:
         old, self._turn = self._turn, -1
+        self._trusted_until = 0
         if old >= 0:
             os.close(old)
             self._check_at, self._grace_until = 0, time.monotonic() + _GRACE
@@ -115,11 +117,16 @@ class ProcessLocks:
             if self._turn < 0:
                 self._open_turn()
             locked = platform.try_lock(self._turn)
+            now = time.monotonic()
+            if locked and now < self._trusted_until:
+                return
             if not _is_at(self._turn_path, self._turn_file):
                 self._open_turn()
             elif locked:
-                return self._mend()
-            if time.monotonic() > deadline:
+                self._trusted_until = now + _TRUST
+                self._mend()
+                return
+            if now > deadline:
                 raise TimeoutError("database is locked")
             time.sleep(0.0005)
 

@@ -15,9 +15,8 @@ from wsr_mq._store.contract import LOCK_WAIT, T, Work, closed, inside_commit
 from wsr_mq._store.external import ExternalConnection
 from wsr_mq._store.opening import open_manager
 from wsr_mq._store.sqlite import external
+from wsr_mq._store.sqlite.connections import FAILURES, Connections, check_version, failure
 from wsr_mq._store.sqlite.connections import MEMORY as MEMORY
-from wsr_mq._store.sqlite.connections import Connections
-from wsr_mq._store.sqlite.failures import FAILURES, check_version, failure
 from wsr_mq._store.sqlite.group_commit import GroupCommit, Outcome, Write
 from wsr_mq._store.sqlite.tx import SqliteTx
 
@@ -25,6 +24,7 @@ if TYPE_CHECKING:
     from wsr_mq._store.sqlite.locks import ProcessLocks
 
 _FORK_WAIT = 0.2  # seconds that a fork waits for one lock before it lets go of the others
+_LONG_WRITE = 0.05  # seconds after which a write looks at the files again before it returns
 _LOCKED = "database is locked"
 
 # In a child, connections that were in use at the fork. Closing one would roll back in the parent's files.
@@ -44,7 +44,7 @@ class SqliteStore:
         self._closed = False
         self._connections = Connections(self._path, create=create)
         self._writing_thread = 0
-        self._group_commit = GroupCommit(self._commit, lambda: self._failure(TimeoutError(_LOCKED)))
+        self._group_commit = GroupCommit(self._commit, self._locked_out)
         self._read_lock = threading.RLock()
         self._fork_locks: list[list[threading.RLock]] = []  # what each before_fork call holds
         self._locks: ProcessLocks | None = None
@@ -75,40 +75,103 @@ class SqliteStore:
         return self._connections.writer
 
     def _failure(self, error: BaseException) -> StoreError:
-        return failure(self._where, self._connections.explain(error))
+        return failure(self._where, self._connections.guard.explain(error))
 
     def _not_enlisted(self) -> None:
         if self._writing_thread == threading.get_ident():
             raise inside_commit()
 
     def write(self, work: Work[T], *, sync: bool = True, own_commit: bool = False) -> T:
-        if busy := self._writing_thread:
+        busy = self._writing_thread
+        if busy:
             self._not_enlisted()
-        result: T = self._group_commit.write(Write(work, sync and self._sync), own_commit, not busy)
+        write = Write(work, sync and self._sync, own_commit)
+        group_commit = self._group_commit
+        if own_commit or not (busy or group_commit.waiting or group_commit.batch_size > 1):
+            group_commit.last_batch_size = 0
+            if not group_commit.with_connection(write.deadline, self._commit, [write]):
+                raise self._locked_out()
+        else:
+            group_commit.join(write)
+        if write.error is not None:
+            raise write.error
+        result: T = write.result
         return result
 
-    def _commit(self, group: list[Write]) -> None:
+    def _commit(self, batch: list[Write]) -> None:
+        """Gives the writes their outcomes, under the write lock. The caller has the connection."""
         if self._closed:
             raise closed()
-        connections, deadline = self._connections, group[0].deadline
+        connections = self._connections
+        locks = self._locks
+        deadline = batch[0].deadline
         try:
             self._writing_thread = threading.get_ident()
-            self._take_turn(deadline)
-            if connections.displaced():
-                self._mend()
+            self._group_commit.stalled = True
+            if locks is not None:
+                locks.take_turn(deadline)
+            began = time.monotonic()
+            if connections.guard.has_moved_or_is_linked(began):
+                self._reopen()
             tx = connections.writer or connections.open_writer(deadline)
-            if not self._transact(tx, group):
-                for write in group:  # one of them raised, and must not undo the others
-                    self._transact(tx, [write])
+            if not self._transact(tx, batch, began):
+                for write in batch:  # one of them raised, and must not undo the others
+                    self._transact(tx, [write], time.monotonic())
         except FAILURES as error:
-            # Those who came later have time left to wait for a lock.
-            locked_out = self._group_commit.stalled and _LOCKED in str(error)
-            for write in group:
-                if not write.done and not (locked_out and write.deadline > max(deadline, time.monotonic())):
-                    write.error = self._failure(error)
+            self._fail(batch, error)
         finally:
             self._writing_thread = 0
-            self._end_turn()
+            self._group_commit.stalled = False
+            if locks is not None:
+                locks.end_turn()
+
+    def _transact(self, tx: SqliteTx, batch: list[Write], began: float) -> bool:
+        """Runs the writes in one transaction. Returns False if they must be tried one by one."""
+        connections = self._connections
+        oldest = batch[0]
+        outcome = Outcome()
+        sync = False
+        for write in batch:
+            write.outcome = outcome
+            sync |= write.sync
+        connections.tune_writer(tx, sync, oldest.deadline - began)
+        committing = False
+        try:
+            tx.cursor.execute("BEGIN IMMEDIATE")
+            self._group_commit.stalled = False
+            for write in batch:
+                write.result = write.work(tx)
+            committing = True
+            tx.cursor.execute("COMMIT")
+            # An enlisted function may have moved the files itself, and a long write leaves time for it.
+            look_again = oldest.own_commit or time.monotonic() - began > _LONG_WRITE
+            if look_again and connections.guard.has_moved():
+                connections.checkpoint_detached_wal()
+            outcome.committed = True
+        except FAILURES:
+            committing = False
+            raise
+        except Exception as error:
+            if len(batch) > 1:
+                return False
+            oldest.error = error
+        finally:
+            if tx.connection.in_transaction:
+                tx.connection.rollback()
+            elif committing:  # an interrupt may have arrived just after the commit
+                outcome.committed = True
+        return True
+
+    def _fail(self, batch: list[Write], error: BaseException) -> None:
+        """If the oldest write ran out of time for a lock, those that came later may go on waiting."""
+        locked_out = self._group_commit.stalled and _LOCKED in str(error)
+        given_up_at = max(batch[0].deadline, time.monotonic())
+        for write in batch:
+            if not write.done and not (locked_out and write.deadline > given_up_at):
+                write.error = self._failure(error)
+
+    def _locked_out(self) -> StoreError:
+        return self._failure(TimeoutError(_LOCKED))
 
     def _take_turn(self, deadline: float) -> None:
         self._group_commit.stalled = True
@@ -120,48 +183,11 @@ class SqliteStore:
         if self._locks:
             self._locks.end_turn()
 
-    def _mend(self) -> None:
-        """During a turn, saves what a displaced file holds, and lets the next call open the right ones."""
+    def _reopen(self) -> None:
+        """After the files have moved. The caller has the write lock."""
         with self._read_lock:
-            if self._connections.displaced():
-                self._connections.rescue()
-                self._connections.start_afresh()
-
-    def _notice_moves(self) -> None:
-        if self._connections.displaced() and self._writing_thread != threading.get_ident():
-            self._in_turn(self._mend)
-
-    def _transact(self, tx: SqliteTx, group: list[Write]) -> bool:
-        """Returns False if the writes must be tried one by one."""
-        connections, sync, outcome = self._connections, False, Outcome()
-        for write in group:
-            write.outcome = outcome
-            sync |= write.sync
-        connections.tune_writer(tx, sync, group[0].deadline)
-        committing = False
-        try:
-            tx.run("BEGIN IMMEDIATE")
-            self._group_commit.stalled = False
-            for write in group:
-                write.result = write.work(tx)
-            committing = True
-            tx.run("COMMIT")
-            if not connections.folder.is_unchanged() and connections.wal_has_parted():
-                connections.rescue()
-            outcome.committed = True
-        except FAILURES:
-            committing = False
-            raise
-        except Exception as error:
-            if len(group) > 1:
-                return False
-            group[0].error = error
-        finally:
-            if tx.connection.in_transaction:
-                tx.connection.rollback()
-            elif committing:  # an interrupt may have arrived just after the commit
-                outcome.committed = True
-        return True
+            if self._connections.guard.has_moved():
+                self._connections.reopen()
 
     def read(self, work: Work[T], *, snapshot: bool = False) -> T:
         try:
@@ -170,8 +196,8 @@ class SqliteStore:
                     if self._closed:
                         raise closed()
                     return work(self._writer or self._connections.open_writer(time.monotonic()))
-            if not self._connections.folder.is_unchanged():
-                self._notice_moves()
+            if self._connections.guard.has_moved() and self._writing_thread != threading.get_ident():
+                self._in_turn(self._reopen)
             with self._read_lock:
                 if self._closed:
                     raise closed()
@@ -196,7 +222,7 @@ class SqliteStore:
         if self._closed:
             raise closed()
         try:
-            self._connections.check_for_guest()
+            self._connections.guard.check_for_external_connection()
             return external.within(guest, self._path, self._where, work)
         except FAILURES as error:
             raise self._failure(error) from error
@@ -222,7 +248,8 @@ class SqliteStore:
             finally:
                 self._end_turn()
 
-        self._group_commit.hold(deadline, act)
+        if not self._group_commit.with_connection(deadline, act):
+            raise self._locked_out()
 
     def register_owner(self, owner: str) -> None:
         if (locks := self._locks) and not locks.is_registered(owner):
@@ -244,11 +271,11 @@ class SqliteStore:
 
     def _disconnect(self) -> None:
         """Stays connected if it fails, as the connections may be the only way to the latest commits."""
-        if self._connections.displaced():
+        if self._connections.guard.has_moved():
             try:
                 with contextlib.suppress(FileNotFoundError):  # the turn has gone with its folder
                     self._take_turn(time.monotonic() + LOCK_WAIT)
-                self._connections.rescue()
+                self._connections.checkpoint_detached_wal()
             except FAILURES as error:
                 raise failure(self._where, error) from error
             finally:

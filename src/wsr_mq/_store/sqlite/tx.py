@@ -18,6 +18,9 @@ _NEW = "wsr_mq_new_events"
 _WAITING = 500  # events, at most
 _DIRECT = 50  # so many events in one write need not wait
 _LAST = f"SELECT MAX(number) FROM {_NEW}"
+_NEW_EVENT = (
+    f"INSERT INTO {_NEW} (manager, {', '.join(EventRow._fields)}) VALUES (1{', ?' * len(EventRow._fields)})"
+)
 _BLANK = f"INSERT INTO {_NEW} (number) VALUES (?)"
 
 _FEW = 8
@@ -33,12 +36,11 @@ class Inserter:
         self._one = f"INSERT INTO {table} (manager, {', '.join(names)}) VALUES (1{', ?' * len(names)})"
         self._many = functools.lru_cache(256)(self._statement)
 
-    def add(self, cursor: sqlite3.Cursor, rows: Sequence[Sequence[Any]], first: int | None) -> None:
-        """The first of the names is the rows' number, which counts from `first`, or else SQLite gives."""
-        if first is None or len(rows) < _FEW:
-            for row in rows:
-                cursor.execute(self._one, (first, *row))
-                first = first and first + 1
+    def add(self, cursor: sqlite3.Cursor, rows: Sequence[Sequence[Any]], first: int) -> None:
+        """The first of the names is the rows' number, which counts from `first`."""
+        if len(rows) < _FEW:
+            for number, row in enumerate(rows, first):
+                cursor.execute(self._one, (number, *row))
             return
         for start in range(0, len(rows), _MANY):
             count = len(some := rows[start : start + _MANY])
@@ -59,7 +61,6 @@ class Inserter:
         )
 
 
-_NEW_EVENTS = Inserter(_NEW, ("number", *EventRow._fields))
 _EVENTS = Inserter("wsr_mq_events", ("number", *EventRow._fields))
 _MESSAGES = Inserter("wsr_mq_messages", ("seq", *INSERTED))
 
@@ -108,13 +109,13 @@ class SqliteTx(Tx):
     def __init__(self, connection: sqlite3.Connection) -> None:
         super().__init__(1)
         self.connection = connection
-        self._cursor = connection.cursor()
-        if isinstance(self._cursor, sqlite3.Cursor):  # and not an adapter's for an async driver
-            self._cursor.row_factory = None
+        self.cursor = connection.cursor()
+        if isinstance(self.cursor, sqlite3.Cursor):  # and not an adapter's for an async driver
+            self.cursor.row_factory = None
 
     def query(self, sql: str, values: Sequence[Any] = ()) -> list[Any]:
         try:
-            return self._cursor.execute(sql, values).fetchall()
+            return self.cursor.execute(sql, values).fetchall()
         except sqlite3.OperationalError as error:
             if "Could not decode" not in str(error):
                 raise
@@ -124,32 +125,36 @@ class SqliteTx(Tx):
             lambda data: data.decode(errors="replace"),
         )
         try:
-            return self._cursor.execute(sql, values).fetchall()
+            return self.cursor.execute(sql, values).fetchall()
         finally:
             self.connection.text_factory = usual
 
     def run(self, sql: str, values: Sequence[Any] = ()) -> None:
-        self._cursor.execute(sql, values)
+        self.cursor.execute(sql, values)
 
     def run_many(self, sql: str, rows: Sequence[Sequence[Any]]) -> None:
-        self._cursor.executemany(sql, rows)
+        self.cursor.executemany(sql, rows)
 
     def record(self, events: Sequence[NewEvent]) -> None:
         self._record(events)
 
     def insert(self, rows: Sequence[Row], arrivals: Sequence[NewEvent]) -> None:
-        _MESSAGES.add(self._cursor, list(map(inserted, rows)), self._record(arrivals))
+        first = self._record(arrivals)
+        _MESSAGES.add(self.cursor, list(map(inserted, rows)), first)
 
     def _record(self, events: Sequence[NewEvent]) -> int:
         """Returns the first one's number."""
-        if len(events) < _DIRECT:
-            _NEW_EVENTS.add(self._cursor, events, None)
-            before: int = (self._cursor.lastrowid or 0) - len(events)
+        cursor = self.cursor
+        count = len(events)
+        if count < _DIRECT:
+            for event in events:
+                cursor.execute(_NEW_EVENT, event)
+            before: int = (cursor.lastrowid or 0) - count
         else:
             [(before,)] = self.query(_LAST)
-            _EVENTS.add(self._cursor, events, before + 1)
-            self.run(_BLANK, (before + len(events),))
-        if before // _WAITING != (before + len(events)) // _WAITING:
+            _EVENTS.add(cursor, events, before + 1)
+            self.run(_BLANK, (before + count,))
+        if before // _WAITING != (before + count) // _WAITING:
             self.index_events()
         return before + 1
 

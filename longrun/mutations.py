@@ -108,13 +108,13 @@ MUTATIONS = {
         "scenarios/test_cost.py::test_a_selector_that_waits_does_not_rescan_at_each_send",
     ),
     "history-never-pruned": Mutation(
-        "prune",
-        "now - _duration(tx)",
+        "_prune_page",
+        "now - _history_duration(tx)",
         "0",
         "scenarios/test_files.py::test_steady_traffic_levels_off_beside_an_abandoned_browse",
     ),
     "repeat-not-synced": Mutation(
-        "_send_now",
+        "send",
         "change.tx.touch()",
         "pass",
         "durability/test_power_cuts.py::test_the_persistent_repeat_of_an_unsynced_send_is_synced",
@@ -223,8 +223,8 @@ MUTATIONS = {
     ),
     "an-instance-expires": Mutation(
         "_exempt",
-        'row.exempt, row.lane, row.expires = 1, "", 0',
-        'row.exempt, row.lane = 1, ""',
+        "row.expires = 0",
+        "pass",
         "hcsc/test_instances.py::test_a_requests_ttl_and_group_end_when_its_instance_starts",
     ),
     "a-timer-fires-early": Mutation(
@@ -252,7 +252,7 @@ MUTATIONS = {
         "hcsc/test_waits.py::test_signals_that_come_early_are_kept_by_name_and_in_order",
     ),
     "an-early-signal-dies": Mutation(
-        "file_input",
+        "_request_is_waiting",
         'SERVICE in header_of(other).get("properties", {})',
         "False",
         "hcsc/test_waits.py::test_a_signal_or_cancel_is_kept_while_the_request_is_still_on_the_reception",

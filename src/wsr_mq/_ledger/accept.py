@@ -1,4 +1,12 @@
-"""Accepting a transfer. A message and the memory of its number, which never ages, commit together."""
+"""The receiving end of a transfer: stores a batch of parcels, and answers each with a receipt.
+
+It knows parcels, and not how they came. A sender repeats a parcel until it has a receipt, always under one
+(stream, number). So the numbers that have been stored are kept for each stream, and a repeat is answered
+"accepted" without being stored. They are kept as ranges, because numbers have gaps and come out of order:
+a high-water mark would drop a late message. They never age, because a redrive can come at any time.
+
+The invariant: a message and the memory of its number commit together.
+"""
 
 from __future__ import annotations
 
@@ -14,7 +22,7 @@ from wsr_mq._model.codec import TRACE_CONTEXT, check_size, make_header, trace_co
 from wsr_mq._model.errors import InvalidDestinationError, MessageFormatError, QueueFullError, QueuePausedError
 from wsr_mq._model.events import ACCEPTED
 from wsr_mq._model.queue import MAX_NAME, check_name
-from wsr_mq._model.transfer import HORIZON, Parcel, Receipt, contains, merged
+from wsr_mq._model.transfer import HORIZON, Parcel, Range, Receipt, contains, merged
 from wsr_mq._store.rows import Row, new_row
 
 Published = dict[tuple[str, int], Draft]  # by (stream, number)
@@ -30,29 +38,22 @@ def accept(
     published: Published,
 ) -> list[Receipt]:
     """A queue outside `allowed` counts as missing. `published` outlasts a repeated write."""
-    sound, rejections = [], {}
-    for parcel in batch:
-        try:
-            sound.append(_checked(parcel))
-        except MessageFormatError as error:
-            rejections[parcel.stream, parcel.number] = _failure(parcel, "rejected", error)
-    batch = [parcel for parcel in sound if (parcel.stream, parcel.number) not in rejections]
-    numbers: dict[str, list[int]] = {}
-    for parcel in batch:
+    parcels, rejections = _check_all(batch)
+    numbers: dict[str, list[int]] = {}  # by stream
+    for parcel in parcels:
         numbers.setdefault(parcel.stream, []).append(parcel.number)
-    places = []
-    for parcel in batch if change.tx.many_writers else ():
-        if (queue := change.find_queue(parcel.queue)) and queue.kind == "topic":
-            places += places_for(change, _publication(parcel, published))
-        elif queue:
-            places.append((queue.name, place_of(queue, parcel.header)[1]))
-    change.lock(places, [f"stream {stream}" for stream in numbers])
-    known = {
-        stream: change.tx.ranges(stream, min(some) - 1, max(some) + 1) for stream, some in numbers.items()
-    }
-    new: dict[str, set[int]] = {stream: set() for stream in numbers}
+    if change.tx.many_writers:
+        change.lock(_places(change, parcels, published), [f"stream {stream}" for stream in numbers])
+
+    known: dict[str, list[Range]] = {}
+    new: dict[str, set[int]] = {}
+    for stream, in_batch in numbers.items():
+        # One more at each end finds the neighbouring ranges, with which new numbers may merge.
+        known[stream] = change.tx.ranges(stream, min(in_batch) - 1, max(in_batch) + 1)
+        new[stream] = set()
+
     receipts = []
-    for parcel in batch:
+    for parcel in parcels:
         stream, number = parcel.stream, parcel.number
         try:
             # A duplicate comes first: refusing one would tell the sender that it never arrived.
@@ -62,16 +63,45 @@ def accept(
             receipts.append(Receipt(stream, number))
         except (InvalidDestinationError, QueueFullError, QueuePausedError) as error:
             receipts.append(_failure(parcel, "refused", error))
+
     if not any(new.values()) and any(receipt.outcome == "accepted" for receipt in receipts):
         change.tx.touch()  # the commit that stored these duplicates may not have reached the disk
     for stream, ranges in known.items():
-        grown = merged([*ranges, *((number, number) for number in new[stream])])
-        change.tx.replace_ranges(stream, set(ranges), set(grown))
-    return [*receipts, *rejections.values()]
+        singles = [(number, number) for number in new[stream]]
+        change.tx.replace_ranges(stream, set(ranges), set(merged(ranges + singles)))
+    return receipts + rejections
+
+
+def _check_all(batch: Sequence[Parcel]) -> tuple[list[Parcel], list[Receipt]]:
+    """The sound parcels, and a rejection for each other. A number that comes twice gets one verdict."""
+    checked = []
+    rejections = {}
+    for parcel in batch:
+        try:
+            checked.append(_checked(parcel))
+        except MessageFormatError as error:
+            rejections[parcel.stream, parcel.number] = _failure(parcel, "rejected", error)
+    sound = [parcel for parcel in checked if (parcel.stream, parcel.number) not in rejections]
+    return sound, list(rejections.values())
+
+
+def _places(change: Change, parcels: Sequence[Parcel], published: Published) -> list[tuple[str, str]]:
+    """What to lock before the parcels are stored."""
+    places = []
+    for parcel in parcels:
+        queue = change.find_queue(parcel.queue)
+        if queue is None:
+            continue
+        if queue.kind == "topic":
+            places += places_for(change, _publication(parcel, published))
+        else:
+            _, lane = place_of(queue, parcel.header)
+            places.append((queue.name, lane))
+    return places
 
 
 def _failure(parcel: Parcel, outcome: Literal["refused", "rejected"], error: Exception) -> Receipt:
-    return Receipt(parcel.stream, parcel.number, outcome, type(error).__name__, str(error))
+    return Receipt(parcel.stream, parcel.number, outcome, error_type=type(error).__name__, error=str(error))
 
 
 def _checked(parcel: Parcel) -> Parcel:
@@ -112,11 +142,14 @@ def _store(
 def _row(parcel: Parcel) -> Row:
     trace_id = "" if parcel.trace_id == parcel.id else parcel.trace_id
     row = new_row(parcel.queue, parcel.id, trace_id, parcel.sent_at, parcel.header, parcel.format)
-    row.expires, row.ttl = parcel.expires, max(0, parcel.expires and parcel.expires - parcel.sent_at)
+    if parcel.expires:
+        row.expires = parcel.expires
+        row.ttl = max(0, parcel.expires - parcel.sent_at)
     return row
 
 
 def _publication(parcel: Parcel, published: Published) -> Draft:
-    if (key := (parcel.stream, parcel.number)) not in published:
-        published[key] = Draft(_row(parcel), parcel.header, parcel.body, "", False, parcel.sender)
+    key = parcel.stream, parcel.number
+    if key not in published:
+        published[key] = Draft(row=_row(parcel), header=parcel.header, body=parcel.body, sender=parcel.sender)
     return published[key]

@@ -1,16 +1,23 @@
-"""What an operator does to messages: purging, redriving, and deleting a queue with them."""
+"""What an operator does to messages: purging, redriving, and deleting a queue with them.
+
+A purge or redrive may cover millions of rows while the queue is in use. So it first lists the rows that
+match, with no lock, and then deals with a page of them in each write. That write locks its rows and leaves
+out any that have moved since. An interrupted job has therefore done whole pages, and can be run again.
+
+The invariant: only deleting its queue takes a message from a live consumer.
+"""
 
 from __future__ import annotations
 
 from array import array
 from collections.abc import Iterable, Iterator
-from functools import cache, partial
+from functools import partial
 from itertools import islice
 
 from wsr_mq._ledger import instances
 from wsr_mq._ledger.change import NO_FACTS, Change, place_of, queue_keys
 from wsr_mq._ledger.definitions import redefine
-from wsr_mq._ledger.failure import instance_of, places_of, reread
+from wsr_mq._ledger.failure import in_send_order, instance_of, places_of, reread
 from wsr_mq._ledger.ledger import Ledger
 from wsr_mq._ledger.reports import Filters, definition, matching
 from wsr_mq._ledger.settle import finish
@@ -24,45 +31,59 @@ from wsr_mq._store import subscriptions
 from wsr_mq._store.rows import ASLEEP, HELD, STATES, Row
 from wsr_mq._store.sql import PAGE, START
 
+EncodedBody = tuple[int, bytes]  # a format and its bytes
+
 
 def _pages(change: Change, queue: str, state: int) -> Iterator[list[Row]]:
     position = START
-    while rows := change.tx.page(queue, state, position, PAGE):
+    while True:
+        rows = change.tx.page(queue, state, position, PAGE)
+        if not rows:
+            return
         position = rows[-1].rank, rows[-1].seq
         yield rows
 
 
 def delete(ledger: Ledger, name: str, force: bool) -> None:
-    def work(change: Change) -> None:
-        change.queue(name)
-        if count := change.tx.count(name, "TRUE"):  # with the instances that wait
-            if not force:
-                raise IllegalStateError(
-                    f"the queue {name!r} is not empty (depth {count}): empty it first, or pass force=True",
-                    error_code="queue_not_empty",
-                )
-            change.log_queue("warning", "queue.purged", name, {"count": count})
-        for state in (*STATES, ASLEEP):
-            for rows in _pages(change, name, state):
-                for row in rows:
-                    row.lane = ""  # no turn is passed on
-                _purge(change, rows)
-                change.flush()
-        subscriptions.drop(change.tx, queue=name)
-        change.tx.drop_queue(name)
-        change.tx.drop_values(queue_keys(name))
-        change.rings.add(name)
-
     if force:
-        sum(purge(ledger, name, {}))  # in steps, so that other queues are not kept waiting
-    definition(ledger, name)
-    redefine(ledger, work)
+        for _ in purge(ledger, name, {}):  # in steps, so that other queues are not kept waiting
+            pass
+    definition(ledger, name)  # raises for an unknown queue before other writers are shut out
+    redefine(ledger, lambda change: _delete(change, name, force))
+
+
+def _delete(change: Change, name: str, force: bool) -> None:
+    change.queue(name)
+    count = change.tx.count(name, "TRUE")  # with the instances that wait
+    if count and not force:
+        raise IllegalStateError(
+            f"the queue {name!r} is not empty (depth {count}): empty it first, or pass force=True",
+            error_code="queue_not_empty",
+        )
+    if count:
+        change.log_queue("warning", "queue.purged", name, {"count": count})
+    for state in (*STATES, ASLEEP):
+        for rows in _pages(change, name, state):
+            for row in rows:
+                row.lane = ""  # so that no new head is unblocked, into a state that has been emptied
+            _purge(change, rows)
+            change.flush()
+    subscriptions.drop(change.tx, queue=name)
+    change.tx.drop_queue(name)
+    change.tx.drop_values(queue_keys(name))
+    change.rings.add(name)
 
 
 def _purge(change: Change, rows: list[Row]) -> None:
-    # If a peer may have the message, its key must go on refusing a second one.
-    keyed = [row for row in rows if row.dedup and not in_doubt(row)]
-    own = [row.dedup for row in keyed if (change.tx.value(row.dedup, 0) or "").partition(" ")[0] == row.id]
+    """Deletes rows, with their dedup keys and the instances whose requests they are."""
+    own = []
+    for row in rows:
+        # If a peer may have the message, its key must go on refusing a second one.
+        if row.dedup and not in_doubt(row):
+            remembered = change.tx.value(row.dedup, 0) or ""
+            first_id, _, _ = remembered.partition(" ")
+            if first_id == row.id:  # otherwise its window ended, and a later send has the key
+                own.append(row.dedup)
     change.tx.drop_keys(own)
     finish(change, rows, PURGED, NO_FACTS)
     for row in rows:
@@ -72,16 +93,25 @@ def _purge(change: Change, rows: list[Row]) -> None:
 
 def free(ledger: Ledger, rows: Iterable[Row]) -> Iterator[Row]:
     """Leaves out those that a live consumer is handling."""
-    is_lost = cache(lambda holder: bool(ledger.lost({holder})))
-    return (row for row in rows if row.state != HELD or is_lost(row.holder))
+    is_lost: dict[str, bool] = {}  # by holder
+    for row in rows:
+        if row.state == HELD and row.holder not in is_lost:
+            is_lost[row.holder] = bool(ledger.lost({row.holder}))
+        if row.state != HELD or is_lost[row.holder]:
+            yield row
 
 
 def _in_steps(ledger: Ledger, queue: str, filters: Filters) -> Iterator[list[Row]]:
     """The rows that match now, in send order. One that arrives later is left alone, so the job ends."""
     seqs = array("q", sorted(row.seq for row in matching(ledger, queue, filters)))
     for start in range(0, len(seqs), PAGE):
-        rows = ledger.store.read(lambda tx: tx.peek(seqs[start : start + PAGE].tolist()))  # noqa: B023
-        yield sorted(free(ledger, (row for row in rows if row.queue == queue)), key=lambda row: row.seq)
+        yield _still_free(ledger, queue, seqs[start : start + PAGE].tolist())
+
+
+def _still_free(ledger: Ledger, queue: str, seqs: list[int]) -> list[Row]:
+    rows = ledger.store.read(lambda tx: tx.peek(seqs))
+    on_queue = [row for row in rows if row.queue == queue]
+    return in_send_order(free(ledger, on_queue))
 
 
 def purge(ledger: Ledger, queue: str, filters: Filters, *, dry_run: bool = False) -> Iterator[int]:
@@ -89,31 +119,37 @@ def purge(ledger: Ledger, queue: str, filters: Filters, *, dry_run: bool = False
 
     def work(change: Change, rows: list[Row]) -> int:
         change.lock(places_of(change, rows), [row.dedup for row in rows if row.dedup])
-        if rows := reread(change, rows):
+        rows = reread(change, rows)
+        if rows:
             _purge(change, rows)
             change.log_queue("warning", "queue.purged", queue, {"count": len(rows)})
         return len(rows)
 
     for rows in _in_steps(ledger, queue, filters):
-        yield len(rows) if dry_run else ledger.write(partial(work, rows=rows))
+        if dry_run:
+            yield len(rows)
+        else:
+            yield ledger.write(partial(work, rows=rows))
 
 
 def redrive(
     ledger: Ledger, name: str, filters: Filters, limit: int | None, dry_run: bool, body: object = ...
 ) -> Iterator[int]:
-    """Yields how many messages each step moved."""
-    mended = None if body is ... else encode_body(body)
+    """Yields how many messages each step moved. With a `body`, it mends and moves exactly one."""
+    new_body = None if body is ... else encode_body(body)
     left = 2**63 if limit is None else check_count(limit, "limit", 0)
-    if (dead := definition(ledger, name)).kind != "dead":
+    dead = definition(ledger, name)
+    if dead.kind != "dead":
         raise InvalidDestinationError(
             f"{name!r} is a {dead.kind} queue: redrive a dead queue", error_code="wrong_queue_kind"
         )
-    rooms: dict[str, int] = {}
-    for rows in [_the_one(ledger, name, filters)] if mended else _in_steps(ledger, name, filters):
+    steps = [_the_one(ledger, name, filters)] if new_body else _in_steps(ledger, name, filters)
+    rooms: dict[str, int] = {}  # a dry run fills no queue, so it keeps count from step to step
+    for rows in steps:
         if dry_run:
             moved = len(ledger.read(partial(_returnable, rows=rows, limit=left, rooms=rooms)))
         else:
-            moved = ledger.write(partial(_return, rows=rows, limit=left, mended=mended))
+            moved = ledger.write(partial(_redrive_step, rows=rows, limit=left, new_body=new_body))
         yield moved
         left -= moved
         if not left:
@@ -124,10 +160,8 @@ def _the_one(ledger: Ledger, queue: str, filters: Filters) -> list[Row]:
     """The message that is to get a new body."""
     rows = list(islice(free(ledger, matching(ledger, queue, filters)), 2))
     if len(rows) != 1:
-        raise ConfigurationError(
-            f"a new body is for exactly one message, and {'several match' if rows else 'none matches'}: "
-            "name it in ids"
-        )
+        found = "several match" if rows else "none matches"
+        raise ConfigurationError(f"a new body is for exactly one message, and {found}: name it in ids")
     if in_doubt(rows[0]):
         raise IllegalStateError(
             f"the peer may have {rows[0].id} already, and would then ignore a new body: "
@@ -138,6 +172,7 @@ def _the_one(ledger: Ledger, queue: str, filters: Filters) -> list[Row]:
 
 
 def _source(change: Change, row: Row) -> Queue | None:
+    """The queue on which the row died, if that can still take it."""
     queue = change.find_queue(cause_of(row.cause).source)
     return queue if queue and queue.kind in ("local", "transfer") else None
 
@@ -145,6 +180,7 @@ def _source(change: Change, row: Row) -> Queue | None:
 def _returnable(
     change: Change, rows: Iterable[Row], limit: int, rooms: dict[str, int]
 ) -> list[tuple[Row, Queue]]:
+    """The rows that can go back, each with its source. `rooms` is how many more each source takes."""
     found: list[tuple[Row, Queue]] = []
     for row in rows:
         queue = _source(change, row)
@@ -158,25 +194,41 @@ def _returnable(
     return found
 
 
-def _return(change: Change, rows: list[Row], limit: int, mended: tuple[int, bytes] | None) -> int:
-    places = [(q.name, place_of(q, header_of(row))[1]) for row in rows if (q := _source(change, row))]
-    change.lock(places + [(row.queue, "") for row in rows])
-    found = _returnable(change, reread(change, rows), limit, {})
-    change.remove([row for row, _ in found], keep_bodies=not mended)
-    for row, queue in found:
-        ttl, dead_queue = row.ttl if 0 < row.ttl < HORIZON else queue.ttl, row.queue
-        row.due, row.expires, row.cause = 0, change.now + ttl if ttl else 0, ""
-        old = failure_state(row)
-        kept = FailureState(in_doubt=old.in_doubt, edition=old.edition + bool(mended))
-        row.trouble = "" if kept == FailureState() else kept.dumps()
-        header, body, facts = (
-            header_of(row),
-            None,
-            {"dead_queue": dead_queue, **({"mended": True} if mended else {})},
-        )
-        if mended:
-            (row.format, body), row.header = mended, dumps(header) if header else ""
-        change.add(queue, row, header, body, REDRIVEN, facts)
-        if instance_of(change, row):
-            instances.resume(change, row)
+def _redrive_step(change: Change, rows: list[Row], limit: int, new_body: EncodedBody | None) -> int:
+    """Deletes each row from the dead queue and adds it to its source, where it gets a new seq."""
+    places = [(row.queue, "") for row in rows]
+    for row in rows:
+        source = _source(change, row)
+        if source:
+            _, lane = place_of(source, header_of(row))
+            places.append((source.name, lane))
+    change.lock(places)
+    found = _returnable(change, reread(change, rows), limit, rooms={})
+    change.remove([row for row, _ in found], keep_bodies=not new_body)
+    for row, source in found:
+        _add_to_source(change, row, source, new_body)
     return len(found)
+
+
+def _add_to_source(change: Change, row: Row, source: Queue, new_body: EncodedBody | None) -> None:
+    """The message starts a new lifetime, and forgets its failures."""
+    ttl = row.ttl if 0 < row.ttl < HORIZON else source.ttl
+    row.expires = change.now + ttl if ttl else 0
+    row.due = 0
+    row.cause = ""
+
+    old = failure_state(row)
+    kept = FailureState(in_doubt=old.in_doubt, edition=old.edition)
+    header = header_of(row)
+    facts: dict[str, object] = {"dead_queue": row.queue}
+    body = None
+    if new_body:
+        row.format, body = new_body
+        row.header = dumps(header) if header else ""  # a damaged one must not get a good checksum
+        kept.edition += 1
+        facts["mended"] = True
+    row.trouble = "" if kept == FailureState() else kept.dumps()
+
+    change.add(source, row, header, body, REDRIVEN, facts)
+    if instance_of(change, row):
+        instances.resume(change, row)

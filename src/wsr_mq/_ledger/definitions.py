@@ -1,15 +1,24 @@
-"""Declaring, altering and pausing queues."""
+"""Declaring, altering and pausing queues.
+
+A definition lives in the store alone, and each write reads it afresh, so a change holds for every process at
+once. The invariant: no write sees a definition change under it, because `redefine` excludes other writers.
+
+Changing `ordered` gives every message of the queue a new rank and lane. One write for a long queue would
+stall all others, so it goes a page to a write, and the definition says `reordering` until the last. The queue
+delivers nothing meanwhile. Rows move in send order, so each finds those ahead of it in place. How far it has
+come is stored, and any process carries on after a crash.
+"""
 
 from __future__ import annotations
 
 import time
 from collections.abc import Callable
-from functools import partial
 from typing import TypeVar
 
 import attrs
 
 from wsr_mq._ledger.change import Change, place_of, queue_keys
+from wsr_mq._ledger.failure import in_send_order
 from wsr_mq._ledger.ledger import Ledger
 from wsr_mq._ledger.views import header_of
 from wsr_mq._model.errors import ConfigurationError, StoreError
@@ -28,8 +37,13 @@ from wsr_mq._store.sql import PAGE, START
 
 T = TypeVar("T")
 
+REORDER_REST = 0.002  # seconds between steps, in which other processes get the write lock
+_REORDER_SCAN = 10 * PAGE  # rows of any queue that one step looks through
+
 
 def redefine(ledger: Ledger, work: Callable[[Change], T]) -> T:
+    """Runs a write that changes definitions or subscriptions."""
+
     def excluding_other_writers(change: Change) -> T:
         change.tx.lock_queues()
         return work(change)
@@ -40,31 +54,43 @@ def redefine(ledger: Ledger, work: Callable[[Change], T]) -> T:
 
 
 def declare(ledger: Ledger, wanted: Queue) -> None:
+    """Creates or replaces a definition. If it is stored already, as at most starts, nothing is written."""
+
+    def look(change: Change) -> Queue | None:
+        return _undamaged(change, wanted.name)
+
     def create(change: Change) -> Queue:
         """Nobody uses a queue that is not there, so this need not wait for other writers."""
         change.lock([], [f"queue {wanted.name}"])
-        return _sound(change, wanted.name) or _replace(change, wanted)
+        return look(change) or replace(change)
 
-    now = ledger.read(partial(_sound, name=wanted.name)) or ledger.write(create)
-    if now != _keeping_state(wanted, now):
-        now = redefine(ledger, partial(_replace, wanted=wanted))
-    _follow_up(ledger, now)
+    def replace(change: Change) -> Queue:
+        return _replace(change, wanted)
+
+    stored = ledger.read(look) or ledger.write(create)
+    if stored != _keeping_state(wanted, stored):
+        stored = redefine(ledger, replace)
+    _follow_up(ledger, stored)
 
 
 def alter(ledger: Ledger, name: str, options: QueueOptions) -> None:
+    def replace(change: Change) -> Queue:
+        return _replace(change, altered(change.queue(name), options))
+
     check_queue_name(name)
-    _follow_up(
-        ledger, redefine(ledger, lambda change: _replace(change, altered(change.queue(name), options)))
-    )
+    stored = redefine(ledger, replace)
+    _follow_up(ledger, stored)
 
 
 def _keeping_state(wanted: Queue, old: Queue) -> Queue:
-    kept = {name: getattr(old, name) for name in ("send_paused", "receive_paused", "reordering")}
-    return attrs.evolve(wanted, **kept)
+    """`wanted`, with the fields of `old` that are not options."""
+    return attrs.evolve(
+        wanted, send_paused=old.send_paused, receive_paused=old.receive_paused, reordering=old.reordering
+    )
 
 
 def _replace(change: Change, wanted: Queue) -> Queue:
-    old = _sound(change, wanted.name)
+    old = _undamaged(change, wanted.name)
     new = _keeping_state(wanted, old) if old else wanted
     _check_fits(change, old, new)
     change.define(new)
@@ -77,21 +103,20 @@ def _replace(change: Change, wanted: Queue) -> Queue:
     return change.destination(new.name)
 
 
-def _follow_up(ledger: Ledger, wanted: Queue) -> None:
-    while wanted.reordering and ledger.write(partial(reorder_step, name=wanted.name), sync=False):
-        time.sleep(REORDER_REST)
-    if discards_expired_anyway(wanted):
+def _follow_up(ledger: Ledger, queue: Queue) -> None:
+    """After a definition has committed: finishes its reordering, and warns of options that lose messages."""
+    if queue.reordering:
+        while ledger.write(lambda change: reorder_step(change, queue.name), sync=False):
+            time.sleep(REORDER_REST)
+    if discards_expired_anyway(queue):
         advice = (
             "expired messages are deleted even if the dead queue has room: set max_deliveries to keep them"
         )
-        log(
-            "warning",
-            "queue.discards_expired",
-            {"manager": ledger.name, "queue": wanted.name, "advice": advice},
-        )
+        keys = {"manager": ledger.name, "queue": queue.name, "advice": advice}
+        log("warning", "queue.discards_expired", keys)
 
 
-def _sound(change: Change, name: str) -> Queue | None:
+def _undamaged(change: Change, name: str) -> Queue | None:
     """A damaged definition counts as none, so that declaring the queue again replaces it."""
     try:
         return change.find_queue(name)
@@ -103,12 +128,11 @@ def _sound(change: Change, name: str) -> Queue | None:
 
 def _check_fits(change: Change, old: Queue | None, new: Queue) -> None:
     if old and old.kind != new.kind:
-        raise ConfigurationError(
-            f"{new.name!r} is already a topic: choose another name, or delete_topic() first"
-            if old.kind == "topic"
-            else f"{new.name!r} is already a {old.kind} queue: choose another name, or delete_queue() first",
-            error_code="wrong_queue_kind",
-        )
+        if old.kind == "topic":
+            text = f"{new.name!r} is already a topic: choose another name, or delete_topic() first"
+        else:
+            text = f"{new.name!r} is already a {old.kind} queue: choose another name, or delete_queue() first"
+        raise ConfigurationError(text, error_code="wrong_queue_kind")
     if not new.dead_queue:
         return
     dead = new if new.dead_queue == new.name else change.find_queue(new.dead_queue)
@@ -120,57 +144,67 @@ def _check_fits(change: Change, old: Queue | None, new: Queue) -> None:
 
 
 def set_paused(ledger: Ledger, name: str, side: Side, paused: bool) -> None:
+    def work(change: Change) -> None:
+        queue = change.queue(name)
+        if side in ("send", "both"):
+            queue = attrs.evolve(queue, send_paused=paused)
+        if side in ("receive", "both"):
+            queue = attrs.evolve(queue, receive_paused=paused)
+        change.define(queue)
+
     check_queue_name(name)
-    sides = ("send", "receive") if check_choice(side, "side", Side) == "both" else (side,)
-    flags = {f"{side}_paused": paused for side in sides}
-    redefine(ledger, lambda change: change.define(attrs.evolve(change.queue(name), **flags)))  # type: ignore[arg-type]
+    check_choice(side, "side", Side)
+    redefine(ledger, work)
 
 
-# Gives a queue's messages their new places when `ordered` changes, a page to a write.
-#
-# The queue delivers nothing meanwhile. Rows move in send order, so each finds those ahead of it in place.
-# How far it has come is stored, and any process's housekeeper carries on after a crash.
-
-
-REORDER_REST = 0.002  # seconds between steps, in which other processes get the write lock
-
-
-def _key(queue: str) -> str:
+def _progress_key(queue: str) -> str:
+    """Where the store keeps the last seq that the queue's reordering has passed."""
     return queue_keys(queue) + "\x02reordered to"
 
 
 def _begin_reordering(change: Change, queue: Queue) -> None:
     """Stores the definition. A short queue is done at once."""
-    rows = [row for state in STATES for row in change.tx.page(queue.name, state, START, PAGE + 1)]
-    change.define(attrs.evolve(queue, reordering=len(rows) > PAGE))
-    if len(rows) > PAGE:
-        change.tx.put_value(_key(queue.name), "0")
+    rows = []
+    for state in STATES:
+        rows += change.tx.page(queue.name, state, START, PAGE + 1)
+    is_long = len(rows) > PAGE
+    change.define(attrs.evolve(queue, reordering=is_long))
+    if is_long:
+        change.tx.put_value(_progress_key(queue.name), "0")
     else:
-        _move(change, queue, rows)
+        _give_new_places(change, queue, rows)
 
 
 def reorder_step(change: Change, name: str) -> bool:
-    """Returns whether there is more to do."""
+    """Moves up to a page of rows. Returns whether there is more to do."""
     change.tx.lock_queues()
-    if not ((queue := change.find_queue(name)) and queue.reordering):
+    queue = change.find_queue(name)
+    if queue is None or not queue.reordering:
         return False
-    seen = change.tx.after(int(change.tx.value(_key(name), 0) or 0), name, 10 * PAGE)
-    mine = [seq for seq, on_queue in seen if on_queue][:PAGE]
-    _move(change, queue, change.tx.peek(mine))
-    if len(mine) == PAGE or len(seen) == 10 * PAGE:
-        change.tx.put_value(_key(name), str(mine[-1] if len(mine) == PAGE else seen[-1][0]))
-        return True
-    change.define(attrs.evolve(queue, reordering=False))
-    return False
+    passed = int(change.tx.value(_progress_key(name), 0) or 0)
+    scanned = change.tx.after(passed, name, _REORDER_SCAN)
+    own = [seq for seq, on_queue in scanned if on_queue][:PAGE]
+    _give_new_places(change, queue, change.tx.peek(own))
+    if len(own) == PAGE:
+        passed = own[-1]
+    elif len(scanned) == _REORDER_SCAN:
+        passed, _ = scanned[-1]
+    else:
+        change.define(attrs.evolve(queue, reordering=False))
+        return False
+    change.tx.put_value(_progress_key(name), str(passed))
+    return True
 
 
-def _move(change: Change, queue: Queue, rows: list[Row]) -> None:
-    for row in sorted(rows, key=lambda row: row.seq):
-        if row.state != PARKED and not row.exempt:
-            row.rank, row.lane = place_of(queue, header_of(row))
-            if row.state == HELD:
-                change.update(row)
-            else:
-                row.ready_at = 0 if row.lane else row.ready_at
-                change.put_back(row)
+def _give_new_places(change: Change, queue: Queue, rows: list[Row]) -> None:
+    for row in in_send_order(rows):
+        if row.state == PARKED or row.exempt:
+            continue
+        row.rank, row.lane = place_of(queue, header_of(row))
+        if row.state == HELD:
+            change.update(row)
+        else:
+            if row.lane:  # it is not free to go out until it is the head
+                row.ready_at = 0
+            change.put_back(row)
     change.flush()

@@ -1,4 +1,10 @@
-"""What time and crashes do to a queue, each in a bounded step."""
+"""What time and crashes do: delays end, messages expire, lost rows return and history is forgotten.
+
+It does not know when to run, or who is alive: its callers do. Each function does at most a page of work in
+one write, so that no backlog keeps other writers waiting.
+
+The invariant: a row is looked at again once it is locked, as any process may be doing the same work.
+"""
 
 from __future__ import annotations
 
@@ -15,9 +21,6 @@ from wsr_mq._model.message import ErrorInfo
 from wsr_mq._model.queue import Queue
 from wsr_mq._store.rows import PARKED, Row
 from wsr_mq._store.sql import PAGE, START, Tx
-
-# What time and crashes do to a queue, each in a bounded step.
-
 
 CONSUMER_LOST = ErrorInfo(
     "ConsumerLost", "the consumer was lost: its process ended while it held the message"
@@ -46,9 +49,8 @@ def sweep(change: Change, queue: str) -> bool:
 def recover(change: Change, rows: Sequence[Row]) -> None:
     """Returns rows whose holders are gone."""
     for row in reread(change, rows):
-        row.ready_at = (
-            row.ready_at if row.stream else 0
-        )  # only a transfer's wait goes on through its attempts
+        if not row.stream:  # only a transfer's wait goes on through its attempts
+            row.ready_at = 0
         if owner_of(row.holder) == change.identity.owner:
             fail(change, row, "interrupted", _UNSETTLED)
         else:
@@ -56,34 +58,36 @@ def recover(change: Change, rows: Sequence[Row]) -> None:
 
 
 def can_unpark(change: Change, queue: Queue) -> bool:
-    room = dead_queue_with_room(change, queue) is not None
-    first = change.tx.page(queue.name, PARKED, START, 1)
-    return any(
-        fate(queue, failure_state(row).parked_for, row.deliveries, room) is not Fate.PARK for row in first
-    )
+    """Whether the first parked row would now meet another fate. It only reads."""
+    has_room = dead_queue_with_room(change, queue) is not None
+    parked = change.tx.page(queue.name, PARKED, START, 1)
+    if not parked:
+        return False
+    first = parked[0]
+    return fate(queue, failure_state(first).parked_for, first.deliveries, has_room) is not Fate.PARK
 
 
 def unpark(change: Change, queue: str) -> None:
+    """Decides the fate of a page of parked rows again."""
     for row in reread(change, change.tx.page(queue, PARKED, START, PAGE)):
         fail(change, row, failure_state(row).parked_for)
 
 
-# How long events are kept. The setting is stored, so that every process prunes alike.
-
-
-_KEY = "\x02history"
-_DEFAULT = 7 * 86400 * SECOND
+# How long events are kept is stored, so that every process prunes alike.
+_HISTORY_KEY = "\x02history"
+_DEFAULT_HISTORY = 7 * 86400 * SECOND
 
 
 def keep_for(ledger: Ledger, duration: int) -> None:
-    if ledger.store.read(_duration) != duration:
-        ledger.store.write(lambda tx: tx.put_value(_KEY, str(duration)))
+    """Sets how long events are kept."""
+    if ledger.store.read(_history_duration) != duration:
+        ledger.store.write(lambda tx: tx.put_value(_HISTORY_KEY, str(duration)))
 
 
-def _duration(tx: Tx) -> int:
-    stored = tx.value(_KEY, 0)
+def _history_duration(tx: Tx) -> int:
+    stored = tx.value(_HISTORY_KEY, 0)
     if stored is None:
-        return _DEFAULT
+        return _DEFAULT_HISTORY
     return int(stored) if stored.isdecimal() else 2**62  # a damaged setting must not cost the history
 
 
@@ -91,9 +95,15 @@ def prune(ledger: Ledger, received: int) -> bool:
     """Forgets a page of old messages and keys, or enough to keep up. Returns whether more may be left."""
     now = ledger.clock._time()
     for _ in range(1 + received // PAGE):
-        ends, keys = ledger.store.read(lambda tx: tx.stale(now - _duration(tx), now, PAGE))
-        if ends or keys:
-            ledger.store.write(lambda tx: tx.prune(ends, keys, now), sync=False)  # noqa: B023
-        if PAGE not in (len(ends), len(keys)):
+        more_left = _prune_page(ledger, now)
+        if not more_left:
             return False
     return True
+
+
+def _prune_page(ledger: Ledger, now: int) -> bool:
+    """It reads first, so that an idle manager takes no write lock."""
+    ends, keys = ledger.store.read(lambda tx: tx.stale(now - _history_duration(tx), now, PAGE))
+    if ends or keys:
+        ledger.store.write(lambda tx: tx.prune(ends, keys, now), sync=False)
+    return len(ends) == PAGE or len(keys) == PAGE

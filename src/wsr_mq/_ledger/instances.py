@@ -12,7 +12,7 @@ import json
 from typing import NamedTuple
 
 from wsr_mq._ledger.change import Change, Facts
-from wsr_mq._ledger.failure import fail, forget_instance, places_of
+from wsr_mq._ledger.failure import fail, forget_instance, in_send_order, places_of
 from wsr_mq._ledger.settle import claim_lost, finish
 from wsr_mq._ledger.views import FailureState, failure_state, header_of
 from wsr_mq._model import events
@@ -28,29 +28,40 @@ _RECHECK = 60 * SECOND  # how often an early signal looks whether its request ha
 
 
 class Wait(NamedTuple):
+    """What an open step waits for."""
+
     text: str  # for people
     inputs: tuple[str, ...]  # any of which ends it
     deadline: int  # or 0
 
 
+_NO_WAIT = Wait(text="", inputs=(), deadline=0)
+
+
 def _input(row: Row) -> str | None:
+    """The input that the row is, such as "signal approve". None for a request."""
     return input_of(header_of(row).get("properties", {}))
 
 
 def start(change: Change, row: Row, call_id: str, process: str, facts: Facts) -> bool:
     """Starts an instance. False if the id is another live instance's."""
     found = table.get(change.tx, call_id)
-    if (
-        found
-        and found.message_id != row.id
-        and (found.process != process or change.tx.with_ids([found.message_id]))
-    ):
-        return False
-    # If the first request was received from the dead queue, one that is sent in its place goes on for it.
-    instance = found or InstanceRow(call_id, process, "", "", "", change.now)
-    table.put(
-        change.tx, instance._replace(queue=row.queue, message_id=row.id, trace_id=row.trace_id or row.id)
+    if found and found.message_id != row.id:
+        # If the first request was received from the dead queue, one that is sent in its place goes on for it.
+        is_replacement = found.process == process and not change.tx.with_ids([found.message_id])
+        if not is_replacement:
+            return False
+    instance = InstanceRow(
+        call_id=call_id,
+        process=process,
+        queue=row.queue,
+        message_id=row.id,
+        trace_id=row.trace_id or row.id,
+        since=change.now,
     )
+    if found:
+        instance = found._replace(queue=row.queue, message_id=row.id, trace_id=instance.trace_id)
+    table.put(change.tx, instance)
     row.call_id = call_id  # the hub makes one up for a request that has none
     _exempt(change, row)
     change.update(row)
@@ -73,7 +84,9 @@ def _exempt(change: Change, row: Row) -> None:
     if not row.exempt:
         change.vacate(row)
         change.grow(change.queue(row.queue), -1)
-        row.exempt, row.lane, row.expires = 1, "", 0
+        row.exempt = 1
+        row.lane = ""
+        row.expires = 0
 
 
 def open_step(change: Change, call_id: str, number: int, step: StepRow, wait: Wait) -> None:
@@ -82,13 +95,14 @@ def open_step(change: Change, call_id: str, number: int, step: StepRow, wait: Wa
 
 
 def _set_wait(change: Change, call_id: str, wait: Wait) -> None:
-    if not (instance := table.get(change.tx, call_id)):
+    instance = table.get(change.tx, call_id)
+    if instance is None:
         raise claim_lost()
     if wait.text or instance.waiting_for:
-        awaits = json.dumps(wait.inputs)
-        table.put(
-            change.tx, instance._replace(since=change.now, waiting_for=cut(wait.text, 2000), awaits=awaits)
+        instance = instance._replace(
+            since=change.now, waiting_for=cut(wait.text, 2000), awaits=json.dumps(wait.inputs)
         )
+        table.put(change.tx, instance)
 
 
 def close_step(
@@ -101,22 +115,27 @@ def close_step(
     change.record(events.STEP, row, facts)
     if not wait:
         return
-    _set_wait(change, row.call_id, Wait("", (), 0))
+    _set_wait(change, row.call_id, _NO_WAIT)
     inputs = _locked_inputs(change, row.queue, row.call_id)
     if taken and taken.seq not in {other.seq for other, _ in inputs}:  # it was purged, or has expired
         raise claim_lost()
+    cancelled = taken is not None and _input(taken) == "cancel"
     for other, kind in inputs:
-        if taken and (other.seq == taken.seq or kind == _input(taken) == "cancel"):
+        is_taken = taken is not None and other.seq == taken.seq
+        if is_taken or (cancelled and kind == "cancel"):  # several cancels count as one
             _consume(change, other, facts)
         elif kind in wait.inputs and kind.startswith("reply"):
             _reject_reply(change, other, facts)
 
 
 def _locked_inputs(change: Change, queue: str, call_id: str) -> list[tuple[Row, str]]:
-    """Those that are being delivered too: their worker then finds nothing left to do."""
+    """An instance's inputs, each with its kind. One that is being delivered is among them.
+
+    If that one is consumed here, its worker finds nothing left to do.
+    """
     rows = [row for row in change.tx.of_call(queue, call_id) if row.state != PARKED and _input(row)]
     change.lock(places_of(change, rows))
-    fresh = sorted(change.tx.get([row.seq for row in rows]), key=lambda row: row.seq)
+    fresh = in_send_order(change.tx.get([row.seq for row in rows]))
     return [(row, _input(row) or "") for row in fresh if row.queue == queue]
 
 
@@ -130,9 +149,13 @@ def _consume(change: Change, row: Row, facts: Facts) -> None:
 
 def _reject_reply(change: Change, row: Row, facts: Facts) -> None:
     text = "the reply is late, or a second one: its step has ended, so reconcile what the component did"
-    fail(
-        change, row, "rejected", ErrorInfo("Rejected", text), facts={**_hub_facts(facts), "step_ended": True}
-    )
+    _reject(change, row, text, facts)
+
+
+def _reject(change: Change, row: Row, text: str, facts: Facts) -> None:
+    """For an input that no step will take."""
+    facts = {**_hub_facts(facts), "step_ended": True}
+    fail(change, row, "rejected", ErrorInfo("Rejected", text), facts=facts)
 
 
 def next_input(change: Change, row: Row, wait: Wait) -> Row | None:
@@ -141,42 +164,45 @@ def next_input(change: Change, row: Row, wait: Wait) -> Row | None:
     for other in change.tx.of_call(row.queue, row.call_id):
         if other.state == PARKED or 0 < other.expires <= change.now or _input(other) not in wait.inputs:
             continue
-        delayed_to = other.due if other.state != HELD and not other.trouble else 0
-        if delayed_to <= latest and (not wait.deadline or change.tx.arrived_at(other.seq) <= wait.deadline):
+        # Only its sender's delay counts. Once it has been delivered, `due` is that time or a back-off.
+        never_delivered = other.state != HELD and not other.trouble
+        if never_delivered and other.due > latest:
+            continue
+        if not wait.deadline or change.tx.arrived_at(other.seq) <= wait.deadline:
             return other
     return None
 
 
 def sleep(change: Change, row: Row, wait: Wait, facts: Facts) -> None:
+    """Settles the delivery of a request whose instance waits. If its input is here, it wakes at once."""
     change.record(events.WAITING, row, {**facts, "waiting_for": cut(wait.text, 2000)})
-    _put_to_sleep(change, row, change.now if next_input(change, row, wait) else wait.deadline)
+    wake = change.now if next_input(change, row, wait) else wait.deadline
+    _put_to_sleep(change, row, wake)
 
 
 def _put_to_sleep(change: Change, row: Row, wake: int) -> None:
+    """The row forgets its failures, as its delivery went well."""
     state = failure_state(row)
     row.trouble = FailureState(edition=state.edition, deferrals=state.deferrals).dumps()
     change.put_to_sleep(row, wake)
 
 
 def file_input(change: Change, row: Row, facts: Facts) -> None:
-    """Settles the delivery of an input."""
-    kind, instance = _input(row) or "", table.get(change.tx, row.call_id)
-    instance = instance if instance and instance.queue == row.queue else None
+    """Settles the delivery of an input. It is kept if its instance lives, or may be about to start."""
+    kind = _input(row) or ""
+    instance = table.get(change.tx, row.call_id)
+    if instance and instance.queue != row.queue:  # it is another reception's
+        instance = None
     awaited = instance is not None and kind in json.loads(instance.awaits)
-    others = change.tx.of_call(row.queue, row.call_id) if awaited or not instance else []
+
     if kind.startswith("reply") and not awaited:
         _reject_reply(change, row, facts)
-    elif instance or any(SERVICE in header_of(other).get("properties", {}) for other in others):
-        state = failure_state(row)
-        state.deferrals += 1
-        row.trouble = state.dumps()
-        change.record_repeat(events.FILED, row, state.deferrals, facts, None)
-        _exempt(change, row)
-        _put_to_sleep(change, row, 0 if instance else change.now + _RECHECK)
-        if instance and awaited:
-            for sleeper in change.tx.get([other.seq for other in others if other.id == instance.message_id]):
-                if sleeper.state == ASLEEP:
-                    change.wake_up(sleeper)
+    elif instance:
+        _keep_input(change, row, facts, wake=0)
+        if awaited:
+            _wake_instance(change, instance)
+    elif _request_is_waiting(change, row):
+        _keep_input(change, row, facts, wake=change.now + _RECHECK)
     elif kind == "cancel" and _has_finished(change, row.call_id):
         _consume(change, row, facts)
     else:
@@ -184,7 +210,31 @@ def file_input(change: Change, row: Row, facts: Facts) -> None:
         fail(change, row, "failed", ErrorInfo("InvalidRequestError", text), wait=None, facts=facts)
 
 
+def _keep_input(change: Change, row: Row, facts: Facts, wake: int) -> None:
+    state = failure_state(row)
+    state.deferrals += 1
+    row.trouble = state.dumps()
+    change.record_repeat(events.FILED, row, state.deferrals, facts, None)
+    _exempt(change, row)
+    _put_to_sleep(change, row, wake)
+
+
+def _wake_instance(change: Change, instance: InstanceRow) -> None:
+    of_call = change.tx.of_call(instance.queue, instance.call_id)
+    seqs = [row.seq for row in of_call if row.id == instance.message_id]
+    for request in change.tx.get(seqs):
+        if request.state == ASLEEP:
+            change.wake_up(request)
+
+
+def _request_is_waiting(change: Change, row: Row) -> bool:
+    """Whether a request with this input's id is on its reception."""
+    of_call = change.tx.of_call(row.queue, row.call_id)
+    return any(SERVICE in header_of(other).get("properties", {}) for other in of_call)
+
+
 def _has_finished(change: Change, call_id: str) -> bool:
+    """Whether history shows that the hub has served a request with this id."""
     history = change.tx.events(("call_id",), call_id)
     return any(
         event.kind == events.CONSUMED and event.common_id and '"service":' in event.detail
@@ -194,7 +244,8 @@ def _has_finished(change: Change, call_id: str) -> bool:
 
 def end(change: Change, row: Row, facts: Facts) -> None:
     """Forgets the instance whose request this is, if there is one. The caller settles the row itself."""
-    if not (instance := forget_instance(change, row)):
+    instance = forget_instance(change, row)
+    if instance is None:
         return
     for other, kind in _locked_inputs(change, instance.queue, row.call_id):
         if kind == "cancel":
@@ -202,6 +253,5 @@ def end(change: Change, row: Row, facts: Facts) -> None:
         elif kind.startswith("reply"):
             _reject_reply(change, other, facts)
         else:
-            error = ErrorInfo("Rejected", "the signal was still unread when its instance ended")
-            fail(change, other, "rejected", error, facts={**_hub_facts(facts), "step_ended": True})
+            _reject(change, other, "the signal was still unread when its instance ended", facts)
     change.flush()

@@ -1,4 +1,8 @@
-"""Looking at queues and history. Nothing here writes."""
+"""Looking at queues and history: filters, browsing, statistics and events.
+
+The invariant: nothing here writes, and no read stays open while a caller has a row. A browse reads a page
+at a time, so one that is abandoned holds nothing back. It is no snapshot: messages may come and go meanwhile.
+"""
 
 from __future__ import annotations
 
@@ -22,13 +26,13 @@ from wsr_mq._model.queue import Queue, Side, check_choice, check_queue_name
 from wsr_mq._model.selector import Selector, parse_selector
 from wsr_mq._model.text import index_key, quoted
 from wsr_mq._store import instances as table
-from wsr_mq._store.rows import BLOCKED, DELAYED, HELD, PARKED, READY, STATES, Row, StateCount
+from wsr_mq._store.rows import BLOCKED, DELAYED, HELD, PARKED, READY, STATES, EventRow, Row, StateCount
 from wsr_mq._store.sql import START, Pin, Position, Tx
 
 _PAGE = 200
-_LONG = 20_000  # rows
-_CAUSE = ("source", "reason", "error_type")
-_IDS = ("message_id", "correlation", "call_id", "common_id")
+_LONG = 20_000  # rows, past which `quick` statistics do not read the whole queue
+_CAUSE = ("source", "reason", "error_type")  # the fields of a Cause, each of which is a filter
+_IDS = ("message_id", "correlation", "call_id", "common_id")  # the columns by which an event is found
 
 
 class Filters(TypedDict, total=False):
@@ -58,22 +62,33 @@ def candidates(
         check_choice(name, "a filter's name", Literal["ids", "selector", "source", "reason", "error_type"])
     if filters.get("reason") is not None:
         check_choice(filters["reason"], "reason", Reason)
-    selector, ids = parse_selector(filters.get("selector")), filters.get("ids")
-    cause = {at: value for at, name in enumerate(_CAUSE) if (value := filters.get(name)) is not None}
-    for at, value in cause.items():
-        if not isinstance(value, str):
-            raise ConfigurationError(f"{_CAUSE[at]} is {quoted(value)}: give its name, as a str")
+    selector = parse_selector(filters.get("selector"))
+    cause_filters = _cause_filters(filters)
     definition(ledger, queue)
 
     def wanted(row: Row) -> bool:
-        if cause and not (row.cause and cause.items() <= dict(enumerate(cause_of(row.cause))).items()):
-            return False
+        for name, value in cause_filters.items():
+            if not row.cause or getattr(cause_of(row.cause), name) != value:
+                return False
         return selector is None or selector.matches(message_of(row, None))
 
     start = after or START
+    ids = filters.get("ids")
     if ids is None:
         return _scan(ledger, queue, pin_of(selector), start), wanted
     return (row for row in _named(ledger, queue, ids) if _position(row) > start), wanted
+
+
+def _cause_filters(filters: Filters) -> dict[str, str]:
+    given = {}
+    for name in _CAUSE:
+        value = filters.get(name)
+        if value is None:
+            continue
+        if not isinstance(value, str):
+            raise ConfigurationError(f"{name} is {quoted(value)}: give its name, as a str")
+        given[name] = value
+    return given
 
 
 def _position(row: Row) -> Position:
@@ -81,25 +96,32 @@ def _position(row: Row) -> Position:
 
 
 def _named(ledger: Ledger, queue: str, ids: Collection[str]) -> list[Row]:
-    names = list(ids) if isinstance(ids, Iterable) and not isinstance(ids, str) else [None]
-    keys = {index_key(name) if isinstance(name, str) else "" for name in names}
-    if "" in keys:
+    is_collection = isinstance(ids, Iterable) and not isinstance(ids, str)
+    names = list(ids) if is_collection else []
+    if not is_collection or not all(isinstance(name, str) for name in names):
         raise ConfigurationError(f"ids is {quoted(ids)}: give a list of message ids")
+    keys = {index_key(name) for name in names}
     rows = ledger.store.read(lambda tx: tx.with_ids(sorted(keys)))
     return sorted((row for row in rows if row.queue == queue), key=_position)
 
 
 def _scan(ledger: Ledger, queue: str, pin: Pin, position: Position) -> Iterator[Row]:
-    def page(tx: Tx, after: Position) -> list[Row]:
-        pages = [tx.page(queue, state, after, _PAGE, pin) for state in STATES]
+    """The index is by state, so a page of the queue is merged from a page of each state, in one snapshot."""
+
+    def next_page(tx: Tx) -> list[Row]:
+        pages = [tx.page(queue, state, position, _PAGE, pin) for state in STATES]
         return list(islice(heapq.merge(*pages, key=_position), _PAGE))
 
-    while rows := ledger.store.read(partial(page, after=position), snapshot=True):
+    while True:
+        rows = ledger.store.read(next_page, snapshot=True)
+        if not rows:
+            return
         position = _position(rows[-1])
         yield from rows
 
 
 def messages(ledger: Ledger, rows: Iterable[Row]) -> Iterator[Message]:
+    """Leaves out a row whose long body has been deleted since it was read."""
     for row in rows:
         data = ledger.store.read(partial(Tx.body, row=row)) if row.parts else row.body
         if data is not None:
@@ -115,52 +137,85 @@ def _quick_state_counts(change: Change, queue: str) -> list[StateCount]:
     counts = change.tx.counts(queue)
     if sum(counts.values()) <= _LONG:
         return change.tx.state_counts(queue, change.now)
-    census = []
+    state_counts = []
     for state, count in counts.items():
-        if front := [row for rank in range(10) for row in change.tx.page(queue, state, (rank, 0), 20)]:
-            ready = min(row.ready_at or max(row.due, row.sent_at) for row in front)
-            census.append(
-                StateCount(state, state != DELAYED, "", count, min(row.sent_at for row in front), ready)
-            )
-    return census
+        front = []
+        for rank in range(10):
+            front += change.tx.page(queue, state, (rank, 0), 20)
+        if not front:
+            continue
+        entry = StateCount(
+            state=state,
+            due=state != DELAYED,
+            cause="",
+            rows=count,
+            first_sent=min(row.sent_at for row in front),
+            first_ready=min(row.ready_at or max(row.due, row.sent_at) for row in front),
+        )
+        state_counts.append(entry)
+    return state_counts
 
 
 def stats(change: Change, queue: str, *, quick: bool = False) -> QueueStats:
     """With `quick`, a long dead queue has no counts by cause."""
     found = change.queue(queue)
-    census = _quick_state_counts(change, queue) if quick else change.tx.state_counts(queue, change.now)
-    counts: Counter[str] = Counter()
-    causes: dict[str, Counter[str]] = {name: Counter() for name in _CAUSE}
-    for state, due, cause, count, *_ in census:
-        if state in (HELD, PARKED):
-            counts["in_flight" if state == HELD else "parked"] += count
-        elif state in (DELAYED, BLOCKED) and not due:
-            counts["delayed"] += count
-        else:
-            counts["ready"] += count
-            counts["blocked"] += count * (state == BLOCKED)
-        for name, value in zip(_CAUSE, cause_of(cause) if cause else (), strict=False):
-            if value is not None:
-                causes[name][value] += count
-    sides: tuple[Side | None, ...] = (None, "send", "receive", "both")
-    side = sides[found.send_paused + 2 * found.receive_paused]
+    entries = _quick_state_counts(change, queue) if quick else change.tx.state_counts(queue, change.now)
+    in_flight = parked = delayed = ready = blocked = 0
+    ready_since = []
+    for entry in entries:
+        if entry.state == HELD:
+            in_flight += entry.rows
+        elif entry.state == PARKED:
+            parked += entry.rows
+        elif entry.state != READY and not entry.due:
+            delayed += entry.rows
+        elif entry.state == BLOCKED:
+            ready += entry.rows
+            blocked += entry.rows
+        else:  # READY, or DELAYED and due, though no sweep has come by yet
+            ready += entry.rows
+            ready_since.append(entry.first_ready)
+    side = _paused_side(found)
     return QueueStats(
         queue=queue,
         kind=found.kind,
         destination=found.destination,
-        depth=sum(entry.rows for entry in census),
-        **{name: counts[name] for name in ("ready", "blocked", "delayed", "in_flight", "parked")},
-        oldest_age=_age(change, [entry.first_sent for entry in census]),
-        oldest_ready_age=_age(
-            change, [e.first_ready for e in census if e.state == READY or (e.state == DELAYED and e.due)]
-        ),
+        depth=sum(entry.rows for entry in entries),
+        ready=ready,
+        blocked=blocked,
+        delayed=delayed,
+        in_flight=in_flight,
+        parked=parked,
+        oldest_age=_age(change, [entry.first_sent for entry in entries]),
+        oldest_ready_age=_age(change, ready_since),
         paused=side is not None,
         paused_side=side,
         last_error=_last_error(change, queue),
-        by_source=dict(causes["source"]),
-        by_reason=dict(causes["reason"]),
-        by_error_type=dict(causes["error_type"]),
+        by_source=_count_by(entries, "source"),
+        by_reason=_count_by(entries, "reason"),
+        by_error_type=_count_by(entries, "error_type"),
     )
+
+
+def _count_by(entries: list[StateCount], field: str) -> dict[str, int]:
+    """The dead messages for each value of one field of their cause."""
+    counts: Counter[str] = Counter()
+    for entry in entries:
+        if entry.cause:
+            value = getattr(cause_of(entry.cause), field)
+            if value is not None:
+                counts[value] += entry.rows
+    return dict(counts)
+
+
+def _paused_side(queue: Queue) -> Side | None:
+    if queue.send_paused and queue.receive_paused:
+        return "both"
+    if queue.send_paused:
+        return "send"
+    if queue.receive_paused:
+        return "receive"
+    return None
 
 
 def _age(change: Change, instants: list[int]) -> float | None:
@@ -173,13 +228,19 @@ def _last_error(change: Change, queue: str) -> ErrorInfo | None:
 
 def instance_of(row: table.InstanceRow) -> Instance:
     return Instance(
-        row.process, row.call_id, row.waiting_for or "its next step to run", to_datetime(row.since)
+        process=row.process,
+        client_correlation_id=row.call_id,
+        waiting_for=row.waiting_for or "its next step to run",
+        since=to_datetime(row.since),
     )
 
 
 def instances(ledger: Ledger, reception: str | None) -> Iterator[Instance]:
     after = ""
-    while rows := ledger.store.read(partial(table.page, after=after, limit=_PAGE)):
+    while True:
+        rows = ledger.store.read(partial(table.page, after=after, limit=_PAGE))
+        if not rows:
+            return
         after = rows[-1].call_id
         yield from (instance_of(row) for row in rows if reception in (None, row.queue))
 
@@ -194,8 +255,9 @@ def events(ledger: Ledger, id: str) -> list[Event]:
     if not isinstance(id, str):
         raise ConfigurationError(f"the id is {quoted(id)}: give a str")
     key = index_key(id)
-    # A publication's own event may have been pruned while its copies live on.
-    rows = ledger.store.read(
-        lambda tx: tx.events(_IDS, key) or tx.events_from(f"{key}{COPY}0", f"{key}{COPY}:")
-    )
-    return [event_of(ledger.name, row) for row in rows]
+
+    def find(tx: Tx) -> list[EventRow]:
+        # A publication's own event may have been pruned while its copies live on. ":" sorts after "9".
+        return tx.events(_IDS, key) or tx.events_from(f"{key}{COPY}0", f"{key}{COPY}:")
+
+    return [event_of(ledger.name, row) for row in ledger.store.read(find)]

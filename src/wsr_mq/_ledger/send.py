@@ -1,11 +1,19 @@
-"""Sending: a message is checked and copied at the call, and stored at the commit."""
+"""Sending, in two steps: `prepare` at the call, and storing at the commit.
+
+`prepare` knows no store. It checks the options, encodes the body and gives the message its id, so bad input
+fails at the line that sent it, and a body that the caller changes afterwards is not affected. The result is a
+`Draft`. `send` stores one in a write of its own, and `send_all` stores a transaction's. Only then is the
+queue looked at: whether it exists, is paused or is full, and whether the dedup key has been used.
+
+The invariant: a message, its event and its dedup key commit together. A write may run twice, so storing a
+draft again must give the same message.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextvars import ContextVar
 from datetime import datetime
-from functools import partial
 from typing import Any, TypedDict
 
 import attrs
@@ -27,25 +35,23 @@ from wsr_mq._model.queue import Queue, check_queue_name, lifetime
 from wsr_mq._model.text import index_key
 from wsr_mq._store.rows import Row, new_row
 
-# A message between the call that sends it and the commit that stores it.
 
-
-@attrs.define
+@attrs.define(kw_only=True)
 class Draft:
+    """A message between the call that sends it and the commit that stores it."""
+
     row: Row
     header: Header
     body: bytes
-    parent: str  # the id of the message that was being handled
-    successor: bool  # whether its parent is a dead message that it replaces
+    persistent: bool = True  # whether its commit must be synced
+    parent: str = ""  # the id of the message that was being handled
+    successor: bool = False  # whether its parent is a dead message that it replaces
     sender: str = ""  # the manager that it came from, for a publication by transfer
     copies: dict[str, Row] = attrs.Factory(dict)  # of a publication, by queue
     first_call_id: str = ""  # of the earlier send that it turned out to repeat
 
-    @property
-    def persistent(self) -> bool:
-        return "persistent" not in self.header  # a header holds no defaults
-
     def carry(self, context: dict[str, str]) -> None:
+        """Gives the message a W3C trace context."""
         self.header[TRACE_CONTEXT] = context
         self.row.header = dumps(self.header)
 
@@ -69,38 +75,59 @@ class SendOptions(TypedDict, total=False):
 
 
 def prepare(ledger: Ledger, queue: str, body: Any, options: SendOptions, parent: Message | None) -> Draft:
+    """Checks and encodes a message, and uses `options` up. It joins the trace of `parent`."""
     check_queue_name(queue)
     now = ledger.clock._time()
+
+    successor = False
+    if isinstance(body, Message):
+        if body.dead and body.id:  # it takes the dead one's place in its call
+            successor = True
+            parent = body
+        copied = {name: getattr(body, name) for name in HEADERS}
+        options = {**copied, **options}  # type: ignore[typeddict-item]
+        body = body.body
+
     header: Header = {}
     due = ttl = 0
     dedup = ""
-    successor = False
-    if isinstance(body, Message):
-        if successor := bool(body.dead and body.id):  # it takes the dead one's place in its call
-            parent = body
-        options = {**{name: getattr(body, name) for name in HEADERS}, **options}  # type: ignore[typeddict-item]
-        body = body.body
     if options:
-        if (given := options.pop("ttl", None)) is not None:
-            ttl = lifetime(given)
+        given_ttl = options.pop("ttl", None)
+        if given_ttl is not None:
+            ttl = lifetime(given_ttl)
         due = due_instant(now, options.pop("delay", None), options.pop("at", None))
-        if (key := options.pop("dedup_key", None)) is not None:
-            dedup = queue_keys(queue) + index_key(check_text(key, "dedup_key"))
+        dedup_key = options.pop("dedup_key", None)
+        if dedup_key is not None:
+            dedup = queue_keys(queue) + index_key(check_text(dedup_key, "dedup_key"))
         header = make_header(options)
     format, data = encode_body(body)
+
     parent = parent or handling.get()
     trace_id = parent_id = ""
     if parent:
-        trace_id, parent_id = parent.trace_id, parent.id
+        trace_id = parent.trace_id
+        parent_id = parent.id
         if parent._trace_context is not None:  # so that a manager without telemetry breaks no trace
             header[TRACE_CONTEXT] = parent._trace_context
+
     row = new_row(queue, ledger.identity.message_id(), trace_id, now, header, format)
-    row.due, row.ttl, row.dedup = due, ttl, dedup
-    return Draft(row, header, data, parent_id, successor)
+    row.due = due
+    row.ttl = ttl
+    row.dedup = dedup
+    return Draft(
+        row=row,
+        header=header,
+        body=data,
+        persistent="persistent" not in header,  # a header holds no defaults
+        parent=parent_id,
+        successor=successor,
+    )
 
 
 def earlier_id(change: Change, draft: Draft) -> str | None:
-    return repeat(draft, first) if (first := change.tx.value(draft.row.dedup, change.now)) else None
+    """The id of the send that used the draft's dedup key, if that is still within its window."""
+    first = change.tx.value(draft.row.dedup, change.now)
+    return repeat(draft, first) if first else None
 
 
 def remembered(draft: Draft) -> str:
@@ -109,7 +136,7 @@ def remembered(draft: Draft) -> str:
 
 
 def repeat(draft: Draft, first: str) -> str:
-    """The id of the send that was remembered as `first`."""
+    """Marks the draft as a repeat of the send that was `remembered` as `first`, and returns that one's id."""
     id, _, draft.first_call_id = first.partition(" ")
     return id
 
@@ -142,42 +169,58 @@ def open_subscribers(change: Change, draft: Draft) -> list[Queue]:
 def may_be_refused(ledger: Ledger, draft: Draft, pending: int) -> bool:
     """Raises what its commit would now. Returns whether another send to the same name needs the same look."""
     queue = ledger.read(lambda change: open_for_sending(change, draft.row.queue, pending))
-    if queue.kind == "topic":  # a read takes no lock, so a subscriber may be deleted between two queries
+    if queue.kind == "topic":
+        # A read takes no lock, so without a snapshot a subscriber may be deleted between two queries.
         ledger.read(lambda change: open_subscribers(change, draft), snapshot=True)
-    return queue.kind == "topic" or bool(queue.capacity)
+        return True
+    return bool(queue.capacity)
 
 
 def places_for(change: Change, draft: Draft) -> list[tuple[str, str]]:
-    """What to lock before it is stored."""
-    found = change.destination(draft.row.queue)
-    queues = topics.subscribers(change, draft) if found.kind == "topic" else [found]
-    return [(queue.name, place_of(queue, draft.header)[1]) for queue in queues]
+    """The (queue, lane) pairs to lock before it is stored."""
+    destination = change.destination(draft.row.queue)
+    queues = topics.subscribers(change, draft) if destination.kind == "topic" else [destination]
+    places = []
+    for queue in queues:
+        _, lane = place_of(queue, draft.header)
+        places.append((queue.name, lane))
+    return places
 
 
 def lock_for(
     change: Change, drafts: Sequence[Draft], others: Sequence[tuple[str, str]] = (), keys: Sequence[str] = ()
 ) -> None:
+    """Locks all that storing the drafts needs, with the caller's other places and keys, in one call."""
     if not change.tx.many_writers:
         return
-    places = [place for draft in drafts for place in places_for(change, draft)]
-    change.lock([*places, *others], [*keys, *(draft.row.dedup for draft in drafts if draft.row.dedup)])
+    all_places = list(others)
+    all_keys = list(keys)
+    for draft in drafts:
+        all_places += places_for(change, draft)
+        if draft.row.dedup:
+            all_keys.append(draft.row.dedup)
+    change.lock(all_places, all_keys)
 
 
 def send(ledger: Ledger, draft: Draft, connection: Any) -> str:
-    """In a commit of its own, or in the application's transaction."""
-    write: Callable[..., str] = ledger.write
-    if ledger.observer is not None:
-        write = partial(ledger.observer.send, draft, write)
-    return write(lambda change: _send_now(change, draft), sync=draft.persistent, connection=connection)
+    """Stores a draft in a commit of its own, or in the application's transaction. Returns its id."""
 
+    def store_unless_repeated(change: Change) -> str:
+        if change.tx.many_writers:
+            lock_for(change, [draft])
+        if draft.row.dedup:
+            first_id = earlier_id(change, draft)
+            if first_id:
+                change.tx.touch()  # the first may not have reached the disk
+                return first_id
+        _store(change, draft, NO_FACTS)
+        return draft.row.id
 
-def _send_now(change: Change, draft: Draft) -> str:
-    lock_for(change, [draft])
-    if draft.row.dedup and (first := earlier_id(change, draft)):
-        change.tx.touch()  # the first may not have reached the disk
-        return first
-    _store(change, draft, NO_FACTS)
-    return draft.row.id
+    if ledger.observer is None:
+        return ledger.write(store_unless_repeated, sync=draft.persistent, connection=connection)
+    return ledger.observer.send(
+        draft, ledger.write, store_unless_repeated, sync=draft.persistent, connection=connection
+    )
 
 
 def send_all(change: Change, drafts: Sequence[Draft], facts: Facts) -> None:
@@ -185,9 +228,10 @@ def send_all(change: Change, drafts: Sequence[Draft], facts: Facts) -> None:
     if "invokes" in facts:  # they are the delivery's story, and grow with its sends
         facts = {name: value for name, value in facts.items() if name != "invokes"}
     for draft in drafts:
-        if draft.row.dedup and (first := earlier_id(change, draft)):
+        first_id = earlier_id(change, draft) if draft.row.dedup else None
+        if first_id:
             raise TransactionRolledBackError(
-                f"another session has sent {first} with the same dedup_key: repeat the transaction",
+                f"another session has sent {first_id} with the same dedup_key: repeat the transaction",
                 error_code="duplicate_key",
                 queue=draft.row.queue,
             )
@@ -200,11 +244,9 @@ def _store(change: Change, draft: Draft, facts: Facts) -> None:
     ttl = row.ttl or queue.ttl
     row.expires = row.sent_at + ttl if ttl else 0
     if draft.parent:
-        facts = {
-            **facts,
-            "parent": draft.parent,
-            **({"successor_of": draft.parent} if draft.successor else {}),
-        }
+        facts = {**facts, "parent": draft.parent}
+        if draft.successor:
+            facts = {**facts, "successor_of": draft.parent}
     if queue.kind == "topic":
         topics.publish(change, draft, open_subscribers(change, draft), facts)
     else:

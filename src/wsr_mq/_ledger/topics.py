@@ -1,4 +1,8 @@
-"""Topics. A subscription is an ordinary queue, which gets a copy of each publication that it selects."""
+"""Topics. A subscription is an ordinary queue, which gets a copy of each publication that it selects.
+
+A topic is stored as a queue's definition is, and holds no row. Each copy is a message of its own, so claims
+and settlements know nothing of topics. The invariant: all the copies of a publication commit together.
+"""
 
 from __future__ import annotations
 
@@ -16,6 +20,7 @@ from wsr_mq._model.events import PUBLISHED, SENT
 from wsr_mq._model.queue import MAX_NAME, Queue
 from wsr_mq._model.selector import Selector, parse_selector
 from wsr_mq._store import subscriptions as table
+from wsr_mq._store.rows import Row
 
 if TYPE_CHECKING:
     from wsr_mq._ledger.send import Draft
@@ -31,7 +36,8 @@ def publication_id(message_id: str) -> str:
 
 
 def _topic(change: Change, name: str) -> Queue:
-    if not (found := change.find_queue(name)):
+    found = change.find_queue(name)
+    if found is None:
         raise InvalidDestinationError(
             f"there is no topic {name!r}: check the spelling, or declare it with create_topic()", queue=name
         )
@@ -88,25 +94,38 @@ def subscribers(change: Change, draft: Draft) -> list[Queue]:
         change.subscriptions[topic] = table.of_topic(change.tx, topic)
     message = as_next_delivery(draft.row)
     texts = change.subscriptions[topic]
-    selectors = zip(texts, _parsed(tuple(texts.values())), strict=True)
-    queues = (change.queue(name) for name, selector in selectors if not selector or selector.matches(message))
-    return [queue for queue in queues if not (draft.sender and queue.remote_manager == draft.sender)]
+    selectors = _parsed(tuple(texts.values()))
+    queues = []
+    for name, selector in zip(texts, selectors, strict=True):
+        if not selector or selector.matches(message):
+            queue = change.queue(name)
+            leads_back = draft.sender and queue.remote_manager == draft.sender
+            if not leads_back:
+                queues.append(queue)
+    return queues
 
 
 def publish(change: Change, draft: Draft, queues: Sequence[Queue], facts: Facts) -> None:
-    """The queues must have been found open."""
+    """Adds a copy to each of the queues, which must have been found open."""
     row = draft.row
     change.record_arrival(PUBLISHED, row, draft.header, {**facts, "copies": len(queues)})
-    facts = {name: value for name, value in facts.items() if name not in ("sender", "successor_of")}
-    copies = draft.copies  # if the write is repeated, a copy must not take a second transfer number
+    copy_facts = {name: value for name, value in facts.items() if name not in ("sender", "successor_of")}
+    copy_facts.update(parent=row.id, topic=row.queue)
+    lifetime_start = change.now if draft.sender else row.sent_at
     for queue in queues:
-        if not (copy := copies.get(queue.name)):
-            id = f"{row.id}{COPY}{len(copies) + 1}"
-            id = id if len(id) <= MAX_NAME else change.identity.message_id()
-            copy = copies[queue.name] = attrs.evolve(row, id=id, trace_id=row.trace_id or row.id, dedup="")
+        copy = _copy_for(change, draft, queue)
         if not row.expires:
-            copy.expires = (change.now if draft.sender else row.sent_at) + queue.ttl if queue.ttl else 0
+            copy.expires = lifetime_start + queue.ttl if queue.ttl else 0
         change.warn_if_it_expires_first(copy)
-        change.add(
-            queue, copy, draft.header, draft.body, SENT, {**facts, "parent": row.id, "topic": row.queue}
-        )
+        change.add(queue, copy, draft.header, draft.body, SENT, copy_facts)
+
+
+def _copy_for(change: Change, draft: Draft, queue: Queue) -> Row:
+    """The draft keeps its copies: if the write is repeated, one must not take a second transfer number."""
+    if queue.name not in draft.copies:
+        row = draft.row
+        id = f"{row.id}{COPY}{len(draft.copies) + 1}"
+        if len(id) > MAX_NAME:
+            id = change.identity.message_id()
+        draft.copies[queue.name] = attrs.evolve(row, id=id, trace_id=row.trace_id or row.id, dedup="")
+    return draft.copies[queue.name]

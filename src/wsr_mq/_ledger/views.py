@@ -39,9 +39,11 @@ _HEADER_TYPES: dict[str, type] = {
 
 @attrs.define
 class FailureState:
+    """What has gone wrong with a message so far. It is stored as JSON, in the column `trouble`."""
+
     error: ErrorInfo | None = None  # the last failure
     crashed: bool = False  # a consumer was lost with it, which makes it a suspect
-    in_doubt: bool = False
+    in_doubt: bool = False  # a transfer was tried, so a peer may have a copy
     parked_for: FailureKind = "expired"
     died_at: int = 0
     died_after: int = 0  # deliveries
@@ -58,13 +60,16 @@ def failure_state(row: Row) -> FailureState:
         state = FailureState(**{**fields, "error": error_of(fields.get("error"))})
     except _GARBLED:
         return FailureState()
-    numbers = all(isinstance(n, int) for n in (state.died_at, state.died_after, state.deferrals))
-    return state if numbers and state.parked_for in ("expired", "rejected") else FailureState()
+    numbers = (state.died_at, state.died_after, state.deferrals)
+    if all(isinstance(number, int) for number in numbers) and state.parked_for in ("expired", "rejected"):
+        return state
+    return FailureState()
 
 
 def in_doubt(row: Row) -> bool:
     """Whether a peer may have a copy."""
-    return failure_state(row).in_doubt or bool(row.stream and row.holder and not row.cause)
+    being_transferred = bool(row.stream and row.holder and not row.cause)
+    return being_transferred or failure_state(row).in_doubt
 
 
 def error_of(fields: dict[str, str] | None) -> ErrorInfo | None:
@@ -92,10 +97,12 @@ def cause_of(text: str) -> Cause:
         cause = Cause(*json.loads(text))
     except _GARBLED:
         return Cause()
-    return cause if all(map(isinstance, cause, (str, str, str | None))) else Cause()
+    types = (str, str, str | None)
+    return cause if all(map(isinstance, cause, types)) else Cause()
 
 
 def _header(row: Row) -> Header | None:
+    """None if it is damaged."""
     if not row.header:
         return {}
     try:
@@ -140,12 +147,16 @@ def _instant(value: int) -> datetime:
 
 
 def message_of(row: Row, body: Any) -> Message:
-    message = object.__new__(Message)  # its __init__ takes twice as long
+    message = object.__new__(Message)  # its __init__ takes twice as long, and this runs at each delivery
     fields = message.__dict__
     fields.update(_BLANK)
-    fields["body"], fields["properties"] = body, {}
-    fields["id"], fields["trace_id"], fields["queue"] = row.id, row.trace_id or row.id, row.queue
-    fields["timestamp"], fields["delivery_count"] = _instant(row.sent_at), row.deliveries
+    fields["body"] = body
+    fields["properties"] = {}
+    fields["id"] = row.id
+    fields["trace_id"] = row.trace_id or row.id
+    fields["queue"] = row.queue
+    fields["timestamp"] = _instant(row.sent_at)
+    fields["delivery_count"] = row.deliveries
     if row.expires:
         fields["expires_at"] = _instant(row.expires)
     if row.cause:
@@ -169,7 +180,9 @@ def pin_of(selector: Selector | None) -> Pin:
     if selector is None or selector._pin is None:
         return None
     name, value = selector._pin
-    return "call_id" if name == CALL_ID else "correlation", index_key(value)
+    if name == CALL_ID:
+        return "call_id", index_key(value)
+    return "correlation", index_key(value)
 
 
 def body_or_bytes(row: Row, data: bytes) -> Any:
@@ -181,16 +194,23 @@ def body_or_bytes(row: Row, data: bytes) -> Any:
 
 
 def _dead_info(row: Row) -> DeadInfo:
-    state, cause = failure_state(row), cause_of(row.cause)
+    state = failure_state(row)
+    cause = cause_of(row.cause)
     return DeadInfo(
-        cause.reason, cause.source, state.died_after, state.error, _instant(state.died_at), state.in_doubt
+        reason=cause.reason,
+        source=cause.source,
+        deliveries=state.died_after,
+        error=state.error,
+        at=_instant(state.died_at),
+        in_doubt=state.in_doubt,
     )
 
 
 def event_of(manager: str, row: EventRow) -> Event:
     try:
         detail = json.loads(row.detail or "{}")
-        own, error = {**detail.get("facts", {})}, error_of(detail.get("error"))
+        own = {**detail.get("facts", {})}
+        error = error_of(detail.get("error"))
         facts = flattened(own)
     except _GARBLED:
         own, facts, error = {}, {}, None

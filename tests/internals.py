@@ -14,8 +14,8 @@ LIMITS = {
     "server's connections": "wsr_mq._wire.server.MAX_CONNECTIONS",
     "transfer's size": "wsr_mq._wire.app.MAX_REQUEST",
     "bytes held by the server": "wsr_mq._wire.app.MAX_HELD",
-    "remote request's size": "wsr_mq._wire.calls.MAX_REQUEST",
-    "remote answer's size": "wsr_mq._wire.calls.MAX_ANSWER",
+    "remote request's size": "wsr_mq._wire.inspection.MAX_REQUEST",
+    "remote answer's size": "wsr_mq._wire.inspection.MAX_ANSWER",
     "gauge's patience": "wsr_mq.otel._gauges._PATIENCE",
     "console's patience": "wsr_mq.console._sites._PATIENCE",
     "slow handler's time": "wsr_mq.console._trouble._LONG_WAIT",
@@ -57,9 +57,9 @@ def is_annotated(event):
 
 
 def remote_content_type():
-    from wsr_mq._wire import calls
+    from wsr_mq._wire import inspection
 
-    return calls.CONTENT_TYPE
+    return inspection.CONTENT_TYPE
 
 
 def demo():

@@ -17,8 +17,8 @@ from wsr_mq._model.inspection import Inspector
 from wsr_mq._model.queue import check_name, check_queue_name
 from wsr_mq._model.text import quoted
 from wsr_mq._wire.app import App
+from wsr_mq._wire.inspection import RemoteInspector
 from wsr_mq._wire.post import check_ssl_context
-from wsr_mq._wire.remote import RemoteInspector
 from wsr_mq._wire.server import Server
 
 __all__ = ["Remote", "Server", "serve", "wsgi_app"]

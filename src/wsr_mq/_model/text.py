@@ -36,7 +36,12 @@ def cut(text: str, limit: int) -> str:
 
 def printable(text: str) -> str:
     """One line that cannot move a terminal's cursor or forge a log line."""
-    return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)
+    return _CONTROL.sub(spell_out, text)
+
+
+def spell_out(match: re.Match[str]) -> str:
+    """For `re.sub`: the matched character as a Python escape."""
+    return ascii(match[0])[1:-1]
 
 
 def quoted(value: object) -> str:

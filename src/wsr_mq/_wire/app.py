@@ -1,4 +1,8 @@
-"""The receiving end as a WSGI application. It reads nothing of a body before it has checked the token."""
+"""The receiving end of transfers and inspections, as a WSGI application.
+
+It knows a manager only as an `Inspector` and an `accept` function, and no server. Its limits bound the memory
+of all requests together. The invariant: it reads nothing of a body before it has checked the token.
+"""
 
 from __future__ import annotations
 
@@ -8,6 +12,7 @@ import re
 import threading
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from http import HTTPStatus
+from operator import attrgetter
 from typing import Any
 
 from wsr_mq._model.clock import Clock
@@ -17,9 +22,9 @@ from wsr_mq._model.log import log
 from wsr_mq._model.message import error_info
 from wsr_mq._model.tokens import check_token, is_token
 from wsr_mq._model.transfer import Parcel, Receipt
-from wsr_mq._wire import calls, envelope, mime, response
-from wsr_mq._wire.client import PeerError
-from wsr_mq._wire.soap import CONTENT_TYPE, Fault, MessageId
+from wsr_mq._wire import inspection, mime, soap
+from wsr_mq._wire.post import PeerError
+from wsr_mq._wire.soap import CONTENT_TYPE, MessageId, WireFault
 
 MAX_REQUEST = 96 * 2**20  # bytes; the largest body in base64, with the largest header
 MAX_HELD = 256 * 2**20  # bytes of all the requests in progress together
@@ -28,7 +33,7 @@ _LENGTH = re.compile("[0-9]{1,30}")
 _EXTRA_HEADERS = {401: [("WWW-Authenticate", "Bearer")], 405: [("Allow", "POST")]}
 
 Environ = Mapping[str, Any]
-Messages = dict[MessageId, Parcel | Fault]
+Messages = dict[MessageId, Parcel | WireFault]
 Accept = Callable[[Sequence[Parcel], Collection[str]], list[Receipt]]
 
 
@@ -59,55 +64,60 @@ class App:
 
     def __call__(self, environ: Environ, start_response: Callable[..., object]) -> list[bytes]:
         kind = environ.get("CONTENT_TYPE", "").partition(";")[0].strip().lower()
-        if self._inspect_token and kind == calls.CONTENT_TYPE:
+        if self._inspect_token and kind == inspection.CONTENT_TYPE:
             code, data = self._inspect(environ)
         else:
-            kind, (code, data) = CONTENT_TYPE, self._transfer(environ)
-        status, headers = HTTPStatus(code), [("Content-Type", kind), ("Content-Length", str(len(data)))]
+            kind = CONTENT_TYPE
+            code, data = self._transfer(environ)
+        status = HTTPStatus(code)
+        headers = [("Content-Type", kind), ("Content-Length", str(len(data)))]
         start_response(f"{status.value} {status.phrase}", headers + _EXTRA_HEADERS.get(status, []))
         return [] if environ["REQUEST_METHOD"] == "HEAD" else [data]
 
     def _inspect(self, environ: Environ) -> tuple[int, bytes]:
         try:
             if not _bears(environ, self._inspect_token):
-                raise Fault("the token is missing or wrong: give the server's inspect_token", status=401)
+                raise WireFault("the token is missing or wrong: give the server's inspect_token", status=401)
             if environ["REQUEST_METHOD"] != "POST":
-                raise Fault("an inspection is a POST: send one", status=405)
+                raise WireFault("an inspection is a POST: send one", status=405)
             with self._holding() as hold:
-                request = _body(environ, hold, calls.MAX_REQUEST)
+                request = _body(environ, hold, inspection.MAX_REQUEST)
                 with self._inspecting:
-                    return 200, calls.answer(self._inspector, request)
-        except Fault as refusal:
+                    return 200, inspection.answer(self._inspector, request)
+        except WireFault as refusal:
             self._log_refusal(environ, refusal)
-            return refusal.status, calls.failure(PeerError(f"{refusal.text} (HTTP {refusal.status})"))
+            return refusal.status, inspection.failure(PeerError(f"{refusal.text} (HTTP {refusal.status})"))
 
     def _transfer(self, environ: Environ) -> tuple[int, bytes]:
-        outcomes: response.Outcomes = {}
+        outcomes: soap.Outcomes = {}
         try:
             self._admit(environ)
             with self._holding() as hold:
                 outcomes = self._take(self._read(environ, hold))
             faults = filter(None, outcomes.values())
-            fault = min(faults, key=lambda fault: fault.status, default=None)
-        except Fault as refusal:
+            fault = min(faults, key=attrgetter("status"), default=None)
+        except WireFault as refusal:
             # A copy, because the traceback leads to the request's bytes and back to this frame.
-            fault = Fault(refusal.text, refusal.code, status=refusal.status)
+            fault = WireFault(refusal.text, refusal.code, status=refusal.status)
             self._log_refusal(environ, fault)
-        return fault.status if fault else 200, response.write(outcomes, fault)
+        status = fault.status if fault else 200
+        return status, soap.write_response(outcomes, fault)
 
-    def _log_refusal(self, environ: Environ, fault: Fault) -> None:
+    def _log_refusal(self, environ: Environ, fault: WireFault) -> None:
         keys = {"status": fault.status, "client": environ.get("REMOTE_ADDR"), "error": fault.text}
         log("warning", "http.refused", {"manager": self.name, **keys})
 
     def _admit(self, environ: Environ) -> None:
         if self._token and not _bears(environ, self._token):
-            raise Fault("the token is missing or wrong: give the one that the server was given", status=401)
+            raise WireFault(
+                "the token is missing or wrong: give the one that the server was given", status=401
+            )
         if _bears(environ, self._inspect_token):
-            raise Fault("that token is for inspection only: send transfers without it", status=401)
+            raise WireFault("that token is for inspection only: send transfers without it", status=401)
         if not self._queues:
-            raise Fault("this server takes no transfers: list the queue in its queues", status=403)
+            raise WireFault("this server takes no transfers: list the queue in its queues", status=403)
         if environ["REQUEST_METHOD"] != "POST":
-            raise Fault("this is a WS-Reliability endpoint: POST an envelope to it", status=405)
+            raise WireFault("this is a WS-Reliability endpoint: POST an envelope to it", status=405)
 
     @contextlib.contextmanager
     def _holding(self) -> Iterator[Callable[[int], None]]:
@@ -117,7 +127,9 @@ class App:
         def hold(size: int) -> None:
             self._held[request] = size
             if sum(self._held.copy().values()) > MAX_HELD:
-                raise Fault("too many large requests are in progress: try again", "soap:Server", status=503)
+                raise WireFault(
+                    "too many large requests are in progress: try again", "soap:Server", status=503
+                )
 
         try:
             yield hold
@@ -132,10 +144,11 @@ class App:
         messages: Messages = {}
         with self._parsing:
             for data, charset in parts:
-                messages.setdefault(*envelope.read(data, charset, defaults))  # of one id, the first counts
+                id, message = soap.read_request(data, charset, defaults)
+                messages.setdefault(id, message)  # of one id, the first counts
         return messages
 
-    def _take(self, messages: Messages) -> response.Outcomes:
+    def _take(self, messages: Messages) -> soap.Outcomes:
         batch = [parcel for parcel in messages.values() if isinstance(parcel, Parcel)]
         try:
             receipts = self._accept(batch, self._queues) if batch else []
@@ -144,10 +157,14 @@ class App:
             if isinstance(error, StoreError):
                 log("error", "store.failed", {"manager": self.name}, info)
             receipts = [Receipt(p.stream, p.number, "refused", info.type, info.text) for p in batch]
-        faults = {(receipt.stream, receipt.number): response.fault_of(receipt) for receipt in receipts}
-        return {
-            id: it if isinstance(it, Fault) else faults[it.stream, it.number] for id, it in messages.items()
-        }
+        faults = {(receipt.stream, receipt.number): soap.fault_of(receipt) for receipt in receipts}
+        outcomes: dict[MessageId, WireFault | None] = {}
+        for id, message in messages.items():
+            if isinstance(message, WireFault):
+                outcomes[id] = message
+            else:
+                outcomes[id] = faults[message.stream, message.number]
+        return outcomes
 
 
 def _bears(environ: Environ, token: str | None) -> bool:
@@ -157,16 +174,21 @@ def _bears(environ: Environ, token: str | None) -> bool:
 
 def _body(environ: Environ, hold: Callable[[int], None], limit: int) -> bytes:
     length = _length(environ, limit)
-    end, body = limit + 1 if length is None else length, io.BytesIO()
+    left = limit + 1 if length is None else length  # one byte more shows that it is over the limit
+    body = io.BytesIO()
     try:
-        while (left := end - body.tell()) and body.write(environ["wsgi.input"].read(min(left, _PIECE))):
+        while left:
+            piece = environ["wsgi.input"].read(min(left, _PIECE))
+            if not piece:
+                break
+            left -= body.write(piece)
             hold(body.tell())
     except OSError:
-        raise Fault("the request came too slowly or broke off: send it again", status=408) from None
+        raise WireFault("the request came too slowly or broke off: send it again", status=408) from None
     except ValueError:
-        raise Fault("the request's chunks are malformed or broke off: send it again") from None
+        raise WireFault("the request's chunks are malformed or broke off: send it again") from None
     if left and length is not None:
-        raise Fault("the request is shorter than its Content-Length: send it again")
+        raise WireFault("the request is shorter than its Content-Length: send it again")
     _within_limit(body.tell(), limit)
     return body.getvalue()
 
@@ -177,10 +199,10 @@ def _length(environ: Environ, limit: int) -> int | None:
         return _within_limit(int(environ["CONTENT_LENGTH"]), limit)
     if environ.get("wsgi.input_terminated"):
         return None
-    raise Fault("the request has no valid Content-Length: give one", status=411)
+    raise WireFault("the request has no valid Content-Length: give one", status=411)
 
 
 def _within_limit(size: int, limit: int) -> int:
     if size > limit:
-        raise Fault(f"the request is over the limit of {limit // 2**20} MiB: send less", status=413)
+        raise WireFault(f"the request is over the limit of {limit // 2**20} MiB: send less", status=413)
     return size

@@ -1,4 +1,8 @@
-"""Envelopes in an HTTP body: one alone, or several as MIME parts. No I/O."""
+"""Envelopes in an HTTP body: one alone, or several as MIME parts.
+
+It does no I/O, and does not look inside an envelope. `email` parses only the headers, which are cut to a
+limit. The body is split here, so that each part's bytes stay exactly as they came.
+"""
 
 from __future__ import annotations
 
@@ -11,7 +15,7 @@ from email.message import Message
 from email.parser import HeaderParser
 from email.utils import collapse_rfc2231_value
 
-from wsr_mq._wire.soap import CONTENT_TYPE, Fault
+from wsr_mq._wire.soap import CONTENT_TYPE, WireFault
 
 _MAX_PARTS = 1000
 _MAX_HEAD = 2000  # characters in a Content-Type, or in all of a part's headers
@@ -30,7 +34,9 @@ def pack(envelopes: Sequence[bytes]) -> tuple[str, bytes]:
         return CONTENT_TYPE, envelopes[0]
     boundary = secrets.token_hex(16)
     delimiter = f"--{boundary}".encode()
-    pieces = [piece for envelope in envelopes for piece in (delimiter, _PART_HEAD, envelope, b"\r\n")]
+    pieces = []
+    for envelope in envelopes:
+        pieces += [delimiter, _PART_HEAD, envelope, b"\r\n"]
     body = b"".join([*pieces, delimiter, b"--\r\n"])
     return f'multipart/related; type="text/xml"; boundary={boundary}', body
 
@@ -42,7 +48,7 @@ def unpack(content_type: str, data: bytes) -> list[tuple[bytes, str | None]]:
         return [(data, charset)]
     # A web page cannot post these types to another site unasked, which guards a server without a token.
     if kind not in ("multipart/related", "multipart/mixed") or not boundary:
-        raise Fault("the Content-Type must be text/xml, or multipart/related with a boundary", status=415)
+        raise WireFault("the Content-Type must be text/xml, or multipart/related with a boundary", status=415)
     return [(content, _describe(head)[1]) for head, content in _parts(data, boundary)]
 
 
@@ -72,16 +78,19 @@ def _parts(data: bytes, boundary: str) -> list[tuple[str, bytes]]:
     if first.startswith(delimiter):  # otherwise it is a preamble
         parts.insert(0, first[len(delimiter) :])
     if len(parts) > _MAX_PARTS + 1:
-        raise Fault(f"the request is over the limit of {_MAX_PARTS:,} parts: split it", status=413)
+        raise WireFault(f"the request is over the limit of {_MAX_PARTS:,} parts: split it", status=413)
     if len(parts) < 2 or not parts.pop().startswith(b"--"):
-        raise Fault("the MIME body is empty or has no closing boundary: send all of it")
+        raise WireFault("the MIME body is empty or has no closing boundary: send all of it")
     return [_part(part) for part in parts]
 
 
 def _part(part: bytes) -> tuple[str, bytes]:
-    if not (blank := _BLANK_LINE.search(part, 0, _MAX_HEAD)):
-        raise Fault("a MIME part has no blank line after its headers: add one")
-    end = len(part) - part.endswith(b"\r")  # that CR is the next delimiter's, and is no character in UTF-16
+    blank = _BLANK_LINE.search(part, 0, _MAX_HEAD)
+    if not blank:
+        raise WireFault("a MIME part has no blank line after its headers: add one")
+    end = len(part)
+    if part.endswith(b"\r"):  # that CR is the next delimiter's, and is no character in UTF-16
+        end -= 1
     return part[: blank.start()].strip().decode("latin-1"), part[blank.end() : end]
 
 
@@ -96,7 +105,7 @@ def _describe(head: str) -> tuple[str, str | None, str | None]:
     try:
         return headers.get_content_type(), _parameter(headers, "charset"), _parameter(headers, "boundary")
     except (ValueError, TypeError):  # from parameters in the manner of RFC 2231
-        raise Fault("a Content-Type has malformed parameters: correct them") from None
+        raise WireFault("a Content-Type has malformed parameters: correct them") from None
 
 
 def _parameter(headers: Message, name: str) -> str | None:

@@ -1,4 +1,8 @@
-"""HTTP POST on kept connections, for transfers and for the SOAP adapter."""
+"""HTTP POST on kept connections, for transfers, inspection and the SOAP adapter.
+
+It knows bytes and headers, and nothing of what they mean. The invariant: a connection is kept only after a
+whole answer has been read from it, so that no caller can be given the answer to another's request.
+"""
 
 from __future__ import annotations
 
@@ -33,6 +37,12 @@ class NetworkError(JMSException):
     """The request got no whole answer. The server may have acted on it all the same."""
 
     error_code = "network_failed"
+
+
+class PeerError(JMSException):
+    """The server answered, but not with an acknowledgement or the result of an inspection."""
+
+    error_code = "bad_answer"
 
 
 @attrs.frozen
@@ -97,9 +107,10 @@ class Poster:
 
     def close(self) -> None:
         """Closes the kept connections; those in use, when they finish. A later post connects again."""
-        idle, self._idle = self._idle, {}
+        idle = self._idle
+        self._idle = {}
         for connections in list(idle.values()):
-            while connection := _pop(connections):
+            for connection in _drain(connections):
                 connection.close()
 
     __del__ = close
@@ -114,9 +125,13 @@ class Poster:
         all_headers = self._headers.copy()
         all_headers.update({**headers, "Content-Length": str(len(body))})
         try:
-            if kept := self._kept():
-                with contextlib.suppress(*(_HUNG_UP if repeatable else ())):
+            kept = self._kept()
+            if kept:
+                try:
                     return self._exchange(kept, body, all_headers, limit)
+                except _HUNG_UP:
+                    if not repeatable:
+                        raise
             return self._exchange(self._new(), body, all_headers, limit)
         except (TimeoutError, urllib3.exceptions.ReadTimeoutError) as error:
             raise NetworkError(
@@ -132,24 +147,28 @@ class Poster:
             ) from None
 
     def _kept(self) -> HTTPConnection | None:
-        while (connection := _pop(self._idle.get(os.getpid(), []))) and not connection.is_connected:
+        for connection in _drain(self._idle.get(os.getpid(), [])):
+            if connection.is_connected:
+                return connection
             connection.close()
-        return connection
+        return None
 
     def _new(self) -> HTTPConnection:
         host, port = str(self._url.host).strip("[]"), self._url.port
-        connection = (
-            HTTPConnection(host, port or 80, timeout=self._timeout)
-            if self._url.scheme == "http"
-            else HTTPSConnection(host, port or 443, timeout=self._timeout, ssl_context=self._ssl_context)
-        )
+        if self._url.scheme == "http":
+            connection = HTTPConnection(host, port or 80, timeout=self._timeout)
+        else:
+            connection = HTTPSConnection(
+                host, port or 443, timeout=self._timeout, ssl_context=self._ssl_context
+            )
         connection.response_class = _FinalResponse
         return connection
 
     def _exchange(
         self, connection: HTTPConnection, body: bytes, headers: Mapping[str, str], limit: int
     ) -> Answer:
-        idle, keep = self._idle, False
+        idle = self._idle  # `close` replaces it, and this connection is then not kept
+        keep = False
         try:
             if connection.is_closed:
                 connection.connect()
@@ -167,10 +186,12 @@ class Poster:
                 connection.close()
 
     def _read(self, response: urllib3.BaseHTTPResponse, limit: int) -> Answer:
-        head, data = Answer(response.status, response.headers.get("Content-Type", ""), b""), bytearray()
+        head = Answer(status=response.status, content_type=response.headers.get("Content-Type", ""), data=b"")
+        data = bytearray()
         try:
             while max(len(data), response.length_remaining or 0) <= limit:
-                if not (piece := response.read(_PIECE)):
+                piece = response.read(_PIECE)
+                if not piece:
                     return attrs.evolve(head, data=bytes(data))
                 data += piece
         except urllib3.exceptions.DecodeError:
@@ -182,12 +203,14 @@ class Poster:
         )
 
 
-def _pop(connections: list[HTTPConnection]) -> HTTPConnection | None:
-    """Atomic without a lock, which a fork could leave held."""
-    try:
-        return connections.pop()
-    except IndexError:
-        return None
+def _drain(connections: list[HTTPConnection]) -> Iterator[HTTPConnection]:
+    """Takes one after another out of a list that threads share. A lock could be left held by a fork."""
+    while True:
+        try:
+            connection = connections.pop()
+        except IndexError:
+            return
+        yield connection
 
 
 def hang_up(sock: socket.socket) -> None:

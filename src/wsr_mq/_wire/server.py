@@ -2,6 +2,8 @@
 
 Cheroot's own loop shakes hands for TLS on its one accepting thread, hands requests to a fixed pool, and
 starts a timeout again with each byte. There, a few slow clients would hold up all others, and `close`.
+So only its HTTP parsing is used. A connection's deadline moves on with the bytes that it sends, and when
+there are too many connections, the one that is furthest behind is dropped.
 """
 
 from __future__ import annotations
@@ -18,6 +20,7 @@ import threading
 import time
 import weakref
 from collections.abc import Callable
+from operator import attrgetter
 from typing import Any, TypeVar
 
 from wsr_mq._model.errors import needs
@@ -26,7 +29,7 @@ from wsr_mq._model.log import log
 from wsr_mq._model.message import error_info
 from wsr_mq._wire.app import App
 from wsr_mq._wire.post import hang_up
-from wsr_mq._wire.soap import Fault
+from wsr_mq._wire.soap import WireFault
 
 with needs("http"):
     from cheroot import wsgi
@@ -64,7 +67,8 @@ class _Paced(io.RawIOBase):
     def wait_for(self, read: Callable[..., _T], *arguments: object) -> _T:
         """Repeats a call that reads the socket, until it succeeds or the client is given up."""
         while True:
-            if self.hung_up or (left := self.kept_up_until + self.patience - time.monotonic()) <= 0:
+            left = self.kept_up_until + self.patience - time.monotonic()
+            if self.hung_up or left <= 0:
                 raise TimeoutError("timed out")  # the words that cheroot looks for
             self._socket.settimeout(min(left, _GLANCE))
             try:
@@ -76,7 +80,8 @@ class _Paced(io.RawIOBase):
                 self._socket.settimeout(PATIENCE)  # for writing
 
     def restart(self, patience: float) -> None:
-        self.kept_up_until, self.patience = time.monotonic(), patience
+        self.kept_up_until = time.monotonic()
+        self.patience = patience
 
 
 class _Bounded(io.BufferedReader):
@@ -84,7 +89,7 @@ class _Bounded(io.BufferedReader):
 
     def read(self, size: int | None = -1, /) -> bytes:
         if size and size > _MAX_CHUNK:  # not 413, on which a sender would give the message up
-            raise Fault(
+            raise WireFault(
                 "a chunk is over the limit of 1 MiB: send smaller ones, or a Content-Length", status=411
             )
         return super().read(size)
@@ -93,7 +98,7 @@ class _Bounded(io.BufferedReader):
         return super().readline(size)
 
 
-class _Request(HTTPRequest):
+class _CherootRequest(HTTPRequest):
     def parse_request(self) -> None:
         try:
             super().parse_request()
@@ -108,7 +113,7 @@ class _Request(HTTPRequest):
 
 
 class _Connection(HTTPConnection):
-    RequestHandlerClass = _Request
+    RequestHandlerClass = _CherootRequest
 
     def __init__(self, server: _Cheroot, sock: socket.socket, address: tuple[str, int]) -> None:
         super().__init__(server, sock)
@@ -147,7 +152,8 @@ class _Cheroot(wsgi.Server):
     software = "wsr_mq"
 
     def error_log(self, msg: str = "", level: int = logging.INFO, traceback: bool = False) -> None:
-        if level >= logging.ERROR and (error := sys.exc_info()[1]):  # the rest are clients that hung up
+        _, error, _ = sys.exc_info()
+        if level >= logging.ERROR and error:  # the rest are clients that hung up
             log("error", "http.failed", {"manager": self.wsgi_app.name}, error_info(error))
 
 
@@ -225,7 +231,7 @@ class Server:
     def _make_room(self) -> None:
         """Hangs up on the client that has been idle or slow the longest."""
         with self._lock:
-            laggard = min(self._threads, key=lambda found: found.paced.kept_up_until, default=None)
+            laggard = min(self._threads, key=attrgetter("paced.kept_up_until"), default=None)
             thread = laggard and self._threads[laggard]
             if laggard:
                 laggard.hang_up()

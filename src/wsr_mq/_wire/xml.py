@@ -66,11 +66,13 @@ def _for_libxml2(data: bytes, charset: str | None) -> tuple[bytes, str | None]:
     if data.startswith(_BOMS):
         return data, None
     declared = _DECLARED.match(data)
-    name = (charset or (declared[1].decode() if declared else "")).lower()
+    declared_name = declared[1].decode() if declared else ""
+    name = (charset or declared_name).lower()
     if name in WINDOWS_31J:  # libxml2 lacks the name, and maps some signs unlike Windows
         return data.decode("cp932").encode(), "utf-8"
-    # libxml2's own Shift_JIS has no circled digits, and turns \ and ~ into other signs.
-    return data, "CP932" if name in SHIFT_JIS else charset or None
+    if name in SHIFT_JIS:  # libxml2's own has no circled digits, and turns \ and ~ into other signs
+        return data, "CP932"
+    return data, charset or None
 
 
 def _parser(encoding: str | None, target: Any) -> etree.XMLParser:

@@ -15,7 +15,7 @@ from wsr_mq._model.errors import ApplicationError, MessageFormatError
 from wsr_mq._model.text import quoted
 from wsr_mq._wire.mime import unpack_related
 from wsr_mq._wire.post import Answer, ContentError, Poster
-from wsr_mq._wire.soap import Fault
+from wsr_mq._wire.soap import WireFault
 from wsr_mq.hcsc._errors import SendError, UnreadableAnswerError
 from wsr_mq.hcsc._xml import as_output, read_content, read_xml
 
@@ -39,7 +39,7 @@ def call(poster: Poster, body: object, version: str, headers: Mapping[str, str])
         raise _not_soap(error.head, error, is_xml=bool(_XML_TYPE.match(error.head.content_type))) from error
     try:
         return _read_answer(answer)
-    except (ValueError, Fault) as error:
+    except (ValueError, WireFault) as error:
         raise _not_soap(answer, error, is_xml=_is_xml(answer)) from error
 
 
@@ -81,7 +81,7 @@ def _write_request(body: object, version: str) -> bytes:
 
 
 def _read_answer(answer: Answer) -> str:
-    """A server may answer in the other version. Raises ValueError or Fault for what is not a reply."""
+    """A server may answer in the other version. Raises ValueError or WireFault if it is no reply."""
     succeeded = 200 <= answer.status < 300
     if 300 <= answer.status < 400:
         raise ValueError("redirects are not followed")

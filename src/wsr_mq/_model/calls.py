@@ -1,4 +1,7 @@
-"""The properties of service calls that the store indexes, and the ids that follow from them."""
+"""The properties of service calls that the store indexes, and the ids that follow from them.
+
+These are all that the layers below the hub know of it. Peers send them too, so the names never change.
+"""
 
 from __future__ import annotations
 
@@ -33,4 +36,8 @@ def input_of(properties: Mapping[str, Any]) -> str | None:
 
 def common_id_of(message_id: str) -> str:
     """Derived rather than stored, so that it survives rollbacks, crashes and redrives."""
-    return "CSC-" + re.sub(r"[^A-Za-z0-9_.-]", lambda m: f"_{ord(m[0]):x}_", message_id.removeprefix("ID:"))
+    return "CSC-" + re.sub(r"[^A-Za-z0-9_.-]", _as_hex, message_id.removeprefix("ID:"))
+
+
+def _as_hex(match: re.Match[str]) -> str:
+    return f"_{ord(match[0]):x}_"

@@ -75,7 +75,11 @@ class Clock:
     def _countdown(self, duration: int) -> Callable[[], int]:
         """Starts a user's timeout, and returns a function that tells how much of it is left."""
         end = self._monotonic() + duration
-        return lambda: end - self._monotonic()
+
+        def time_left() -> int:
+            return end - self._monotonic()
+
+        return time_left
 
     def _on_jump(self, callback: Callable[[], None]) -> None:
         """Has a bound method called whenever time moves other than by sleeping. Real time never does."""

@@ -1,4 +1,8 @@
-"""The exceptions. Each class has a default `error_code`, which a raise may make more specific."""
+"""The exceptions, and the three ways in which the library handles those that pass through it.
+
+Each class has a default `error_code`, which a raise may make more specific. `needs` turns a failed import
+into advice, `located` adds the manager and queue to an error, and `Guard` stops what users' code raises.
+"""
 
 from __future__ import annotations
 
@@ -107,10 +111,9 @@ class ApplicationError(Exception):
         self.detail = self.detail if detail is None else detail
 
 
-# Optional dependencies.
-
-
 class MissingExtraError(ConfigurationError, ImportError):
+    """An optional dependency is not installed."""
+
     error_code = "missing_extra"
 
 
@@ -128,16 +131,17 @@ def needs(extra: str) -> Iterator[None]:
         ) from error
 
 
-# Fills in where an error happened, so that the code which raises it need not know.
-
-
 P = ParamSpec("P")
 T = TypeVar("T")
 
 
 def located(method: Callable[P, T]) -> Callable[P, T]:
-    """Has a public method's errors name its object's manager, and the queue that is its first argument."""
-    takes_queue = method.__code__.co_varnames[1:2] in (("queue",), ("name",), ("dead_queue",))
+    """Has a public method's errors name its object's manager, and the queue that is its first argument.
+
+    The code that raises an error thus need not know where it runs.
+    """
+    first_argument = method.__code__.co_varnames[1:2]  # after self, if there is one
+    takes_queue = first_argument in (("queue",), ("name",), ("dead_queue",))
 
     @functools.wraps(method)
     def wrapper(*args: P.args, **kwargs: P.kwargs) -> T:
@@ -154,9 +158,6 @@ def located(method: Callable[P, T]) -> Callable[P, T]:
     return wrapper
 
 
-# Whatever users' code raises stops here, `SystemExit` included. Only a real Ctrl-C goes on.
-
-
 def is_interrupt(error: BaseException) -> bool:
     """Python raises Ctrl-C on the main thread alone. Elsewhere it is one more exception."""
     # isinstance() would ask the exception for its __class__.
@@ -166,7 +167,10 @@ def is_interrupt(error: BaseException) -> bool:
 
 
 class Guard:
-    """Suppresses all but an interrupt. One guard may serve many threads at once."""
+    """Suppresses whatever users' code raises, `SystemExit` included. Only a real Ctrl-C goes on.
+
+    One guard may serve many threads at once.
+    """
 
     def __enter__(self) -> None:
         pass

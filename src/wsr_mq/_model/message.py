@@ -1,4 +1,9 @@
-"""A message as users see it, and the record of why it failed."""
+"""A message as users see it, and the record of why it failed.
+
+An exception is users' code too: its `__str__`, its attributes and its class's name can raise, or be huge.
+`error_info` runs while a failure is being recorded, where a second error would leave the message unsettled.
+So it guards each look at the exception, and keeps only text of a bounded size.
+"""
 
 from __future__ import annotations
 
@@ -18,11 +23,11 @@ Reason = Literal["max_deliveries", "expired", "rejected"]
 DEFAULT_PRIORITY = 4
 
 
-def _text(text: str) -> str:
+def _cut_text(text: str) -> str:
     return cut(text, 2000)
 
 
-def _traceback(text: str) -> str:
+def _cut_traceback(text: str) -> str:
     return cut(text, 8000)
 
 
@@ -31,8 +36,8 @@ class ErrorInfo:
     """A failure, cut to a size that is safe to store. `type` is the exception's class name."""
 
     type: str
-    text: str = attrs.field(converter=_text)
-    traceback: str = attrs.field(default="", repr=False, converter=_traceback)
+    text: str = attrs.field(converter=_cut_text)
+    traceback: str = attrs.field(default="", repr=False, converter=_cut_traceback)
 
     def __str__(self) -> str:
         return f"{self.type}: {self.text}"
@@ -40,7 +45,10 @@ class ErrorInfo:
 
 def error_info(error: BaseException) -> ErrorInfo:
     """Never raises, whatever the exception's own methods do."""
-    return ErrorInfo(type_name(error), text_of(error), _formatted(error) if _slot(error, "traceback") else "")
+    name = type_name(error)
+    text = text_of(error)
+    was_raised = _slot(error, "traceback") is not None
+    return ErrorInfo(type=name, text=text, traceback=_formatted(error) if was_raised else "")
 
 
 def _slot(error: BaseException, name: str) -> Any:
@@ -50,13 +58,14 @@ def _slot(error: BaseException, name: str) -> Any:
 
 def _formatted(error: BaseException) -> str:
     with Guard():
-        return "".join(map(_text, traceback.format_exception(type(error), error, _slot(error, "traceback"))))
+        lines = traceback.format_exception(type(error), error, _slot(error, "traceback"))
+        return "".join(map(_cut_text, lines))
     # One exception of the chain misbehaves, so none of them is asked for more than its text.
     parts: dict[int, str] = {}
     link: BaseException | None = error
     while link is not None and id(link) not in parts:
-        frames = "".join(map(_text, _frames(link)))
-        last = _text(f"{type_name(link)}: {text_of(link)}")
+        frames = "".join(map(_cut_text, _frames(link)))
+        last = _cut_text(f"{type_name(link)}: {text_of(link)}")
         parts[id(link)] = f"Traceback (most recent call last):\n{frames}{last}\n"
         link = _slot(link, "cause" if _slot(link, "suppress_context") else "context")
     return "\nThat led to:\n\n".join(reversed(parts.values()))

@@ -1,4 +1,8 @@
-"""A queue's definition: its options, their defaults and their limits."""
+"""A queue's definition: its options, their defaults and their limits.
+
+It knows nothing of messages or stores. Users' options reach a `Queue` only through `_checked`, which turns
+durations into microseconds. The fields of a `Queue` are stored as JSON, and so are part of the format.
+"""
 
 from __future__ import annotations
 
@@ -79,8 +83,11 @@ class Backoff:
 
     def _wait(self, failures: int, chance: float) -> int:
         """Microseconds to wait after that many failures in a row. `chance` is from 0 to 1."""
-        growth: float = float(self.factor) ** min(failures - 1, 100 / math.log(max(self.factor, 1 + 1e-9)))
-        wait = min(self.initial * growth, self.maximum) * (1 + self.jitter * (2 * chance - 1))
+        # A growth of e**100 is past any maximum, and a much larger one would overflow.
+        most_steps = 100 / math.log(max(self.factor, 1 + 1e-9))
+        growth: float = float(self.factor) ** min(failures - 1, most_steps)
+        wait = min(self.initial * growth, self.maximum)
+        wait *= 1 + self.jitter * (2 * chance - 1)
         return round(min(wait, self.maximum) * SECOND)
 
 
@@ -173,7 +180,8 @@ def options_of(queue: Queue) -> dict[str, Any]:
     """As its declaration takes them, with durations in seconds."""
     options = {name: getattr(queue, name) for name in _option_names(queue)}
     for name in options.keys() & {"ttl", "dedup_window"}:
-        options[name] = options[name] and options[name] / SECOND
+        if options[name]:
+            options[name] /= SECOND
     return options
 
 
@@ -183,7 +191,8 @@ def _option_names(queue: Queue) -> list[str]:
 
 def altered(queue: Queue, options: QueueOptions) -> Queue:
     checked = {option: _checked(option, value) for option, value in options.items()}
-    if unfit := checked.keys() - _option_names(queue):
+    unfit = checked.keys() - _option_names(queue)
+    if unfit:
         raise ConfigurationError(
             f"{queue.name!r} is a {queue.kind} queue, which has no {min(unfit)}: "
             f"alter only {', '.join(_option_names(queue))}"
@@ -204,7 +213,9 @@ def _checked(name: str, value: Any) -> Any:
         case "ordered":
             return bool(check_choice(value, name, Literal[True, False]))
         case "backoff":
-            return value if isinstance(value, Backoff) else Backoff(value, 1, value, 0)
+            if isinstance(value, Backoff):
+                return value
+            return Backoff(initial=value, factor=1, maximum=value, jitter=0)
         case "dead_queue":
             return check_name(value, name)
         case "dead_fallback":
@@ -215,7 +226,8 @@ def _checked(name: str, value: Any) -> Any:
 
 
 def lifetime(ttl: Duration) -> int:
+    duration = micros(ttl, "ttl")
     # Zero means "for ever" in JMS and "at once" elsewhere; either guess would surprise someone.
-    if not (duration := micros(ttl, "ttl")):
+    if duration == 0:
         raise ConfigurationError("ttl is 0: give a positive duration, or None for no expiry")
     return duration

@@ -1,17 +1,18 @@
-"""What passes between a sender and its peer."""
+"""What passes between a sender and its peer, and the ranges in which a peer remembers what it has stored.
+
+It knows neither end, nor whether a network lies between them.
+"""
 
 from __future__ import annotations
 
 from bisect import bisect_left
 from collections.abc import Iterable, Sequence
+from operator import itemgetter
 from typing import Literal, Protocol
 
 import attrs
 
 from wsr_mq._model.codec import Header
-
-# What passes between a sender and its peer.
-
 
 # The year 5000. With instants below it, even a lifetime that a redrive renews ends within datetime's range.
 HORIZON = 95_617_584_000 * 10**6
@@ -52,8 +53,6 @@ class Peer(Protocol):
 
 
 # Sets of whole numbers, kept as sorted ranges that include both ends and never touch.
-
-
 Range = tuple[int, int]
 
 
@@ -68,5 +67,8 @@ def merged(ranges: Iterable[Range]) -> list[Range]:
 
 
 def contains(ranges: Sequence[Range], number: int) -> bool:
-    at = bisect_left(ranges, number, key=lambda found: found[1])
-    return at < len(ranges) and ranges[at][0] <= number
+    index = bisect_left(ranges, number, key=itemgetter(1))  # of the first that does not end below it
+    if index == len(ranges):
+        return False
+    low, _ = ranges[index]
+    return low <= number

@@ -21,9 +21,9 @@ def check_plain_function(function: object, where: str) -> None:
 
 def check_ran(result: object) -> None:
     """A call that only made a generator or a coroutine has done none of its work."""
-    if result is not None and (
-        inspect.isgenerator(result) or inspect.isasyncgen(result) or inspect.iscoroutine(result)
-    ):
+    if result is None:  # as from nearly every handler
+        return
+    if inspect.isgenerator(result) or inspect.isasyncgen(result) or inspect.iscoroutine(result):
         if inspect.iscoroutine(result):
             result.close()  # or Python would warn of it later, at some other line
         raise ConfigurationError(

@@ -121,7 +121,7 @@ MUTATIONS = {
     ),
     "migration-beside-an-old-write": Mutation(
         "open_manager",
-        "schema.exclude_old_writers(tx)",
+        "exclude_old_writers(tx, _format(tx, where))",
         "pass",
         "durability/test_migration.py::test_a_migration_keeps_a_write_of_the_first_release_that_is_under_way",
     ),

@@ -4,11 +4,14 @@ import importlib
 import inspect
 import pkgutil
 import shutil
+import sqlite3
+from contextlib import closing
 from pathlib import Path
 
 import attrs
 import psycopg
 import pytest
+from scenarios.tools import sql
 from support import bodies, drain
 
 import wsr_mq
@@ -51,14 +54,19 @@ def test_the_public_names_are_those_listed():
 
 @pytest.fixture(params=["sqlite", "postgres"])
 def open_kept(request, open_manager, clock, tmp_path):
-    def open_kept(name):
+    def open_kept(name, damage=""):
+        """`damage` is SQL to run before the migration."""
         if request.param == "sqlite":
-            return open_manager("shop", shutil.copy(DATA / f"{name}.db", tmp_path), clock=clock, create=False)
-        request.getfixturevalue("new_schema")
-        url = request.getfixturevalue("schemas").take(fresh=True)
-        with psycopg.connect(url) as connection:
-            connection.execute((DATA / f"{name}.sql").read_text(encoding="utf-8"))
-        return open_manager("shop", url, clock=clock, create=False)
+            store = shutil.copy(DATA / f"{name}.db", tmp_path)
+            with closing(sqlite3.connect(store)) as connection:
+                connection.executescript(damage)
+        else:
+            request.getfixturevalue("new_schema")
+            store = request.getfixturevalue("schemas").take(fresh=True)
+            with psycopg.connect(store) as connection:
+                connection.execute((DATA / f"{name}.sql").read_text(encoding="utf-8") + damage)
+        open_kept.store = store
+        return open_manager("shop", store, clock=clock, create=False)
 
     return open_kept
 
@@ -108,6 +116,41 @@ def test_a_store_of_format_1_opens_whole(open_kept, clock):
     for queue, body in [("retrying", "again"), ("held", "taken")]:
         message = old.receive(queue, timeout=0)
         assert (message.body, message.delivery_count) == (body, 2)
+
+
+URGENT = "queue = 'ready' AND rank = 0"
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        f'UPDATE wsr_mq_messages SET header = \'{{"priority":"9"}}\' WHERE {URGENT}',
+        f"UPDATE wsr_mq_messages SET header = '{{\"prioritz\":9}}' WHERE {URGENT}",
+        f'UPDATE wsr_mq_messages SET header = \'{{"type":"é"}}\' WHERE {URGENT}',
+        f"UPDATE wsr_mq_messages SET header = '{{' WHERE {URGENT}",
+        "DELETE FROM wsr_mq_parts",
+        "UPDATE wsr_mq_parts SET number = 1",
+    ],
+    ids=["wrong type", "unknown key", "not ascii", "not json", "no part", "first part missing"],
+)
+def test_the_migration_does_not_bless_a_row_that_was_damaged(open_kept, damage):
+    old = open_kept("format_1", damage)
+    assert len(drain(old, "ready")) == 4
+    [dead] = [message for message in old.browse("DMQ") if message.dead.source == "ready"]
+    assert "is damaged" in str(dead.dead.error)
+
+
+def test_damage_after_the_migration_is_found_in_a_row_of_format_1(open_kept):
+    old = open_kept("format_1")
+    sql(open_kept.store, f"UPDATE wsr_mq_messages SET body = ? WHERE {URGENT}", (b"urgend",))
+    assert drain(old, "ready")[0] == "注文"
+
+
+def test_a_row_of_format_1_has_been_ready_since_it_was_sent(open_kept, clock):
+    old = open_kept("format_1")
+    clock.advance(100)
+    stats = old.stats("ready")
+    assert stats.oldest_ready_age == stats.oldest_age
 
 
 def test_a_store_of_format_2_opens_whole_and_carries_on(open_kept, clock):

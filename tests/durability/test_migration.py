@@ -1,4 +1,4 @@
-"""Stores that the first release made, and its processes, meet this release."""
+"""Stores that earlier releases made, and their processes, meet this release."""
 
 import contextlib
 import itertools
@@ -10,6 +10,7 @@ import sqlite3
 import subprocess
 import sys
 import threading
+import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -24,7 +25,8 @@ pytestmark = [
     pytest.mark.skipif(os.name != "posix", reason="the first release needs POSIX"),
 ]
 
-FIRST_RELEASE = "c492f9e"
+RELEASES = {1: "c492f9e", 2: "3695ed1"}  # commits, by their format
+QUEUES_TABLE = {1: "wsr_mq_queues", 2: "wsr_mq_destinations"}
 LARGE = b"0123456789" * 300_000
 
 # Runs each line of its input, and answers with what that raised.
@@ -99,12 +101,19 @@ class Process:
         return self.child.stdout.readline().strip()
 
 
+@pytest.fixture(scope="module", params=RELEASES, ids="format_{}".format)
+def format(request):
+    return request.param
+
+
 @pytest.fixture(scope="module")
-def first_release(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("first_release")
-    command = ["git", "archive", "-o", folder / "src.tar", FIRST_RELEASE, "src"]
+def release(format, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("release")
+    command = ["git", "archive", "-o", folder / "src.tar", RELEASES[format], "src"]
     if not shutil.which("git") or subprocess.call(command, cwd=Path(__file__).parents[2]):
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"git has no commit {FIRST_RELEASE}: fetch it")
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(
+            f"git has no commit {RELEASES[format]}: fetch it"
+        )
     subprocess.run(["tar", "xf", "src.tar"], cwd=folder, check=True)
     return folder / "src"
 
@@ -129,11 +138,11 @@ def start(store):
 
 
 @pytest.fixture
-def old(start, first_release, store, open_manager):
-    """A process of the first release, which has filled the store and has only sent."""
-    process = start(first_release)
+def old(start, format, release, store, open_manager):
+    """A process of an earlier release, which has filled the store and has only sent."""
+    process = start(release)
     assert process.do(FILL) == "ok"
-    assert format_of(store) == 1
+    assert format_of(store) == format
     yield process
     process.child.kill()
     if on_postgres(store):  # the schema is used again, by tests that expect today's tables
@@ -178,14 +187,16 @@ def assert_whole(qm, expected=(1, 2)):
     assert drain(qm, "large") == [LARGE]
 
 
-def test_a_migration_that_is_killed_at_any_point_leaves_the_store_whole(old, start, store, open_manager):
-    for statements in (2**power for power in itertools.count()):
+def test_a_migration_that_is_killed_at_any_point_leaves_the_store_whole(
+    old, format, start, store, open_manager
+):
+    for statements in itertools.count(1, 3 if format == 1 else 1):
         opener = start()
         if opener.do(INTERRUPT.format(statements=statements, action="os.kill(os.getpid(), 9)")) == "ok":
             break
         assert opener.child.wait() == -signal.SIGKILL
         assert old.do("assert [message.body for message in qm.browse('q')] == [1, 2]") == "ok"
-    assert statements > 4
+    assert statements > 3
     assert_whole(open_manager("main", store))
 
 
@@ -215,9 +226,11 @@ def test_many_processes_open_an_old_store_at_once(old, start, store, open_manage
     assert_whole(open_manager("main", store))
 
 
-def test_an_opener_does_not_wait_long_for_the_applications_own_lock(old, store, open_manager, impatient):
+def test_an_opener_does_not_wait_long_for_the_applications_own_lock(
+    old, format, store, open_manager, impatient
+):
     with connect(store) as connection:
-        connection.execute("UPDATE wsr_mq_queues SET depth = depth")
+        connection.execute(f"UPDATE {QUEUES_TABLE[format]} SET depth = depth")
         with pytest.raises(StoreError) as raised:
             open_manager("main", store)
     assert raised.value.error_code == "store_locked"
@@ -226,7 +239,7 @@ def test_an_opener_does_not_wait_long_for_the_applications_own_lock(old, store, 
 @pytest.mark.parametrize(
     "use", ["session = qm.session(); session.receive('q')", "qm.listen('DMQ', print); qm.start()"]
 )
-def test_a_store_that_the_first_release_is_seen_to_use_is_not_migrated(old, store, open_manager, use):
+def test_a_store_that_an_old_release_is_seen_to_use_is_not_migrated(old, format, store, open_manager, use):
     assert old.do(use) == "ok"
     if on_postgres(store):
         eventually(lambda: sql(store, "SELECT 1 FROM wsr_mq_owners"))
@@ -234,12 +247,12 @@ def test_a_store_that_the_first_release_is_seen_to_use_is_not_migrated(old, stor
         eventually(lambda: list(Path(f"{store}-wsr_mq").glob("*.alive")))
     with pytest.raises(StoreError, match="stop that process first") as raised:
         open_manager("main", store)
-    assert (raised.value.error_code, format_of(store)) == ("old_release_running", 1)
+    assert (raised.value.error_code, format_of(store)) == ("old_release_running", format)
     assert old.do("qm.send('q', 3); qm.close()") == "ok"
     assert_whole(open_manager("main", store), [1, 2, 3])
 
 
-HOLD = "session = qm.session(); session.receive('q')"
+HOLD = "session = qm.session(); held = session.receive('q')"
 UNSEEN = {
     "send": ("", "qm.send('q', 3)"),
     "send with a key": ("", "qm.send('q', 3, dedup_key='three')"),
@@ -251,14 +264,52 @@ UNSEEN = {
     "accept": (SENDER, "qm.accept(batch)"),
     "purge": ("", "qm.purge('q')"),
     "open": ("", "QueueManager('main', store)"),
+    "create": ("", "qm.create_queue('new')"),
+    "delete": ("qm.create_queue('new')", "qm.delete_queue('new')"),
+    "pause": ("", "qm.pause('q')"),
+    "redrive": ("", "qm.redrive()"),
+    "session that rejects": (HOLD, "session.reject(held, 'no'); session.commit()"),
+}
+# A process that stays between two steps, on a thread, until `go` is set.
+BETWEEN_STEPS = """
+import threading
+from wsr_mq.hcsc import Hcsc, Requester
+inside, go, raised = threading.Event(), threading.Event(), []
+def work():
+    inside.set()
+    go.wait()
+def run():
+    try:
+        run_until_idle(qm)
+    except JMSException as error:
+        raised.append(error)
+qm.create_queue("requests")
+qm.create_queue("replies")
+Hcsc(qm).process("order", persistent=True)(lambda request, process: process.step("work", work))
+Requester(qm, "requests", reply_via="replies", replies="replies").send("order", "tea")
+thread = threading.Thread(target=run)
+thread.start()
+inside.wait()
+"""
+TOPIC = "qm.create_topic('news'); qm.subscribe('news', 'large')"
+UNSEEN_IN_FORMAT_2 = {
+    "repeat of a key": ("", "qm.send('q', 3, dedup_key='one')"),
+    "alter": ("", "qm.alter_queue('q', capacity=9)"),
+    "publish": (TOPIC, "qm.send('news', 3)"),
+    "subscribe": (TOPIC, "qm.subscribe('news', 'q')"),
+    "unsubscribe": (TOPIC, "qm.unsubscribe('news', 'large')"),
+    "step": (BETWEEN_STEPS, "go.set(); thread.join(); raise raised[0]"),
 }
 
 
-@pytest.mark.parametrize("operation", UNSEEN)
-def test_an_unseen_process_of_the_first_release_fails_and_changes_nothing(
-    old, store, open_manager, operation
-):
-    before, after = UNSEEN[operation]
+@pytest.mark.parametrize(
+    ("format", "operation"),
+    [(1, name) for name in UNSEEN] + [(2, name) for name in UNSEEN | UNSEEN_IN_FORMAT_2],
+    indirect=["format"],
+    scope="module",
+)
+def test_an_unseen_process_of_an_old_release_fails_and_changes_nothing(old, store, open_manager, operation):
+    before, after = (UNSEEN | UNSEEN_IN_FORMAT_2)[operation]
     assert old.do(before) == "ok"
     if on_postgres(store):  # as if it were paused for longer than its lease
         sql(store, "ALTER TABLE wsr_mq_owners ADD CONSTRAINT lapsed CHECK (false) NOT VALID")
@@ -268,7 +319,7 @@ def test_an_unseen_process_of_the_first_release_fails_and_changes_nothing(
     open_manager("main", store).close()
     if on_postgres(store):
         sql(store, "ALTER TABLE wsr_mq_owners DROP CONSTRAINT lapsed")
-    tables = ("messages", "events", "keys", "ranges", "parts")
+    tables = ("messages", "events", "keys", "ranges", "parts", "destinations", "subscriptions", "steps")
     rows = [sql(store, f"SELECT * FROM wsr_mq_{table}") for table in tables]
     assert old.do(after) == "StoreError"
     assert [sql(store, f"SELECT * FROM wsr_mq_{table}") for table in tables] == rows
@@ -276,11 +327,35 @@ def test_an_unseen_process_of_the_first_release_fails_and_changes_nothing(
 
 
 @pytest.mark.parametrize("new_store", ["postgres"], indirect=True)
-def test_a_migration_keeps_a_write_of_the_first_release_that_is_under_way(old, store, open_manager):
+def test_a_migration_keeps_a_write_of_the_first_release_that_is_under_way(old, format, store, open_manager):
     assert old.do(CONNECT + "qm.send('q', 3, connection=db)") == "ok"
-    waiting = "SELECT 1 FROM pg_locks WHERE NOT granted AND relation = 'wsr_mq_queues'::regclass"
+    waiting = f"SELECT 1 FROM pg_locks WHERE NOT granted AND relation = '{QUEUES_TABLE[format]}'::regclass"
     with ThreadPoolExecutor(1) as pool:
         opener = pool.submit(open_manager, "main", store)
         eventually(lambda: sql(store, waiting))
         assert old.do("db.commit()") == "ok"
     assert_whole(opener.result(), [1, 2, 3])
+
+
+@pytest.mark.parametrize("format", [1], indirect=True)
+def test_a_migrations_memory_does_not_grow_with_the_store(old, store, open_manager):
+    fill = """
+qm.create_queue("many")
+with qm.session() as session:
+    for n in range(5000):
+        session.send("many", bytes(1900))
+qm.send("many", bytes(20 * 2**20))
+"""
+    assert old.do(fill) == "ok"
+    tracemalloc.start()
+    try:
+        qm = open_manager("main", store)
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert peak < 6 * 2**20
+    with qm.session() as session:
+        sizes = [
+            len(message.body) for _ in range(6) for message in session.receive_many("many", 1000, timeout=0)
+        ]
+    assert (len(sizes), sum(sizes)) == (5001, 5000 * 1900 + 20 * 2**20)

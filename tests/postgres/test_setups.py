@@ -13,8 +13,8 @@ from scenarios.tools import sql
 from support import drain
 
 from wsr_mq import ConfigurationError, StoreError
+from wsr_mq._store.migrations import MIGRATIONS
 from wsr_mq._store.postgres.tx import PostgresTx
-from wsr_mq._store.schema import MIGRATIONS
 
 
 @pytest.fixture

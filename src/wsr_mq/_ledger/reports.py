@@ -150,7 +150,7 @@ def _quick_state_counts(change: Change, queue: str) -> list[StateCount]:
             cause="",
             rows=count,
             first_sent=min(row.sent_at for row in front),
-            first_ready=min(row.ready_at or max(row.due, row.sent_at) for row in front),
+            first_ready=min(row.ready_at for row in front),
         )
         state_counts.append(entry)
     return state_counts

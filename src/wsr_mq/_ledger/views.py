@@ -15,7 +15,7 @@ import attrs
 
 from wsr_mq._model.calls import CALL_ID
 from wsr_mq._model.clock import to_datetime
-from wsr_mq._model.codec import HEADERS, TRACE_CONTEXT, Header, decode_body, dumps, trace_context
+from wsr_mq._model.codec import TRACE_CONTEXT, Header, decode_body, dumps, load_header, trace_context
 from wsr_mq._model.errors import MessageFormatError
 from wsr_mq._model.events import Event, flattened
 from wsr_mq._model.fate import FailureKind
@@ -28,13 +28,6 @@ from wsr_mq._store.sql import Pin
 _GARBLED = (ValueError, TypeError, KeyError, AttributeError, RecursionError)  # from JSON of another shape
 _YEAR_9999 = 253_370_764_800 * 10**6
 _BLANK = dict(vars(Message(None)))
-_HEADER_TYPES: dict[str, type] = {
-    **dict.fromkeys(HEADERS, str),
-    "properties": dict,
-    "priority": int,
-    "persistent": bool,
-    TRACE_CONTEXT: object,
-}
 
 
 @attrs.define
@@ -101,22 +94,8 @@ def cause_of(text: str) -> Cause:
     return cause if all(map(isinstance, cause, types)) else Cause()
 
 
-def _header(row: Row) -> Header | None:
-    """None if it is damaged."""
-    if not row.header:
-        return {}
-    try:
-        header: Header = json.loads(row.header)
-        for name, value in header.items():
-            if not isinstance(value, _HEADER_TYPES[name]):
-                return None
-    except _GARBLED:
-        return None
-    return header
-
-
 def header_of(row: Row) -> Header:
-    return _header(row) or {}
+    return load_header(row.header) or {}
 
 
 def _damaged(what: str) -> MessageFormatError:
@@ -129,11 +108,7 @@ def _damaged(what: str) -> MessageFormatError:
 def check_whole(row: Row, data: bytes) -> None:
     if row.parts and len(data) != row.size:
         raise _damaged(f"its body has {len(data):,} of {row.size:,} bytes")
-    if (
-        row.checksum != checksum(row, data)
-        if row.checksum
-        else _header(row) is None or not row.header.isascii()
-    ):
+    if row.checksum != checksum(row, data):
         raise _damaged("its headers or body are not as they were sent")
 
 

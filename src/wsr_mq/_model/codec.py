@@ -34,6 +34,13 @@ Header = dict[str, Any]
 HEADERS = ("properties", "priority", "correlation_id", "reply_to", "type", "group", "persistent")
 # The one other key of a header: the sender's W3C traceparent and tracestate, which only the library sets.
 TRACE_CONTEXT = "trace_context"
+_HEADER_TYPES: dict[str, type] = {
+    **dict.fromkeys(HEADERS, str),
+    "properties": dict,
+    "priority": int,
+    "persistent": bool,
+    TRACE_CONTEXT: object,
+}
 _TRACE_FIELD = re.compile(r"[\t -~]{1,8192}")
 
 _to_json = json.JSONEncoder(ensure_ascii=False, check_circular=False, separators=(",", ":")).encode
@@ -174,6 +181,22 @@ def make_header(fields: Mapping[str, Any]) -> Header:
                 f"{quoted(name)} is not an option of a send: use properties, priority, ttl, delay, at, "
                 "correlation_id, reply_to, type, group, dedup_key or persistent"
             )
+    return header
+
+
+def load_header(text: str) -> Header | None:
+    """Reads a stored header. Returns None if it has not the shape of one."""
+    if not text:
+        return {}
+    try:
+        header = json.loads(text)
+    except (ValueError, TypeError, RecursionError):
+        return None
+    if not isinstance(header, dict):
+        return None
+    for name, value in header.items():
+        if name not in _HEADER_TYPES or not isinstance(value, _HEADER_TYPES[name]):
+            return None
     return header
 
 

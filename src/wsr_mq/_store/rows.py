@@ -47,7 +47,7 @@ class Row:
     trouble: str  # JSON: what has gone wrong so far
     ready_at: int = 0  # since when, or from when, it is free to go out; 0 until it is first in its lane
     size: int = 0  # of a body that is stored apart
-    checksum: int = 0  # 0 in a row of format 1
+    checksum: int = 0  # 0, which nothing matches, if the migration found the row damaged
     dedup: str = ""  # its dedup key's name in the store
     # Left to their defaults by an insert.
     seq: int = 0

@@ -41,8 +41,6 @@ INSERTED = _FIELDS[: _FIELDS.index("seq")]
 _PLACE = ("queue", "state", "rank", "lane", "due", "wake", "ready_at")
 _CHANGING = (*_PLACE, "trouble", "holder", "deliveries", "cause", "exempt", "expires", "call_id")
 _changing = operator.attrgetter(*_CHANGING, "seq")
-# A row of format 1 has no ready_at.
-_READY_AT = "CASE WHEN ready_at <> 0 THEN ready_at WHEN due > sent_at THEN due ELSE sent_at END"
 _ASSIGN = ", ".join(f"{name} = ?" for name in _CHANGING)
 
 
@@ -55,12 +53,13 @@ def _probe(manager: int) -> str:
     )
     return (
         f"SELECT definition, COALESCE((SELECT wake {rows} AND wake <> 0 ORDER BY wake LIMIT 1), 0), "
-        f"{states} FROM wsr_mq_destinations q WHERE manager = {manager} AND topic = 0"
+        f"{states} FROM wsr_mq_destinations q WHERE manager_id = {manager} AND topic = 0"
     )
 
 
 class Tx(History):
     types: ClassVar[Mapping[str, str]]  # the blanks in the schema; "own" is for tables that only it needs
+    driver: ClassVar[Literal["sqlite", "postgres"]]
     many_managers: ClassVar[bool]
     many_writers: ClassVar[bool]
     select: ClassVar[str] = f"SELECT {', '.join(_FIELDS)} FROM wsr_mq_messages"
@@ -71,8 +70,9 @@ class Tx(History):
     def __init__(self, manager: int) -> None:
         super().__init__(manager)
         self._definition = (
-            f"SELECT definition FROM wsr_mq_destinations WHERE manager = {manager} AND name = ?"
+            f"SELECT definition FROM wsr_mq_destinations WHERE manager_id = {manager} AND name = ?"
         )
+        self._my_destination = f"manager_id = {manager}"
         self._on_queue = f"WHERE manager = {manager} AND queue = ?"
 
     @abc.abstractmethod
@@ -126,29 +126,32 @@ class Tx(History):
 
     def names(self, *, topics: bool = False) -> list[str]:
         found = self.query(
-            f"SELECT name FROM wsr_mq_destinations WHERE {self._mine} AND topic = {topics:d} ORDER BY name"
+            f"SELECT name FROM wsr_mq_destinations WHERE {self._my_destination} AND topic = {topics:d} "
+            "ORDER BY name"
         )
         return [name for (name,) in found]
 
     def put_queue(self, queue: Queue) -> None:
         self.run(
             f"INSERT INTO wsr_mq_destinations VALUES ({self.manager}, ?, ?, ?, {queue.kind == 'topic':d}) "
-            "ON CONFLICT (manager, name) DO UPDATE "
+            "ON CONFLICT (manager_id, name) DO UPDATE "
             "SET definition = excluded.definition, depth = excluded.depth, topic = excluded.topic",
             (queue.name, queue.dumps(), self.count(queue.name, "exempt = 0") if queue.capacity else 0),
         )
 
     def drop_queue(self, name: str) -> None:
-        self.run(f"DELETE FROM wsr_mq_destinations WHERE {self._mine} AND name = ?", (name,))
+        self.run(f"DELETE FROM wsr_mq_destinations WHERE {self._my_destination} AND name = ?", (name,))
 
     def counter(self, name: str) -> int:
         """The depth of a queue that has a capacity."""
-        found = self.query(f"SELECT depth FROM wsr_mq_destinations WHERE {self._mine} AND name = ?", (name,))
+        sql = f"SELECT depth FROM wsr_mq_destinations WHERE {self._my_destination} AND name = ?"
+        found = self.query(sql, (name,))
         return int(found[0][0]) if found else 0
 
     def move_counter(self, name: str, by: int) -> None:
         self.run(
-            f"UPDATE wsr_mq_destinations SET depth = depth + ? WHERE {self._mine} AND name = ?", (by, name)
+            f"UPDATE wsr_mq_destinations SET depth = depth + ? WHERE {self._my_destination} AND name = ?",
+            (by, name),
         )
 
     def probe(self, names: Sequence[str] | None = None) -> list[QueueProbe]:
@@ -279,7 +282,7 @@ class Tx(History):
 
     def state_counts(self, queue: str, now: int) -> list[StateCount]:
         found = self.query(
-            f"SELECT state, due <= ?, cause, COUNT(*), MIN(sent_at), MIN({_READY_AT}) "
+            f"SELECT state, due <= ?, cause, COUNT(*), MIN(sent_at), MIN(ready_at) "
             f"FROM wsr_mq_messages {self._on_queue} AND state < {ASLEEP} GROUP BY 1, 2, 3",
             (now, queue),
         )

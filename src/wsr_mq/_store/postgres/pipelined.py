@@ -43,7 +43,7 @@ _EXCLUDING = f"{_SETTINGS}, pg_advisory_xact_lock(?)"
 # The evidence of a commit, for when its answer is lost. A negative number bars the session for good.
 _MARK = (
     f"INSERT INTO wsr_mq_commits AS old VALUES (?, ?, {NOW}) ON CONFLICT (session) DO UPDATE "
-    "SET number = CASE WHEN old.number > 0 THEN excluded.number END, at = excluded.at"
+    "SET last_number = CASE WHEN old.last_number > 0 THEN excluded.last_number END, at = excluded.at"
 )
 
 

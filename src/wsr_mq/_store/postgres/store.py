@@ -16,7 +16,6 @@ import psycopg
 from wsr_mq._model.errors import ConfigurationError, JMSException, StoreError
 from wsr_mq._store.contract import LOCK_WAIT, GaveWay, T, Work, closed, inside_commit
 from wsr_mq._store.external import ExternalConnection
-from wsr_mq._store.opening import open_manager
 from wsr_mq._store.postgres import external
 from wsr_mq._store.postgres.address import READ_ONLY, Address, is_loss
 from wsr_mq._store.postgres.channel import Channel
@@ -24,6 +23,7 @@ from wsr_mq._store.postgres.heartbeat import Heartbeat
 from wsr_mq._store.postgres.pipelined import STALE, ReadingTx, WritingTx
 from wsr_mq._store.postgres.pool import Pool
 from wsr_mq._store.postgres.tx import AS_LOGIN, AS_USUAL, HOLDERS, IDENTITY, NOW, QUEUES, SEQUENCE, SchemaInfo
+from wsr_mq._store.schema import open_manager
 from wsr_mq._store.sql import Tx
 
 _OLDEST_SERVER = 12  # for plan_cache_mode, and the vacuum settings of the messages table
@@ -32,7 +32,7 @@ _PASSING = ("40P01", "55P03")  # a deadlock, and a lock's timeout
 _GRACE = 3  # seconds that others get to renew their leases after an outage
 _BAR = (
     f"INSERT INTO wsr_mq_commits AS old VALUES (?, -1, {NOW}) ON CONFLICT (session) "
-    "DO UPDATE SET number = -ABS(old.number), at = excluded.at RETURNING -number"
+    "DO UPDATE SET last_number = -ABS(old.last_number), at = excluded.at RETURNING -last_number"
 )
 
 

@@ -60,6 +60,7 @@ class SchemaInfo:
 
 
 class PostgresTx(Tx):
+    driver = "postgres"
     many_managers = many_writers = True
     for_update = " FOR UPDATE"
     skip_locked = " FOR UPDATE SKIP LOCKED"

@@ -13,7 +13,7 @@ from wsr_mq._model.errors import StoreError
 from wsr_mq._store import schema
 from wsr_mq._store.contract import LOCK_WAIT, T, Work, closed, inside_commit
 from wsr_mq._store.external import ExternalConnection
-from wsr_mq._store.opening import open_manager
+from wsr_mq._store.schema import open_manager
 from wsr_mq._store.sqlite import external
 from wsr_mq._store.sqlite.connections import FAILURES, Connections, check_version, failure
 from wsr_mq._store.sqlite.connections import MEMORY as MEMORY

@@ -84,6 +84,7 @@ class Connection(sqlite3.Connection):
 
 
 class SqliteTx(Tx):
+    driver = "sqlite"
     many_managers = many_writers = False
     select = Tx.select.replace(" body,", " CAST(body AS BLOB),")  # a damaged body may be of any type
     part_data = "CAST(data AS BLOB)"
@@ -165,8 +166,8 @@ class SqliteTx(Tx):
         self.run(_BLANK, last)
 
     def next_stamp(self) -> str:
-        self.run("UPDATE wsr_mq_meta SET stamp = stamp + 1")
-        return "(SELECT stamp FROM wsr_mq_meta)"
+        self.run("UPDATE wsr_mq_meta SET last_stamp = last_stamp + 1")
+        return "(SELECT last_stamp FROM wsr_mq_meta)"
 
     def stale(self, finished_before: int, now: int, limit: int) -> tuple[list[tuple[int, str]], list[str]]:
         ends, keys = super().stale(finished_before, now, limit)

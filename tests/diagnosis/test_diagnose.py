@@ -1,11 +1,13 @@
 """`diagnose` names the manager, role and cause of a failed call."""
 
+import contextlib
+import sqlite3
 from itertools import permutations
 
 import pytest
 
 from wsr_mq import ApplicationError, JMSException, QueuePausedError, diagnose, run_until_idle, trace
-from wsr_mq.hcsc import CallAdapter, QueueAdapter
+from wsr_mq.hcsc import CallAdapter, Hcsc, QueueAdapter, Requester
 
 CALL = "call-1"
 
@@ -131,6 +133,41 @@ def test_a_fault_is_the_components_unless_the_adapters_send_failed(system, error
     found = diagnose(CALL, *system.managers)
     assert verdict(found) == ("fault", "hub", role)
     assert all("sold out" in text for text in [found.cause, found.checks[0], found.error.text])
+
+
+@pytest.mark.parametrize(
+    ("name", "role", "check"),
+    [
+        ("refusing", "component", "the service 'refusing' refused"),
+        ("unreachable", "hcsc", "the call to the service 'unreachable' failed"),
+        ("order", "hcsc", "the process 'order' refused"),
+    ],
+)
+def test_a_fault_that_was_stored_without_its_origin_is_still_placed(
+    open_manager, tmp_path, name, role, check
+):
+    qm = open_manager("hub", tmp_path / "hub.db")
+    qm.create_queue("requests")
+    qm.create_queue("replies")
+    hcsc = Hcsc(qm, reception="requests")
+    hcsc.add_service("refusing", CallAdapter(raising(ApplicationError("no"))))
+    hcsc.add_service("unreachable", CallAdapter(raising(OSError("no"))), on_send_error="fault")
+    hcsc.process("order")(raising(ApplicationError("no")))
+    Requester(qm, "requests", reply_via="replies", replies="replies").send(
+        name, 1, client_correlation_id=CALL
+    )
+    run_until_idle(qm)
+    assert any("fault_origin" in event.facts for event in qm.events(CALL))
+    with contextlib.closing(sqlite3.connect(tmp_path / "hub.db")) as db, db:
+        for table in ("wsr_mq_events", "wsr_mq_new_events"):
+            rewrite = f"UPDATE {table} SET detail = replace(detail, ?, ?)"
+            # In format 1 there was no origin, and a process's own fault named no service.
+            db.execute(rewrite, ("fault_origin", "unknown"))
+            db.execute(rewrite, ('"fault_service":"order"', '"fault_service":null'))
+    assert not any("fault_origin" in event.facts for event in qm.events(CALL))
+    found = diagnose(CALL, qm)
+    assert verdict(found) == ("fault", "hub", role)
+    assert check in found.checks[0]
 
 
 def test_a_reply_that_cannot_leave_is_the_hubs(system, bad_link):

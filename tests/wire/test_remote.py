@@ -189,7 +189,7 @@ def test_an_inspect_token_alone_opens_no_transfers(hub, start, remote_at):
 def test_a_server_without_inspection_is_named_with_the_remedy(start, remote_at, token):
     remote = remote_at(start(token=token).url)
     text = str(failure(remote.queues))
-    assert remote.url in text and "offers no inspection" in text and "0.1.0" in text
+    assert remote.url in text and "offers no inspection" in text and "inspect_token" in text
 
 
 def test_it_works_under_a_path_prefix(hub, stack, remote_at):

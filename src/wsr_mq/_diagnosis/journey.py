@@ -246,10 +246,7 @@ class Journey:
     def _fault(self) -> Diagnosis:
         fact, fault = self._last.facts.get, fault_of(self._last)
         service = fact("fault_service")
-        # Format 1 has no fault_origin.
-        origin = fact("fault_origin") or (
-            "send" if fact("fault_from_send") else "service" if service else "process"
-        )
+        origin = _fault_origin(self._last)
         process = service if service and origin == "process" else fact("service")
         who = f"the service {service!r}" if origin in ("service", "send") else f"the process {process!r}"
         role: Role = "hcsc"
@@ -265,6 +262,16 @@ class Journey:
         cause = f"{who} ended in a fault, which the hub sent as the reply: {fault}"
         verdict = self._says("fault", cause, (check, *general_checks(role, hint)), role)
         return attrs.evolve(verdict, error=ErrorInfo("ServiceFault", fact("fault", "")))
+
+
+def _fault_origin(event: Event) -> str:
+    """An event that was stored in format 1 does not say, but its other facts show it."""
+    facts = event.facts
+    if facts.get("fault_origin"):
+        return str(facts["fault_origin"])
+    if not facts.get("fault_service"):
+        return "process"
+    return "send" if facts.get("fault_code") == "send_failed" else "service"
 
 
 def _users_line(traceback: str) -> str:

@@ -219,10 +219,7 @@ class RemoteInspector:
 
 def _advice(answer: Answer, flaw: Malformed) -> str:
     if answer.status != 200 and MQ[1:-1].encode() in answer.data:
-        return (
-            "it takes transfers but offers no inspection: give its server an inspect_token, "
-            "and first upgrade it if it runs wsr_mq 0.1.0"
-        )
+        return "it takes transfers but offers no inspection: give its server an inspect_token"
     if answer.status in (401, 403):
         return "check the token, which must be the server's inspect_token"
     if 300 <= answer.status < 400:

@@ -170,7 +170,6 @@ class Hcsc:
                 fault=cut(text_of(body["message"]), 2000),
                 fault_code=code if code is None or isinstance(code, int) else cut(text_of(code), 2000),
                 fault_service=error.service,
-                fault_from_send=error._origin == "send",
                 fault_origin=error._origin,
             )
             if queue is None:

@@ -20,7 +20,6 @@ import threading
 import time
 import weakref
 from collections.abc import Callable
-from operator import attrgetter
 from typing import Any, TypeVar
 
 from wsr_mq._model.errors import needs
@@ -133,6 +132,9 @@ class _Connection(HTTPConnection):
                     break
                 self.paced.restart(IDLE)
 
+    def kept_up_until(self) -> float:
+        return self.paced.kept_up_until
+
     def hang_up(self) -> None:
         self.paced.hung_up = True
         hang_up(self.socket)
@@ -231,7 +233,7 @@ class Server:
     def _make_room(self) -> None:
         """Hangs up on the client that has been idle or slow the longest."""
         with self._lock:
-            laggard = min(self._threads, key=attrgetter("paced.kept_up_until"), default=None)
+            laggard = min(self._threads, key=_Connection.kept_up_until, default=None)
             thread = laggard and self._threads[laggard]
             if laggard:
                 laggard.hang_up()

@@ -36,7 +36,7 @@ from wsr_mq._model.text import index_key
 from wsr_mq._store.rows import Row, new_row
 
 
-@attrs.define(kw_only=True)
+@attrs.define
 class Draft:
     """A message between the call that sends it and the commit that stores it."""
 
@@ -114,14 +114,8 @@ def prepare(ledger: Ledger, queue: str, body: Any, options: SendOptions, parent:
     row.due = due
     row.ttl = ttl
     row.dedup = dedup
-    return Draft(
-        row=row,
-        header=header,
-        body=data,
-        persistent="persistent" not in header,  # a header holds no defaults
-        parent=parent_id,
-        successor=successor,
-    )
+    persistent = "persistent" not in header  # a header holds no defaults
+    return Draft(row, header, data, persistent, parent_id, successor)  # keywords would slow each send
 
 
 def earlier_id(change: Change, draft: Draft) -> str | None:

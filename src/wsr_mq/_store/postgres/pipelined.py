@@ -22,6 +22,7 @@ STALE = "wsr_mq: a remembered value was out of date, so the transaction is repea
 _ENDED = "wsr_mq: an enlisted function cannot end the transaction"
 _DEFERRED = ("22", "23", "P0")  # what a deferred constraint or trigger raises
 _WAITING = 1000  # statements
+_KNOWN_QUEUES = 2000  # definitions that a store remembers, at most
 
 # A queue's depth swings faster than its statistics, and a plan made while it was empty must not scan it.
 _PLANNER = {
@@ -138,14 +139,23 @@ class WritingTx(ReadingTx):
 
     def queue(self, name: str) -> Queue | None:
         known = self._schema.definitions
-        if self._guess and (text := known.get(name)):
+        text = known.get(name)
+        if self._guess and text:
             self._assume(f"({self._definition}) = ?", (name, text))
-        elif found := self.query(self._definition, (name,)):
-            text = known[name] = found[0][0]
-        else:
+            return load_queue(text)
+        found = self.query(self._definition, (name,))
+        if not found:
             known.pop(name, None)
             return None
+        [(text,)] = found
+        if len(known) >= _KNOWN_QUEUES:  # another process may have deleted them
+            known.clear()
+        known[name] = text
         return load_queue(text)
+
+    def drop_queue(self, name: str) -> None:
+        super().drop_queue(name)
+        self._schema.definitions.pop(name, None)
 
     def put_queue(self, queue: Queue) -> None:
         super().put_queue(queue)

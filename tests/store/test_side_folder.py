@@ -99,10 +99,10 @@ def test_without_marks_an_owner_has_a_grace_to_make_its_file_again(live, path, m
     monkeypatch.setattr(locks, "_CHECK", 0)
     owner, judge = locks.ProcessLocks(path), locks.ProcessLocks(path)
     owner.register_owner("owner")
-    judge.take_turn(time.monotonic() + 0.05)
+    judge.take_write_lock(time.monotonic() + 0.05)
     shutil.rmtree(f"{path}-wsr_mq")
     assert judge.is_alive("owner") and judge.is_alive("dead")
-    owner.take_turn(time.monotonic() + 0.05)
+    owner.take_write_lock(time.monotonic() + 0.05)
     judge._grace_until = 1
     assert judge.is_alive("owner") and not judge.is_alive("dead")
 
@@ -111,13 +111,13 @@ def test_without_marks_an_owner_has_a_grace_to_make_its_file_again(live, path, m
 def test_writers_exclude_each_other_after_the_folder_is_deleted(live, path, monkeypatch):
     monkeypatch.setattr(locks, "_TRUST", 0)
     old = locks.ProcessLocks(path)
-    old.take_turn(time.monotonic() + 0.05)
-    old.end_turn()
+    old.take_write_lock(time.monotonic() + 0.05)
+    old.release_write_lock()
     shutil.rmtree(f"{path}-wsr_mq")
     new = locks.ProcessLocks(path)
-    new.take_turn(time.monotonic() + 0.05)
+    new.take_write_lock(time.monotonic() + 0.05)
     with pytest.raises(TimeoutError):
-        old.take_turn(time.monotonic() + 0.05)
+        old.take_write_lock(time.monotonic() + 0.05)
 
 
 @deletes

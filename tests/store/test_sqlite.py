@@ -224,7 +224,7 @@ def test_an_interrupt_at_any_line_of_a_shared_commit_repeats_no_other_threads_se
         lines = itertools.count()
 
         def interrupt(frame, event, _):
-            if event == "line" and not company and frame.f_code.co_name == "_commit_group":
+            if event == "line" and not company and frame.f_code.co_name == "_lead_commit":
                 company.extend(pool.submit(shop.send, "out", [step, n]) for n in range(3))
                 eventually(lambda: len(frame.f_locals["self"].waiting) >= 4)
             if event == "line" and frame.f_locals.get("committing") and next(lines) == step:

@@ -42,7 +42,8 @@ def open_store(
     if isinstance(location, Opened):
         return location.store
     path = os.fspath(location) if isinstance(location, os.PathLike) else location
-    if (seconds := micros(lease, "lease") / SECOND) < 1:
+    seconds = micros(lease, "lease") / SECOND
+    if seconds < 1:
         raise ConfigurationError(f"lease is {quoted(lease)}: give at least 1 second")
     if isinstance(path, str) and "\0" not in path and path.startswith(URL_SCHEMES):
         if os.name == "nt":

@@ -47,10 +47,10 @@ class Store(Protocol):
     def settled(self) -> int:
         """Up to this seq, no row can still commit behind one that a reader has seen."""
 
-    def within(self, guest: ExternalConnection, work: Work[T]) -> T:
+    def within(self, external: ExternalConnection, work: Work[T]) -> T:
         """Runs `work` in the application's open transaction, which is left open and usable."""
 
-    def has_ended(self, key: str, guest: ExternalConnection | None) -> bool:
+    def has_ended(self, key: str, external: ExternalConnection | None) -> bool:
         """Whether the transaction that called `hold_until_end(key)` is sure to be over. It does not wait."""
 
     def register_owner(self, owner: str) -> None:

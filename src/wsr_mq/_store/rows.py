@@ -60,10 +60,13 @@ class Row:
 
 def new_row(queue: str, id: str, trace_id: str, sent_at: int, header: Header, format: int) -> Row:
     """A row with no place and no body yet."""
+    # By position, as each send makes one and names are slower.
     row = Row(queue, READY, 0, "", 0, 0, 0, id, trace_id, "", "", sent_at, 0, "", format, b"", "", "", 0, "")
     if header:
-        row.header, row.correlation = dumps(header), index_key(header.get("correlation_id"))
-        if "properties" in header and (call_id := call_id_of(header["properties"])) is not None:
+        row.header = dumps(header)
+        row.correlation = index_key(header.get("correlation_id"))
+        call_id = call_id_of(header["properties"]) if "properties" in header else None
+        if call_id is not None:
             row.call_id = index_key(str(call_id))
     return row
 

@@ -1,4 +1,8 @@
-"""Opens a manager in a store, whose tables may have to be created or migrated first."""
+"""Opens a manager in a store, whose tables may have to be created or migrated first.
+
+The usual opening only reads. Otherwise one opener takes the schema's lock and runs the steps of `migrations`.
+The others wait for that far longer than a write would, but not for a lock that the application holds.
+"""
 
 from __future__ import annotations
 
@@ -20,7 +24,7 @@ def open_manager(
 ) -> tuple[int, str]:
     """The manager's number and name. `in_use` tells whether a live process consumes from the store."""
     deadline = time.monotonic() + _MIGRATION_WAIT
-    had_turn = False
+    had_lock = False
 
     def must_migrate(tx: Tx) -> bool:
         if not is_outdated(tx, where):
@@ -35,27 +39,32 @@ def open_manager(
         return True
 
     def lock_and_prepare(tx: Tx) -> tuple[int, str]:
-        nonlocal had_turn
-        had_turn = False
+        nonlocal had_lock
+        had_lock = False
         tx.lock_schema()
         outdated = is_outdated(tx, where)
-        had_turn = True
+        had_lock = True
         if outdated:
             exclude_old_writers(tx, _format(tx, where))
             must_migrate(tx)  # one may have started since the first look
         return prepare(tx, name, where, create=create)
 
-    while not (found := store.read(lambda tx: find_manager(tx, name, where, create=create))):
+    def find(tx: Tx) -> tuple[int, str] | None:
+        return find_manager(tx, name, where, create=create)
+
+    while True:
+        found = store.read(find)
+        if found:
+            return found
         migrating = store.read(must_migrate)
         try:
             return store.write(lock_and_prepare)
         except StoreError as error:
-            # SQLite's own lock, and any that is met after the turn, are held from outside the library.
-            from_outside = had_turn or isinstance(error.linked_exception, sqlite3.Error)
+            # SQLite's own lock, and any that is met after the schema's, are held from outside the library.
+            from_outside = had_lock or isinstance(error.linked_exception, sqlite3.Error)
             behind_migration = migrating and error.error_code == "store_locked" and not from_outside
             if not behind_migration or time.monotonic() > deadline:
                 raise
-    return found
 
 
 def find_manager(tx: Tx, name: str | None, where: str, *, create: bool) -> tuple[int, str] | None:
@@ -80,7 +89,8 @@ def find_manager(tx: Tx, name: str | None, where: str, *, create: bool) -> tuple
 def prepare(tx: Tx, name: str | None, where: str, *, create: bool) -> tuple[int, str]:
     """Creates or migrates the tables and adds the manager. The caller's transaction has locked the schema."""
     migrate(tx, _format(tx, where))
-    if found := find_manager(tx, name, where, create=create):
+    found = find_manager(tx, name, where, create=create)
+    if found:
         return found
     [(number,)] = tx.query("SELECT COALESCE(MAX(id), 0) + 1 FROM wsr_mq_managers")
     tx.run("INSERT INTO wsr_mq_managers VALUES (?, ?)", (number, name))

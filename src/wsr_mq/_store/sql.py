@@ -273,7 +273,7 @@ class Tx(History):
         return int(self.query(sql, (queue,))[0][0])
 
     def counts(self, queue: str) -> dict[int, int]:
-        """By state. Unlike a census, it reads only an index."""
+        """By state. Unlike `state_counts`, it reads only an index."""
         sql = f"SELECT COUNT(*) FROM wsr_mq_messages {self._on_queue} AND state ="
         [counts] = self.query(
             "SELECT " + ", ".join(f"({sql} {state})" for state in STATES), [queue] * len(STATES)

@@ -36,7 +36,8 @@ class Statements(abc.ABC):
         return [("= ?", values)] if len(values) == 1 else self._longer_pages(values)
 
     def _longer_pages(self, values: Sequence[Any]) -> list[tuple[str, Sequence[Any]]]:
-        if values and type(first := values[0]) is int and values == [*range(first, first + len(values))]:
+        first = values[0] if values else None
+        if type(first) is int and values == list(range(first, first + len(values))):
             return [("BETWEEN ? AND ?", [first, values[-1]])]  # as the seqs of one batch are
         pages = (values[start : start + _BOUND] for start in range(0, len(values), _BOUND))
         return [(f"IN ({'?, ' * (len(some) - 1)}?)", some) for some in pages]

@@ -49,9 +49,10 @@ class Address:
 
     def failure(self, error: psycopg.Error) -> StoreError:
         state = error.sqlstate or ""
-        code, remedy = (
-            _UNREACHABLE if is_loss(error) else next(r[1:] for r in _REMEDIES if state.startswith(r[0]))
-        )
+        code, remedy = _UNREACHABLE
+        if not is_loss(error):
+            matches = [(code, remedy) for starts, code, remedy in _REMEDIES if state.startswith(starts)]
+            code, remedy = matches[0]
         return StoreError(
             f"the store {self.shown} failed ({' '.join(str(error).split())}): {remedy}",
             error_code=code,

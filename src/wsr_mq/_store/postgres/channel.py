@@ -31,6 +31,7 @@ _GREETING = "SELECT pg_backend_pid(), current_setting('transaction_read_only') =
 
 @functools.lru_cache(1024)
 def translate(sql: str, schema: str) -> str:
+    """Numbers the placeholders, and puts the schema before the names of the tables."""
     numbers = itertools.count(1)
     sql = re.sub(r"\?", lambda _: f"${next(numbers)}", sql)
     return sql.replace(" wsr_mq_", f" {schema}.wsr_mq_") if schema else sql
@@ -52,7 +53,7 @@ def ready(sockets: Sequence[int], seconds: float, *, write: bool = False) -> boo
 
 
 def limited(
-    steps: Generator[Any, Any, Any], patience: float, working: Callable[[], bool]
+    steps: Generator[Any, Any, Any], max_silence: float, working: Callable[[], bool]
 ) -> Generator[Any, Any, Any]:
     """Runs one of psycopg's operations, until the server has neither answered nor been seen `working`.
 
@@ -62,13 +63,16 @@ def limited(
     try:
         wanted = next(steps)
         while True:
-            if events := (yield wanted):
+            events = yield wanted
+            if events:
                 heard = asked = time.monotonic()
-            elif time.monotonic() - heard >= patience:
-                raise Silence(patience)
-            elif time.monotonic() - asked >= patience / 4:
-                seen, asked = working(), time.monotonic()
-                heard = asked if seen else heard
+            elif time.monotonic() - heard >= max_silence:
+                raise Silence(max_silence)
+            elif time.monotonic() - asked >= max_silence / 4:
+                seen = working()
+                asked = time.monotonic()
+                if seen:
+                    heard = asked
             wanted = steps.send(events)
     except StopIteration as end:
         return end.value
@@ -100,7 +104,7 @@ def ended_by_function() -> IllegalStateError:
 
 
 class Channel:
-    def __init__(self, address: Address, patience: float, **parameters: Any) -> None:
+    def __init__(self, address: Address, max_silence: float, **parameters: Any) -> None:
         try:
             self.connection = Connection.connect(**address.parameters | parameters, prepare_threshold=None)
         except (psycopg.Error, UnicodeError) as error:  # its own `pgconn` attribute would keep the password
@@ -108,7 +112,7 @@ class Channel:
         self.address = address
         self._pg = self.connection.pgconn
         self.socket = self._pg.socket
-        self._patience = patience
+        self._max_silence = max_silence
         self._keep_until = float("inf")
         self._values = Transformer()
         self._prepared: dict[str, bytes] = {}
@@ -141,7 +145,8 @@ class Channel:
                 commands.append(sql)
             formats = [PyFormat.BINARY if type(value) is bytes else PyFormat.TEXT for value in values]
             data = dump.dump_sequence(values, formats)
-            if name := self._prepared.get(sql):
+            name = self._prepared.get(sql)
+            if name:
                 pg.send_query_prepared(name, data, dump.formats, 1)
             else:
                 pg.send_query_params(sql.encode(), data, None, dump.formats, 1)
@@ -160,13 +165,15 @@ class Channel:
     def _last_result(self, commands: Sequence[str | None]) -> PGresult:
         error = None
         for prepared in commands:
-            if (last := self._next_result()).status == ExecStatus.FATAL_ERROR:
+            last = self._next_result()
+            if last.status == ExecStatus.FATAL_ERROR:
                 error = error or _error_of(last)
                 if is_loss(error):
                     raise error
             if error and prepared:  # the server skips all that follows an error
                 del self._prepared[prepared]
-        if (end := self._next_result()).status != ExecStatus.PIPELINE_SYNC:
+        end = self._next_result()
+        if end.status != ExecStatus.PIPELINE_SYNC:
             raise _error_of(end)
         self._pg.exit_pipeline_mode()
         self.in_step = True
@@ -181,14 +188,15 @@ class Channel:
         while True:
             while pg.is_busy():
                 self._wait()
-            if result := pg.get_result():  # None comes between two statements
+            result = pg.get_result()
+            if result:  # None comes between two statements
                 return result
             if pg.status:
                 raise psycopg.OperationalError("the connection was lost")
 
     def _wait(self, *, write: bool = False) -> None:
-        if not ready([self.socket], self._patience, write=write):
-            raise Silence(self._patience)
+        if not ready([self.socket], self._max_silence, write=write):
+            raise Silence(self._max_silence)
         self._pg.consume_input()
 
     @property

@@ -21,11 +21,13 @@ _NO_TRANSACTION, _NO_TABLE = "25P01", ("42P01", "3F000")
 _READ_TYPES = [psycopg.postgres.types[name].oid for name in ("bool", "bytea", "int2", "int4", "int8", "text")]
 
 
-def within(guest: ExternalConnection, schema: SchemaInfo, where: str, work: Work[T]) -> T:
+def within(external: ExternalConnection, schema: SchemaInfo, where: str, work: Work[T]) -> T:
     """Raises psycopg's errors, whichever the driver."""
-    if guest.package not in ("psycopg", "psycopg2", "asyncpg") or getattr(guest.driver, "closed", False):
+    if external.package not in ("psycopg", "psycopg2", "asyncpg") or getattr(
+        external.driver, "closed", False
+    ):
         raise _foreign(where)
-    tx = ExternalTx(schema, guest)
+    tx = ExternalTx(schema, external)
     try:
         tx.run("SAVEPOINT wsr_mq")
     except psycopg.Error as error:
@@ -52,35 +54,35 @@ def _foreign(where: str) -> ConfigurationError:
     )
 
 
-def _plain_cursor(guest: ExternalConnection) -> Any:
+def _plain_cursor(external: ExternalConnection) -> Any:
     """One that is free of the application's row factory, and of its readers for the store's types."""
     cursor: Any
-    if isinstance(guest.connection, psycopg.Connection):
-        cursor = psycopg.RawCursor(guest.connection, row_factory=tuple_row)
+    if isinstance(external.connection, psycopg.Connection):
+        cursor = psycopg.RawCursor(external.connection, row_factory=tuple_row)
         for oid in _READ_TYPES:
             cursor.adapters.register_loader(oid, psycopg.adapters.get_loader(oid, psycopg.pq.Format.TEXT))
-    elif guest.package == "psycopg2":
+    elif external.package == "psycopg2":
         types = sys.modules["psycopg2.extensions"]
-        cursor = guest.connection.cursor(cursor_factory=types.cursor)
+        cursor = external.connection.cursor(cursor_factory=types.cursor)
         binary = sys.modules["psycopg2"].BINARY
         for reader in (types.BOOLEAN, binary, types.LONGINTEGER, types.INTEGER, types.UNICODE):
             types.register_type(reader, cursor)
     else:
-        cursor = guest.connection.cursor()
+        cursor = external.connection.cursor()
     return cursor
 
 
 class ExternalTx(PostgresTx):
     _many_keys = 2000  # the lock for all keys would hold up other writers until the application commits
 
-    def __init__(self, schema: SchemaInfo, guest: ExternalConnection) -> None:
+    def __init__(self, schema: SchemaInfo, external: ExternalConnection) -> None:
         super().__init__(schema)
         self._definition += " FOR KEY SHARE"  # fails if an old snapshot shows a queue that has gone
         self._isolation = ""
-        blocking_psycopg = isinstance(guest.connection, psycopg.Connection)
-        self._numbered = blocking_psycopg or guest.package == "asyncpg"  # whether it takes $1, and not %s
+        blocking_psycopg = isinstance(external.connection, psycopg.Connection)
+        self._numbered = blocking_psycopg or external.package == "asyncpg"  # whether it takes $1, and not %s
         self._options = {"prepare": False} if blocking_psycopg else {}
-        self._cursor = _plain_cursor(guest)
+        self._cursor = _plain_cursor(external)
 
     def join(self) -> bool:
         """Returns whether the connection is to this store."""

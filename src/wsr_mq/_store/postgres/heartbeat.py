@@ -1,4 +1,4 @@
-"""A thread with a connection of its own: it renews this process's leases, and passes hints both ways."""
+"""The store's one thread, with a connection of its own. It renews leases, and passes hints both ways."""
 
 from __future__ import annotations
 
@@ -126,18 +126,23 @@ class Heartbeat:
                 return self._pair[1].close()
 
     def _serve(self, channel: Channel) -> None:
-        listening, renew_at, hint_at = False, 0.0, 0.0
+        listening = False
+        renew_at = hint_at = 0.0
         channel.exchange([_UNSYNCED, *_TIDY], self._schema.name)
         while True:
-            now, stopping = time.monotonic(), self._stopped
+            now = time.monotonic()
+            stopping = self._stopped
             due: list[Statement] = []
             if self._callback and channel.direct and not listening:
-                due, listening = [(f'LISTEN "{self._topic}"', ())], True
+                due.append((f'LISTEN "{self._topic}"', ()))
+                listening = True
             if now >= renew_at:
-                due, renew_at = [*due, *map(self.renewal, self.owners)], now + self._lease / 4
+                due += [self.renewal(owner) for owner in self.owners]
+                renew_at = now + self._lease / 4
             if self._hints and (now >= hint_at or stopping):
                 with self._lock:
-                    hints, self._hints, hint_at = self._hints, set(), now + _HINT_GAP
+                    hints, self._hints = self._hints, set()
+                hint_at = now + _HINT_GAP
                 due += [("SELECT pg_notify(?, ?)", (self._topic, queue)) for queue in hints]
             if due:
                 channel.exchange([_UNSYNCED, *due], self._schema.name)

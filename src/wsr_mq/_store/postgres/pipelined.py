@@ -65,7 +65,9 @@ class ReadingTx(PostgresTx):
         return [(sql, ()) for sql in [*begin, _PLAN]]
 
     def _exchange(self) -> list[Any]:
-        statements, self._waiting = self._waiting if self.open else self._opening() + self._waiting, []
+        statements, self._waiting = self._waiting, []
+        if not self.open:
+            statements = self._opening() + statements
         return self._channel.exchange(statements, self._schema.name)
 
     def query(self, sql: str, values: Sequence[Any] = ()) -> list[Any]:
@@ -98,7 +100,7 @@ class WritingTx(ReadingTx):
         self.mark = 0  # this transaction's number in its session, once it has changed something
         self.enlisted = False
         self.committing = False
-        self.patient = True
+        self.gives_way = False
 
     def _opening(self) -> list[Statement]:
         self.open = True
@@ -131,7 +133,7 @@ class WritingTx(ReadingTx):
         self._locking, self._guess = _EXCLUDING, False
 
     def give_way(self) -> None:
-        self.patient = False
+        self.gives_way = True
 
     def _assume(self, condition: str, values: Sequence[Any]) -> None:
         self._add(f"SELECT (CASE WHEN {condition} THEN '0' ELSE '{STALE}' END)::integer", values)

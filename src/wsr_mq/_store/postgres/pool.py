@@ -1,4 +1,4 @@
-"""A bounded set of connections, each opened when it is first needed. Those who wait are served in turn."""
+"""A bounded set of connections, each opened when it is first needed. Waiters are served in order."""
 
 from __future__ import annotations
 
@@ -51,20 +51,23 @@ class Pool:
         self._waiters: deque[queue.SimpleQueue[Channel | None]] = deque()
         self._lock = threading.RLock()
 
-    def connect(self, patience: float) -> Channel:
+    def connect(self, max_silence: float) -> Channel:
         """One that takes no place in the pool."""
-        channel = self._prefer_writer(min(patience, STALL))
+        channel = self._prefer_writer(min(max_silence, STALL))
         channel.connection.limit = STALL, functools.partial(_working, self.address, channel.session)
         with self._lock:
             self._open.add(channel)
         return channel
 
-    def _prefer_writer(self, patience: float) -> Channel:
+    def _prefer_writer(self, max_silence: float) -> Channel:
         """Only a manager that has never met a writer reads from a standby, whose rows may be old."""
-        channel = Channel(self.address, patience)
+        channel = Channel(self.address, max_silence)
         if channel.read_only and "target_session_attrs" not in self.address.parameters:
             with contextlib.suppress(psycopg.Error):  # the URL or its host's name may lead to other nodes
-                first, channel = channel, Channel(self.address, patience, target_session_attrs="read-write")
+                first, channel = (
+                    channel,
+                    Channel(self.address, max_silence, target_session_attrs="read-write"),
+                )
                 first.close()
         if channel.standby and self._had_writer:
             channel.close()
@@ -80,12 +83,15 @@ class Pool:
         while time.monotonic() < deadline:
             if self.closed:
                 raise closed()
-            if channel := self._pop() or self._open_one() or self._await_one():
-                if not ((lost := channel.disturbed) or channel.expired):
-                    return channel
-                self.give_back(channel, usable=False)
-                if lost:
-                    self.note_loss()
+            channel = self._pop() or self._open_one() or self._await_one()
+            if channel is None:
+                continue
+            lost = channel.disturbed
+            if not (lost or channel.expired):
+                return channel
+            self.give_back(channel, usable=False)
+            if lost:
+                self.note_loss()
         raise StoreError(
             f"all connections to {self.address.shown} stay busy: look for a slow enlisted function",
             error_code="store_locked",
@@ -123,7 +129,8 @@ class Pool:
         box: queue.SimpleQueue[Channel | None] = queue.SimpleQueue()
         try:
             with self._lock:
-                if channel := self._pop():
+                channel = self._pop()
+                if channel:
                     return channel
                 self._waiters.append(box)
             return box.get(timeout=1)
@@ -159,11 +166,12 @@ class Pool:
 
     def note_loss(self) -> None:
         """What ended one connection has probably ended the others."""
-        self.losses, self.lost_at = self.losses + 1, time.monotonic()
+        self.losses += 1
+        self.lost_at = time.monotonic()
         self._drop_idle()
 
     def _drop_idle(self) -> None:
-        while channel := self._pop():
+        for channel in iter(self._pop, None):
             self.give_back(channel, usable=False)
 
     def forget(self) -> None:
@@ -179,10 +187,11 @@ class Pool:
 
 def _working(address: Address, session: int) -> bool:
     """Asks on a new connection whether the server is running a statement for that session."""
-    patience, start = STALL / 4, time.monotonic()
+    max_silence = STALL / 4
+    start = time.monotonic()
     try:
-        with contextlib.closing(Channel(address, patience)) as channel:
+        with contextlib.closing(Channel(address, max_silence)) as channel:
             return bool(channel.exchange([(AS_LOGIN, ()), (_WORKING, (session,))], ""))
     except psycopg.Error:  # a server that is full refuses at once, and is not silent
-        prompt = time.monotonic() - start < patience / 2
+        prompt = time.monotonic() - start < max_silence / 2
         return prompt and PGconn.ping(make_conninfo(**address.parameters).encode()) == Ping.OK

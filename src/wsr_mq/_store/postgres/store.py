@@ -1,4 +1,10 @@
-"""Runs transactions on PostgreSQL, repeats those that may be, and finds out what a lost commit did."""
+"""The PostgreSQL store: runs transactions, repeats some, and finds out what a lost commit did.
+
+A connection can fail between a `COMMIT` and its answer. Repeating the write might then store it twice, and
+raising might refuse a message that is stored. So each write also records its number under its session, in
+`wsr_mq_commits`. After such a failure another connection ends the old session, bars it from committing, and
+reads that number.
+"""
 
 from __future__ import annotations
 
@@ -16,9 +22,9 @@ import psycopg
 from wsr_mq._model.errors import ConfigurationError, JMSException, StoreError
 from wsr_mq._store.contract import LOCK_WAIT, GaveWay, T, Work, closed, inside_commit
 from wsr_mq._store.external import ExternalConnection
-from wsr_mq._store.postgres import external
 from wsr_mq._store.postgres.address import READ_ONLY, Address, is_loss
 from wsr_mq._store.postgres.channel import Channel
+from wsr_mq._store.postgres.external import within
 from wsr_mq._store.postgres.heartbeat import Heartbeat
 from wsr_mq._store.postgres.pipelined import STALE, ReadingTx, WritingTx
 from wsr_mq._store.postgres.pool import Pool
@@ -77,7 +83,8 @@ class PostgresStore:
 
     def _check_server(self) -> None:
         where = self._address.shown
-        if (libpq := psycopg.pq.version() // 10000) < _OLDEST_LIBPQ:
+        libpq = psycopg.pq.version() // 10000
+        if libpq < _OLDEST_LIBPQ:
             raise ConfigurationError(
                 f"psycopg uses libpq {libpq}, and {_OLDEST_LIBPQ} or later is needed: install psycopg[binary]"
             )
@@ -104,7 +111,8 @@ class PostgresStore:
         while True:
             tx = None
             try:
-                tx = ReadingTx(self._schema, channel := self._pool.take(), snapshot)
+                channel = self._pool.take()
+                tx = ReadingTx(self._schema, channel, snapshot)
                 try:
                     return work(tx)
                 finally:
@@ -125,7 +133,8 @@ class PostgresStore:
             self._pool.give_back(channel, usable=channel.in_step and not tx.open)
 
     def write(self, work: Work[T], *, sync: bool = True, own_commit: bool = False) -> T:
-        if (thread := threading.get_ident()) in self._writing:
+        thread = threading.get_ident()
+        if thread in self._writing:
             raise inside_commit()
         try:
             self._writing.add(thread)
@@ -138,9 +147,11 @@ class PostgresStore:
     def _write(self, work: Work[T], sync: bool) -> T:
         # Each try waits only briefly for a lock. One that waited long would hold up all who queue behind
         # it, keep a connection from others, and take the server a second to notice as a deadlock.
-        deadline, losses = time.monotonic() + LOCK_WAIT, 0
+        deadline = time.monotonic() + LOCK_WAIT
+        losses = 0
         for tries in itertools.count(1):
-            channel, wait = self._pool.take(), min(tries / 10, 1)
+            channel = self._pool.take()
+            wait = min(tries / 10, 1)
             tx = WritingTx(self._schema, channel, sync=sync, guess=tries == 1, wait=wait, idle=self._idle)
             try:
                 try:
@@ -160,13 +171,16 @@ class PostgresStore:
                     break
                 if error.sqlstate == READ_ONLY:  # a new connection may reach a writer
                     self._pool.note_loss()
-                losses += (lost := is_loss(error) or error.sqlstate == READ_ONLY)
+                lost = is_loss(error) or error.sqlstate == READ_ONLY
+                if lost:
+                    losses += 1
                 locked = error.sqlstate in _PASSING and time.monotonic() < deadline
                 if tx.enlisted or not (locked or STALE in str(error) or (lost and losses <= 2)):
                     raise
-                if locked and not tx.patient:
+                if locked and tx.gives_way:
                     raise GaveWay from None
-                time.sleep(random.SystemRandom().random() * wait * locked)
+                if locked:
+                    time.sleep(random.SystemRandom().random() * wait)
         return result
 
     def _committed(self, tx: WritingTx, session: int, cause: Exception) -> bool:
@@ -203,22 +217,23 @@ class PostgresStore:
         return min([highest, *floors.values()])
 
     def writers(self) -> Writers:
-        restarts, (then, earlier) = self.restarts, self._writers
+        restarts = self.restarts
+        then, earlier = self._writers
         if then != restarts:
             earlier = Writers(0, {})
         found = self.read(lambda tx: _look_at_writers(tx, self._schema.lock_number(QUEUES), earlier))
         self._writers = restarts, found
         return found
 
-    def within(self, guest: ExternalConnection, work: Work[T]) -> T:
+    def within(self, external: ExternalConnection, work: Work[T]) -> T:
         if self._pool.closed:
             raise closed()
         try:
-            return external.within(guest, self._schema, self._address.shown, work)
+            return within(external, self._schema, self._address.shown, work)
         except psycopg.Error as error:
             raise self._address.failure(error) from error
 
-    def has_ended(self, key: str, guest: ExternalConnection | None) -> bool:
+    def has_ended(self, key: str, external: ExternalConnection | None) -> bool:
         sql, number = "SELECT pg_try_advisory_xact_lock(?)", self._schema.lock_number(key)
         return self.read(lambda tx: tx.query(sql, (number,))) == [(True,)]
 

@@ -1,4 +1,8 @@
-"""Work in the application's own transaction. It takes no turn, as the caller may hold the write lock."""
+"""Work in the application's own transaction.
+
+It does not take the library's write lock. The application may already hold SQLite's own lock, for which the
+holder of ours is waiting.
+"""
 
 from __future__ import annotations
 
@@ -13,7 +17,7 @@ from typing import Any
 from wsr_mq._model.errors import ConfigurationError, StoreError
 from wsr_mq._store.contract import T, Work
 from wsr_mq._store.external import ExternalConnection, no_transaction, wrong_connection
-from wsr_mq._store.sqlite.tx import SqliteTx
+from wsr_mq._store.sqlite.tx import SqliteTx, lenient_text
 
 
 class ExternalTx(SqliteTx):
@@ -22,21 +26,21 @@ class ExternalTx(SqliteTx):
         return self.cursor.fetchall()
 
 
-def within(guest: ExternalConnection, path: str, where: str, work: Work[T]) -> T:
-    if guest.package not in ("sqlite3", "aiosqlite"):
+def within(external: ExternalConnection, path: str, where: str, work: Work[T]) -> T:
+    if external.package not in ("sqlite3", "aiosqlite"):
         raise _foreign(where)
-    with _plain_rows(guest.driver):
-        tx = _join(guest, path, where)
+    with _plain_rows(external.driver):
+        tx = _join(external, path, where)
         tx.run("SAVEPOINT wsr_mq")
         try:
             _take_lock(tx, where)
             return work(tx)
         except BaseException:
-            if guest.driver.in_transaction:
+            if external.driver.in_transaction:
                 tx.run("ROLLBACK TO wsr_mq")
             raise
         finally:
-            if guest.driver.in_transaction:
+            if external.driver.in_transaction:
                 tx.run("RELEASE wsr_mq")
 
 
@@ -44,7 +48,8 @@ def within(guest: ExternalConnection, path: str, where: str, work: Work[T]) -> T
 def _plain_rows(driver: Any) -> Iterator[None]:
     """Sets the application's factories aside. A damaged text must not hide the rest of its row."""
     factories = driver.row_factory, driver.text_factory
-    driver.row_factory, driver.text_factory = None, lambda data: data.decode(errors="replace")
+    driver.row_factory = None
+    driver.text_factory = lenient_text
     try:
         yield
     finally:
@@ -57,9 +62,9 @@ def _foreign(where: str) -> ConfigurationError:
     )
 
 
-def _join(guest: ExternalConnection, path: str, where: str) -> SqliteTx:
+def _join(external: ExternalConnection, path: str, where: str) -> SqliteTx:
     try:
-        tx = ExternalTx(guest.connection)
+        tx = ExternalTx(external.connection)
         file = tx.query("PRAGMA database_list")[0][2]
     except sqlite3.ProgrammingError as error:
         raise wrong_connection(
@@ -67,8 +72,8 @@ def _join(guest: ExternalConnection, path: str, where: str) -> SqliteTx:
         ) from error
     if not (file and os.path.exists(path) and os.path.samefile(file, path)):
         raise _foreign(where)
-    if not guest.driver.in_transaction:
-        if guest.driver.isolation_level is None or getattr(guest.driver, "autocommit", None) is True:
+    if not external.driver.in_transaction:
+        if external.driver.isolation_level is None or getattr(external.driver, "autocommit", None) is True:
             raise no_transaction()
         tx.run("BEGIN IMMEDIATE")  # as the driver would before the application's own first write
     return tx
@@ -92,10 +97,10 @@ def _take_lock(tx: SqliteTx, where: str) -> None:
         ) from error
 
 
-def has_ended(guest: ExternalConnection | None, path: str) -> bool:
+def has_ended(external: ExternalConnection | None, path: str) -> bool:
     """A transaction that has written holds the write lock. Another's hold on it gives a false "no"."""
     try:
-        if guest and not guest.driver.in_transaction:
+        if external and not external.driver.in_transaction:
             return True
     except (sqlite3.ProgrammingError, ValueError):  # closed
         return True

@@ -1,9 +1,9 @@
-"""The processes that share one SQLite file: whose turn it is to write, who is alive, and waking them.
+"""The processes that share one SQLite file: who may write, who is alive, and waking them.
 
 They meet in a folder beside the file. It holds no data, and the kernel drops a process's locks when it
 dies, so telling a dead owner from a slow one needs no clock.
 
-    turn         locked around each write; its content changes whenever a watcher joins
+    turn         the write lock, held around each write; its content changes whenever a watcher joins
     NAME.alive   locked for as long as the owner or watcher NAME lives
     NAME.wake    a FIFO that the watcher NAME reads queue names from; on Windows the slow poll serves
 
@@ -40,29 +40,30 @@ class ProcessLocks:
         self._reset()
         self._database = Path(database)
         self._folder = Path(f"{database}-wsr_mq")
-        self._turn_path = str(self._folder / "turn")
+        self._write_lock_path = str(self._folder / "turn")
         with contextlib.suppress(OSError):  # opening the database will report it
-            self._admit_guest()
+            self._prepare_for_other_user()
 
     def _reset(self) -> None:
         self._pid = os.getpid()
-        self._turn = -1
-        self._turn_file: os.stat_result | None = None
-        self._alive: dict[str, int] = {}
+        self._write_lock = -1
+        self._write_lock_file: os.stat_result | None = None
+        self._alive: dict[str, int] = {}  # descriptors, by the name of the owner or watcher
         self._marks: list[int] = []
         self._watcher: _Watcher | None = None
         self._roster: mmap.mmap | None = None  # the content of `turn`
-        self._known = _NOBODY
+        self._known = _NOBODY  # the roster for which `_fifos` were opened
         self._fifos: list[int] = []
         self._signalling = threading.Lock()
-        self._mending = threading.Lock()
+        self._restoring = threading.Lock()
         self._check_at = self._grace_until = self._trusted_until = 0.0
 
-    def _admit_guest(self) -> None:
+    def _prepare_for_other_user(self) -> None:
         """SQLite makes its -wal and -shm files even to read, and the owner must be able to write them."""
         like = self._database.stat()
-        missing = [path for end in ("-wal", "-shm") if not (path := Path(f"{self._database}{end}")).exists()]
-        if not (missing and platform.is_guest(like) and platform.may_write(self._database.parent)):
+        beside = [Path(f"{self._database}-wal"), Path(f"{self._database}-shm")]
+        missing = [path for path in beside if not path.exists()]
+        if not (missing and platform.is_other_user(like) and platform.may_write(self._database.parent)):
             return
         if not platform.may_write(self._database):
             raise StoreError(
@@ -76,7 +77,8 @@ class ProcessLocks:
                 platform.share(path, like)
 
     def _open(self, name: str, *, fifo: bool = False) -> int:
-        like, path = self._database.stat(), self._folder / name
+        like = self._database.stat()
+        path = self._folder / name
         if not platform.may_write(self._database):  # what it made here could lock the writers out
             raise PermissionError("this user may only read it")
         for attempts_left in reversed(range(100)):
@@ -95,14 +97,18 @@ class ProcessLocks:
             platform.share(path, like)
         return descriptor
 
-    def _open_turn(self) -> None:
-        old, self._turn = self._turn, -1
+    # The write lock
+
+    def _open_write_lock(self) -> None:
+        old, self._write_lock = self._write_lock, -1
         self._trusted_until = 0
         if old >= 0:
             os.close(old)
-            self._check_at, self._grace_until = 0, time.monotonic() + _GRACE
-        turn = self._open("turn")
-        self._turn_file, self._turn = os.fstat(turn), turn
+            self._check_at = 0
+            self._grace_until = time.monotonic() + _GRACE
+        descriptor = self._open("turn")
+        self._write_lock_file = os.fstat(descriptor)
+        self._write_lock = descriptor
         if not platform.WINDOWS:
             self._roster = None
             # A map keeps a copy of its descriptor, which must not share the lock.
@@ -111,34 +117,36 @@ class ProcessLocks:
                     file.truncate(len(_NOBODY))
                 self._roster = mmap.mmap(file.fileno(), len(_NOBODY))
 
-    def take_turn(self, deadline: float) -> None:
+    def take_write_lock(self, deadline: float) -> None:
         """Before SQLite 3.51.3, a checkpoint beside another connection's write can corrupt a WAL database."""
         while True:
-            if self._turn < 0:
-                self._open_turn()
-            locked = platform.try_lock(self._turn)
+            if self._write_lock < 0:
+                self._open_write_lock()
+            locked = platform.try_lock(self._write_lock)
             now = time.monotonic()
             if locked and now < self._trusted_until:
                 return
-            if not _is_at(self._turn_path, self._turn_file):
-                self._open_turn()
+            if not _is_at(self._write_lock_path, self._write_lock_file):
+                self._open_write_lock()
             elif locked:
                 self._trusted_until = now + _TRUST
-                self._mend()
+                self._restore_files()
                 return
             if now > deadline:
                 raise TimeoutError("database is locked")
             time.sleep(0.0005)
 
-    def end_turn(self) -> None:
-        if self._turn >= 0:
-            platform.unlock(self._turn)
+    def release_write_lock(self) -> None:
+        if self._write_lock >= 0:
+            platform.unlock(self._write_lock)
+
+    # Who is alive
 
     def is_registered(self, name: str) -> bool:
         return name in self._alive
 
     def register_owner(self, name: str) -> None:
-        """Call it during a turn, so that nobody clears the new file away before it is locked."""
+        """Call it under the write lock, so that nobody clears the new file away before it is locked."""
         if name in self._alive:
             return
         for other in self._names("alive"):
@@ -149,7 +157,8 @@ class ProcessLocks:
         self._alive[name] = self._hold(name)
 
     def _hold(self, name: str) -> int:
-        descriptor, deadline = self._open(f"{name}.alive"), time.monotonic() + LOCK_WAIT
+        descriptor = self._open(f"{name}.alive")
+        deadline = time.monotonic() + LOCK_WAIT
         while not platform.try_lock(descriptor):  # someone is testing it
             if time.monotonic() > deadline:
                 os.close(descriptor)
@@ -169,11 +178,11 @@ class ProcessLocks:
         except FileNotFoundError:
             return []
 
-    def _mend(self) -> None:
+    def _restore_files(self) -> None:
         """Makes this process's deleted files again. What fails is tried at the next check."""
-        if time.monotonic() < self._check_at or self._mending.locked():
+        if time.monotonic() < self._check_at or self._restoring.locked():
             return
-        with self._mending, contextlib.suppress(OSError):
+        with self._restoring, contextlib.suppress(OSError):
             self._check_at = time.monotonic() + _CHECK
             for name, old in list(self._alive.items()):
                 if not _is_at(self._folder / f"{name}.alive", os.fstat(old)):
@@ -182,7 +191,7 @@ class ProcessLocks:
                     os.close(old)
 
     def is_alive(self, name: str) -> bool:
-        self._mend()
+        self._restore_files()
         missing = False
         try:
             if platform.is_locked(self._folder / f"{name}.alive"):
@@ -192,7 +201,8 @@ class ProcessLocks:
         try:
             return platform.is_marked(self._database.parent, self._number(name))
         except OSError:
-            if missing and self._turn >= 0 and not _is_at(self._turn_path, self._turn_file):
+            opened = self._write_lock >= 0
+            if missing and opened and not _is_at(self._write_lock_path, self._write_lock_file):
                 self._grace_until = self._grace_until or time.monotonic() + _GRACE
             return missing and time.monotonic() < self._grace_until
 
@@ -205,12 +215,14 @@ class ProcessLocks:
             with contextlib.suppress(OSError):
                 (self._folder / f"{name}.{ending}").unlink()
 
+    # Waking other processes
+
     @property
     def watching(self) -> bool:
         return platform.WINDOWS or self._watcher is not None
 
     def watch(self, callback: Callable[[str], None]) -> None:
-        """Call it during a turn."""
+        """Starts the one thread that hears other processes' hints. Call it under the write lock."""
         if self.watching:
             return
         name = os.urandom(8).hex()
@@ -235,7 +247,8 @@ class ProcessLocks:
         return fifo
 
     def signal(self, queues: Collection[str]) -> None:
-        roster = self._known if (mapped := self._roster) is None else mapped[:]
+        mapped = self._roster
+        roster = self._known if mapped is None else mapped[:]
         if roster == self._known and not self._fifos:
             return
         # The commit stands whatever happens here, and the slow poll would find it.
@@ -255,10 +268,12 @@ class ProcessLocks:
                 with contextlib.suppress(FileNotFoundError):
                     self._fifos.append(os.open(self._folder / f"{name}.wake", os.O_RDWR | os.O_NONBLOCK))
 
+    # Leaving
+
     def forget(self) -> None:
         """Closes without unlocking: after a fork the locks are shared with the parent, who keeps them."""
         # The map is dropped rather than closed, as a thread that has just committed may be reading it.
-        own = [self._turn, self._watcher.fifo if self._watcher else -1]
+        own = [self._write_lock, self._watcher.fifo if self._watcher else -1]
         for descriptor in [*own, *self._alive.values(), *self._marks, *self._fifos]:
             if descriptor >= 0:
                 os.close(descriptor)
@@ -271,19 +286,19 @@ class ProcessLocks:
             self._clear(name)
 
     def close(self) -> None:
-        if watcher := self._watcher:
-            self._watcher = None
+        watcher, self._watcher = self._watcher, None
+        if watcher:
             watcher.stop()
             watcher.thread.join()
-        with self._signalling, self._mending:
+        with self._signalling, self._restoring:
             self._leave()
 
     def __del__(self) -> None:
         """It may run on any thread, amid any lock, so it waits for no thread."""
         if self._pid != os.getpid():
             return self.forget()
-        if watcher := self._watcher:
-            self._watcher = None
+        watcher, self._watcher = self._watcher, None
+        if watcher:
             watcher.stop()
         return self._leave()
 
@@ -292,14 +307,17 @@ class _Watcher:
     """A thread that reads a FIFO, and closes it at its end. It does not keep a dropped manager alive."""
 
     def __init__(self, locks: ProcessLocks, name: str, callback: Callable[[str], None]) -> None:
-        self._locks, self._name, self._callback = weakref.ref(locks), name, callback
+        self._locks = weakref.ref(locks)
+        self._name = name
+        self._callback = callback
         self._stopping = False
         self._lock = threading.RLock()  # the FIFO is not closed while `stop` writes to it
         self.fifo = locks._join_watchers(name)
         self.thread = threading.Thread(target=self._listen, name="wsr_mq watch", daemon=True)
 
     def _listen(self) -> None:
-        poll, check_at = select.poll(), time.monotonic() + _CHECK
+        check_at = time.monotonic() + _CHECK
+        poll = select.poll()
         poll.register(self.fifo, select.POLLIN)
         try:
             while not self._stopping:
@@ -309,16 +327,17 @@ class _Watcher:
                 if time.monotonic() >= check_at:
                     check_at = time.monotonic() + _CHECK
                     with contextlib.suppress(OSError):
-                        self._mend()
+                        self._restore_files()
         finally:
             with self._lock:
                 fifo, self.fifo = self.fifo, -1
                 os.close(fifo)
 
-    def _mend(self) -> None:
-        if self._stopping or not (locks := self._locks()):
+    def _restore_files(self) -> None:
+        locks = self._locks()
+        if self._stopping or locks is None:
             return
-        locks._mend()
+        locks._restore_files()
         if not _is_at(locks._folder / f"{self._name}.wake", os.fstat(self.fifo)):
             fifo = locks._join_watchers(self._name)
             os.dup2(fifo, self.fifo, inheritable=False)

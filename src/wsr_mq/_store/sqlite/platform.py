@@ -31,7 +31,7 @@ if sys.platform == "win32":
     def share(path: Path, like: os.stat_result) -> None:
         """A new file inherits its folder's access list."""
 
-    def is_guest(like: os.stat_result) -> bool:
+    def is_other_user(like: os.stat_result) -> bool:
         return False
 
     def may_write(path: str | Path) -> bool:
@@ -57,7 +57,7 @@ else:
             os.chmod(path, mode | (mode & 0o444) >> 2 if path.is_dir() else mode)
             os.chown(path, like.st_uid if os.geteuid() == 0 else -1, like.st_gid)
 
-    def is_guest(like: os.stat_result) -> bool:
+    def is_other_user(like: os.stat_result) -> bool:
         """Whether the files that this process makes cannot be given to the owner of `like`."""
         return os.geteuid() not in (0, like.st_uid)
 
@@ -68,7 +68,8 @@ else:
 def is_locked(path: Path) -> bool:
     try:
         with open(path, "rb", buffering=0) as file:
-            if free := try_lock(file.fileno(), shared=True):
+            free = try_lock(file.fileno(), shared=True)
+            if free:
                 unlock(file.fileno())
             return not free
     except PermissionError:

@@ -1,4 +1,10 @@
-"""Runs transactions on a file in WAL mode, or on ":memory:"."""
+"""The SQLite store: runs transactions on a file in WAL mode, or on ":memory:".
+
+A write takes three locks, in this order. The connection's lock keeps this store's other threads out (see
+`group_commit`). The write lock keeps the library's other processes out (see `locks`). SQLite's own lock,
+which `BEGIN IMMEDIATE` takes, keeps the application out. One deadline covers the waits for all three.
+A read uses a second connection, and so waits for none of them.
+"""
 
 from __future__ import annotations
 
@@ -13,10 +19,10 @@ from wsr_mq._model.errors import StoreError
 from wsr_mq._store import schema
 from wsr_mq._store.contract import LOCK_WAIT, T, Work, closed, inside_commit
 from wsr_mq._store.external import ExternalConnection
-from wsr_mq._store.schema import open_manager
-from wsr_mq._store.sqlite import external
+from wsr_mq._store.sql import Tx
 from wsr_mq._store.sqlite.connections import FAILURES, Connections, check_version, failure
 from wsr_mq._store.sqlite.connections import MEMORY as MEMORY
+from wsr_mq._store.sqlite.external import has_ended, within
 from wsr_mq._store.sqlite.group_commit import GroupCommit, Outcome, Write
 from wsr_mq._store.sqlite.tx import SqliteTx
 
@@ -55,20 +61,15 @@ class SqliteStore:
 
             self._locks = locks.ProcessLocks(self._path)
         try:
-            found = open_manager(
-                self,
-                name,
-                self._where,
-                create=create,
-                in_use=lambda _: bool(self._locks and self._locks.anyone_alive()),
-            )
+            _, self.name = schema.open_manager(self, name, self._where, create=create, in_use=self._is_in_use)
         except BaseException:
             self.close()
             raise
-        self._connections.may_create = (
-            False  # if the file is deleted, reconnecting must not make an empty one
-        )
-        self.name = found[1]
+        # If the file is deleted, reconnecting must not make an empty one.
+        self._connections.may_create = False
+
+    def _is_in_use(self, tx: Tx) -> bool:
+        return self._locks is not None and self._locks.anyone_alive()
 
     @property
     def _writer(self) -> SqliteTx | None:
@@ -77,17 +78,20 @@ class SqliteStore:
     def _failure(self, error: BaseException) -> StoreError:
         return failure(self._where, self._connections.guard.explain(error))
 
-    def _not_enlisted(self) -> None:
+    def _refuse_inside_commit(self) -> None:
         if self._writing_thread == threading.get_ident():
             raise inside_commit()
+
+    # Writing
 
     def write(self, work: Work[T], *, sync: bool = True, own_commit: bool = False) -> T:
         busy = self._writing_thread
         if busy:
-            self._not_enlisted()
+            self._refuse_inside_commit()
         write = Write(work, sync and self._sync, own_commit)
         group_commit = self._group_commit
-        if own_commit or not (busy or group_commit.waiting or group_commit.batch_size > 1):
+        has_company = busy or group_commit.waiting or group_commit.batch_size > 1
+        if own_commit or not has_company:
             group_commit.last_batch_size = 0
             if not group_commit.with_connection(write.deadline, self._commit, [write]):
                 raise self._locked_out()
@@ -109,7 +113,7 @@ class SqliteStore:
             self._writing_thread = threading.get_ident()
             self._group_commit.stalled = True
             if locks is not None:
-                locks.take_turn(deadline)
+                locks.take_write_lock(deadline)
             began = time.monotonic()
             if connections.guard.has_moved_or_is_linked(began):
                 self._reopen()
@@ -123,7 +127,7 @@ class SqliteStore:
             self._writing_thread = 0
             self._group_commit.stalled = False
             if locks is not None:
-                locks.end_turn()
+                locks.release_write_lock()
 
     def _transact(self, tx: SqliteTx, batch: list[Write], began: float) -> bool:
         """Runs the writes in one transaction. Returns False if they must be tried one by one."""
@@ -173,21 +177,23 @@ class SqliteStore:
     def _locked_out(self) -> StoreError:
         return self._failure(TimeoutError(_LOCKED))
 
-    def _take_turn(self, deadline: float) -> None:
+    def _lock_writes(self, deadline: float) -> None:
         self._group_commit.stalled = True
         if self._locks:
-            self._locks.take_turn(deadline)
+            self._locks.take_write_lock(deadline)
 
-    def _end_turn(self) -> None:
+    def _unlock_writes(self) -> None:
         self._group_commit.stalled = False
         if self._locks:
-            self._locks.end_turn()
+            self._locks.release_write_lock()
 
     def _reopen(self) -> None:
         """After the files have moved. The caller has the write lock."""
         with self._read_lock:
             if self._connections.guard.has_moved():
                 self._connections.reopen()
+
+    # Reading, and the application's connection
 
     def read(self, work: Work[T], *, snapshot: bool = False) -> T:
         try:
@@ -197,7 +203,7 @@ class SqliteStore:
                         raise closed()
                     return work(self._writer or self._connections.open_writer(time.monotonic()))
             if self._connections.guard.has_moved() and self._writing_thread != threading.get_ident():
-                self._in_turn(self._reopen)
+                self._with_write_lock(self._reopen)
             with self._read_lock:
                 if self._closed:
                     raise closed()
@@ -218,42 +224,45 @@ class SqliteStore:
     def settled(self) -> int:
         return 2**63 - 1  # with one writer at a time, rows commit in the order of their seqs
 
-    def within(self, guest: ExternalConnection, work: Work[T]) -> T:
+    def within(self, external: ExternalConnection, work: Work[T]) -> T:
         if self._closed:
             raise closed()
         try:
             self._connections.guard.check_for_external_connection()
-            return external.within(guest, self._path, self._where, work)
+            return within(external, self._path, self._where, work)
         except FAILURES as error:
             raise self._failure(error) from error
 
-    def has_ended(self, key: str, guest: ExternalConnection | None) -> bool:
+    def has_ended(self, key: str, external: ExternalConnection | None) -> bool:
         try:
-            return external.has_ended(guest, self._path)
+            return has_ended(external, self._path)
         except FAILURES as error:
             raise self._failure(error) from error
 
-    def _in_turn(self, action: Callable[[], None]) -> None:
-        self._not_enlisted()
+    # Other processes
+
+    def _with_write_lock(self, action: Callable[..., None], *arguments: object) -> None:
+        """Runs an action that needs the write lock, and no transaction."""
+        self._refuse_inside_commit()
         deadline = time.monotonic() + LOCK_WAIT
 
         def act() -> None:
             if self._closed:
                 raise closed()
             try:
-                self._take_turn(deadline)
-                action()
+                self._lock_writes(deadline)
+                action(*arguments)
             except FAILURES as error:
                 raise self._failure(error) from error
             finally:
-                self._end_turn()
+                self._unlock_writes()
 
         if not self._group_commit.with_connection(deadline, act):
             raise self._locked_out()
 
     def register_owner(self, owner: str) -> None:
-        if (locks := self._locks) and not locks.is_registered(owner):
-            self._in_turn(lambda: locks.register_owner(owner))
+        if self._locks and not self._locks.is_registered(owner):
+            self._with_write_lock(self._locks.register_owner, owner)
 
     def alive(self, owners: Collection[str]) -> set[str]:
         try:
@@ -266,20 +275,22 @@ class SqliteStore:
             self._locks.signal(queues)
 
     def watch(self, callback: Callable[[str], None]) -> None:
-        if (locks := self._locks) and not locks.watching:
-            self._in_turn(lambda: locks.watch(callback))
+        if self._locks and not self._locks.watching:
+            self._with_write_lock(self._locks.watch, callback)
+
+    # Forking and closing
 
     def _disconnect(self) -> None:
         """Stays connected if it fails, as the connections may be the only way to the latest commits."""
         if self._connections.guard.has_moved():
             try:
-                with contextlib.suppress(FileNotFoundError):  # the turn has gone with its folder
-                    self._take_turn(time.monotonic() + LOCK_WAIT)
+                with contextlib.suppress(FileNotFoundError):  # the lock's file has gone with its folder
+                    self._lock_writes(time.monotonic() + LOCK_WAIT)
                 self._connections.checkpoint_detached_wal()
             except FAILURES as error:
                 raise failure(self._where, error) from error
             finally:
-                self._end_turn()
+                self._unlock_writes()
         self._connections.close()
 
     def before_fork(self) -> None:
@@ -304,10 +315,11 @@ class SqliteStore:
             for lock in held:
                 lock.release()
             return
-        if len(held) < 2:
+        if len(held) < 2:  # a connection was in use at the fork
             _inherited.append(self._connections)
             self._connections = Connections(self._path, create=False)
-            self._closed, self._writing_thread = True, 0
+            self._closed = True
+            self._writing_thread = 0
         self._connections.after_fork()
         self._group_commit.reset()
         self._read_lock = threading.RLock()
@@ -315,7 +327,7 @@ class SqliteStore:
             self._locks.forget()
 
     def close(self) -> None:
-        self._not_enlisted()
+        self._refuse_inside_commit()
         with self._group_commit.lock, self._read_lock:
             self._closed = True
             try:

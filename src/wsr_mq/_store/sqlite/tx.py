@@ -1,4 +1,8 @@
-"""A transaction on a `sqlite3` connection, the library's own or the application's."""
+"""The statements that differ on SQLite, for the library's own connection or the application's.
+
+They are the inserts, which keep new events out of the indexes for a while, and the guard around an enlisted
+function.
+"""
 
 from __future__ import annotations
 
@@ -23,7 +27,7 @@ _NEW_EVENT = (
 )
 _BLANK = f"INSERT INTO {_NEW} (number) VALUES (?)"
 
-_FEW = 8
+_FEW = 8  # fewer rows than this are inserted one by one
 _MANY = 100 if sqlite3.sqlite_version_info >= (3, 32) else 40  # before that, 999 values to a statement
 
 
@@ -43,7 +47,8 @@ class Inserter:
                 cursor.execute(self._one, (number, *row))
             return
         for start in range(0, len(rows), _MANY):
-            count = len(some := rows[start : start + _MANY])
+            some = rows[start : start + _MANY]
+            count = len(some)
             columns = [range(first + start, first + start + count), *zip(*some, strict=True)]
             same = (False, *(column.count(column[0]) == count for column in columns[1:]))
             varying = [column for column, shared in zip(columns, same, strict=True) if not shared]
@@ -63,6 +68,14 @@ class Inserter:
 
 _EVENTS = Inserter("wsr_mq_events", ("number", *EventRow._fields))
 _MESSAGES = Inserter("wsr_mq_messages", ("seq", *INSERTED))
+
+
+def lenient_text(data: bytes) -> str:
+    return data.decode(errors="replace")
+
+
+def _allow_all(*_: object) -> int:
+    return sqlite3.SQLITE_OK
 
 
 class Connection(sqlite3.Connection):
@@ -121,10 +134,8 @@ class SqliteTx(Tx):
             if "Could not decode" not in str(error):
                 raise
         # One damaged text must not hide the other rows, nor keep its own from the dead queue.
-        usual, self.connection.text_factory = (
-            self.connection.text_factory,
-            lambda data: data.decode(errors="replace"),
-        )
+        usual = self.connection.text_factory
+        self.connection.text_factory = lenient_text
         try:
             return self.cursor.execute(sql, values).fetchall()
         finally:
@@ -183,7 +194,8 @@ class SqliteTx(Tx):
     def enlist(self, function: Callable[[Any], object]) -> None:
         # commit(), `with connection:` and executescript() would commit the acknowledgement. After
         # INSERT OR ROLLBACK, the driver's implicit BEGIN is refused too, so nothing more is written.
-        connection, refused = cast(Connection, self.connection), []
+        connection = cast(Connection, self.connection)
+        refused = []
         cursors: list[sqlite3.Cursor] = []
         connection.lent = cursors
 
@@ -203,7 +215,7 @@ class SqliteTx(Tx):
             connection.lent = None
             for cursor in cursors:
                 cursor.close()
-            connection.set_authorizer(lambda *_: sqlite3.SQLITE_OK)  # None needs Python 3.11
+            connection.set_authorizer(_allow_all)  # None needs Python 3.11
             connection.row_factory, connection.text_factory = None, str
             connection.isolation_level = "DEFERRED"
         if refused or not connection.in_transaction:

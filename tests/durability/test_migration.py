@@ -106,8 +106,7 @@ def format(request):
     return request.param
 
 
-@pytest.fixture(scope="module")
-def release(format, tmp_path_factory):
+def source_of_release(format, tmp_path_factory):
     folder = tmp_path_factory.mktemp("release")
     command = ["git", "archive", "-o", folder / "src.tar", RELEASES[format], "src"]
     if not shutil.which("git") or subprocess.call(command, cwd=Path(__file__).parents[2]):
@@ -116,6 +115,16 @@ def release(format, tmp_path_factory):
         )
     subprocess.run(["tar", "xf", "src.tar"], cwd=folder, check=True)
     return folder / "src"
+
+
+@pytest.fixture(scope="module")
+def release(format, tmp_path_factory):
+    return source_of_release(format, tmp_path_factory)
+
+
+@pytest.fixture(scope="module")
+def first_release(tmp_path_factory):
+    return source_of_release(1, tmp_path_factory)
 
 
 @pytest.fixture

@@ -143,7 +143,7 @@ def _use_wal(tx: SqliteTx, deadline: float) -> None:
 
 def failure(where: str, error: BaseException) -> StoreError:
     if isinstance(error, FilesMoved):
-        code, remedy = "store_moved", error.remedy
+        code, remedy = error.error_code, error.remedy
     else:
         code, remedy = next((code, remedy) for words, code, remedy in _REMEDIES if words in str(error))
     found = StoreError(

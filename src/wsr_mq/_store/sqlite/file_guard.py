@@ -53,6 +53,8 @@ _kept: set[int] = set()  # the former WALs of all stores: nothing writes through
 class FilesMoved(OSError):
     """The store's files are not where a later opener would look for them."""
 
+    error_code = "store_moved"
+
     def __init__(self, cause: str, remedy: str = "") -> None:
         super().__init__(cause)
         self.remedy = remedy

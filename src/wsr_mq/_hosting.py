@@ -9,10 +9,10 @@ from typing import Any, TypeVar
 
 from wsr_mq._delivery.context import Context as Context
 from wsr_mq._delivery.session import Session as Session
+from wsr_mq._delivery.transaction import Taken
 from wsr_mq._ledger import instances as rules
 from wsr_mq._ledger import reports, send
 from wsr_mq._ledger.change import Change
-from wsr_mq._ledger.claim import Taken
 from wsr_mq._ledger.failure import reread
 from wsr_mq._ledger.instances import Wait as Wait
 from wsr_mq._ledger.send import SendOptions as SendOptions

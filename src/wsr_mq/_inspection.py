@@ -16,7 +16,7 @@ from wsr_mq._ledger import admin, reports, workers
 from wsr_mq._ledger.change import Change
 from wsr_mq._ledger.failure import last_error_key
 from wsr_mq._ledger.reports import Filters as Filters
-from wsr_mq._ledger.turns import noted_wait
+from wsr_mq._ledger.suspects import noted_wait
 from wsr_mq._ledger.views import cause_of, in_doubt, message_of, stored_error
 from wsr_mq._manager import QueueManager
 from wsr_mq._model.errors import ConfigurationError, InvalidDestinationError, located
@@ -82,6 +82,7 @@ class Local:
         self.manager = manager
         self.name = manager.name
         self._ledger = manager._ledger
+        manager._receiver.owed.write_now()
         self.events, self.queues = manager.events, manager.queues
 
     def now(self) -> datetime:

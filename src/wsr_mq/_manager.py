@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
+import functools
+import weakref
+from collections.abc import Callable, Collection, Iterator, Sequence
 from datetime import timedelta
 from functools import partial
-from typing import TYPE_CHECKING, Any, Literal, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, TypeVar, cast
 
-from wsr_mq._delivery import inline, runner
-from wsr_mq._delivery.fork import follow_forks
-from wsr_mq._delivery.jobs import Job
-from wsr_mq._delivery.listener import Handler, Listener, OnApplicationError
+from wsr_mq._delivery import inline, process
+from wsr_mq._delivery.listener import Handler, ListenerOptions, OnApplicationError
 from wsr_mq._delivery.receive import Receive
 from wsr_mq._delivery.receiver import Receiver
-from wsr_mq._delivery.runner import Runner
+from wsr_mq._delivery.runtime import Runtime
 from wsr_mq._delivery.session import Session
 from wsr_mq._ledger import admin, claim, definitions, reports, send, topics, workers
 from wsr_mq._ledger.accept import Published, accept
@@ -24,7 +24,7 @@ from wsr_mq._ledger.send import SendOptions
 from wsr_mq._linking import make_link
 from wsr_mq._model import queue as queues
 from wsr_mq._model.clock import SECOND, Clock, Duration, micros
-from wsr_mq._model.errors import ConfigurationError, JMSException, located
+from wsr_mq._model.errors import ConfigurationError, JMSException, in_call, located
 from wsr_mq._model.events import Event, QueueStats, WorkerInfo
 from wsr_mq._model.message import Message
 from wsr_mq._model.queue import (
@@ -40,7 +40,7 @@ from wsr_mq._model.selector import Selector, parse_selector
 from wsr_mq._model.text import quoted
 from wsr_mq._model.transfer import Parcel, Peer, Receipt
 from wsr_mq._store import Location, open_store
-from wsr_mq._transfer.agent import Agent, Link
+from wsr_mq._transfer.agent import Agents
 
 if TYPE_CHECKING:
     from ssl import SSLContext
@@ -49,6 +49,18 @@ if TYPE_CHECKING:
 
 Durability = Literal["full", "process"]
 H = TypeVar("H", bound=Handler)
+M = TypeVar("M", bound=Callable[..., Any])
+
+
+def _public(method: M) -> M:
+    """A call that must see, or come after, the acknowledgements that async receives still owe."""
+
+    @functools.wraps(method)
+    def wrapper(manager: QueueManager, /, *args: Any, **kwargs: Any) -> Any:
+        manager._receiver.owed.write_now()
+        return method(manager, *args, **kwargs)
+
+    return cast(M, located(wrapper))
 
 
 class QueueManager:
@@ -86,10 +98,10 @@ class QueueManager:
             error.manager = name
             raise
         self._receiver = Receiver(self._ledger)
-        self._sessions: set[Session] = set()
-        self._links: dict[str, Link] = {}
-        self._runner = Runner(self._receiver, self._agents)
-        follow_forks(self._runner)
+        self._sessions: weakref.WeakSet[Session] = weakref.WeakSet()
+        self._agents = Agents()
+        self._runtime = Runtime(self._receiver, self._agents.find)
+        process.follow(self._runtime)
 
     @property
     def name(self) -> str:
@@ -106,81 +118,84 @@ class QueueManager:
 
     def close(self) -> None:
         """Stops, rolls back the open sessions, and closes the store. Closing again does nothing."""
-        self._runner.stop(None, closing=True)
+        self._runtime.close()
+        self._runtime.close_bridge()
         for session in list(self._sessions):
             session.close()
-        for link in list(self._links.values()):
+        self._receiver.owed.write_now()
+        for link in list(self._agents.links.values()):
             link.close()
-        self._runner.loop.close()
         self._ledger.close()
+        self._receiver.owed.close()
 
     # Queues
 
-    @located
+    @_public
     def create_queue(self, name: str, **options: Unpack[QueueOptions]) -> None:
         """Declares a local queue. Omitted options return to their defaults."""
         definitions.declare(self._ledger, queues.local_queue(name, options))
 
-    @located
+    @_public
     def create_transfer_queue(
         self, name: str, *, manager: str, queue: str, **options: Unpack[QueueOptions]
     ) -> None:
         """Declares a queue whose messages go to `queue` on another `manager`, once that is connected."""
         definitions.declare(self._ledger, queues.transfer_queue(name, manager, queue, options))
-        self._runner.refresh()
+        self._runtime.refresh()
 
-    @located
+    @_public
     def create_dead_queue(self, name: str, *, capacity: int | None = None) -> None:
         definitions.declare(self._ledger, queues.dead_queue(name, capacity))
 
-    @located
+    @_public
     def alter_queue(self, name: str, **options: Unpack[QueueOptions]) -> None:
         """Changes only these options, until the queue is next declared."""
         definitions.alter(self._ledger, name, options)
 
-    @located
+    @_public
     def delete_queue(self, name: str, force: bool = False) -> None:
         """Only `force` deletes a queue that holds messages."""
         admin.delete(self._ledger, name, force)
+        self._receiver.forget(name)
 
-    @located
+    @_public
     def pause(self, queue: str, side: Side = "both") -> None:
         """Paused for sending, a queue refuses sends. Paused for receiving, it looks empty."""
         definitions.set_paused(self._ledger, queue, side, True)
 
-    @located
+    @_public
     def resume(self, queue: str, side: Side = "both") -> None:
         definitions.set_paused(self._ledger, queue, side, False)
 
     # Topics
 
-    @located
+    @_public
     def create_topic(self, name: str, *, dedup_window: Duration = timedelta(days=1)) -> None:
         """Declares a topic. A send to it gives a copy to each queue that subscribes."""
         definitions.declare(self._ledger, queues.topic(name, dedup_window))
 
-    @located
+    @_public
     def delete_topic(self, name: str) -> None:
         """Ends its subscriptions. Their queues keep their messages."""
         definitions.redefine(self._ledger, partial(topics.delete, name=check_queue_name(name)))
 
-    @located
+    @_public
     def subscribe(self, topic: str, queue: str, *, selector: str | Selector | None = None) -> None:
         """Gives `queue` a copy of each later publication that matches. Repeating it replaces the selector."""
         wanted = check_queue_name(topic), check_queue_name(queue), parse_selector(selector)
         if not self._ledger.read(lambda change: topics.is_subscribed(change, *wanted)):
             definitions.redefine(self._ledger, lambda change: topics.subscribe(change, *wanted))
 
-    @located
+    @_public
     def unsubscribe(self, topic: str, queue: str) -> None:
         names = check_queue_name(topic), check_queue_name(queue)
         definitions.redefine(self._ledger, lambda change: topics.unsubscribe(change, *names))
 
-    @located
+    @_public
     def topics(self) -> list[str]:
         return self._ledger.store.read(lambda tx: tx.names(topics=True))
 
-    @located
+    @_public
     def subscriptions(self, topic: str) -> dict[str, str | None]:
         """The selector's text, or None, by queue."""
         return self._ledger.read(partial(topics.subscriptions, topic=check_queue_name(topic)))
@@ -193,6 +208,8 @@ class QueueManager:
 
         With `connection`, the send is part of the application's open transaction on the same database.
         """
+        if self._receiver.owed.debts and connection is None:  # which may hold the only write lock
+            self._receiver.owed.write_now()
         return send.send(self._ledger, send.prepare(self._ledger, queue, body, options, None), connection)
 
     @located
@@ -203,17 +220,17 @@ class QueueManager:
         messages = Receive(self._receiver, queue, 1, timeout, selector).wait(None)
         return messages[0] if messages else None
 
-    @located
+    @_public
     def session(self) -> Session:
         self._ledger.check_open()
         return Session(self._receiver, self._sessions)
 
-    @located
+    @_public
     def purge(self, queue: str, **filters: Unpack[Filters]) -> int:
         """Deletes messages, except those that a live consumer is handling, and returns how many."""
         return sum(admin.purge(self._ledger, queue, filters))
 
-    @located
+    @_public
     def redrive(
         self,
         dead_queue: str = DMQ,
@@ -231,41 +248,41 @@ class QueueManager:
 
     # Looking, which changes nothing
 
-    @located
+    @_public
     def queues(self) -> list[str]:
         return self._ledger.store.read(lambda tx: tx.names())
 
-    @located
+    @_public
     def options(self, queue: str) -> dict[str, Any]:
         """The options in force, as `create_queue` takes them."""
         return queues.options_of(reports.definition(self._ledger, queue))
 
-    @located
+    @_public
     def browse(self, queue: str, **filters: Unpack[Filters]) -> Iterator[Message]:
         """Streams every message on the queue, delayed and held ones too."""
         return reports.messages(self._ledger, reports.matching(self._ledger, queue, filters))
 
-    @located
+    @_public
     def depth(self, queue: str) -> int:
         return self._ledger.read(partial(reports.depth, queue=check_queue_name(queue)))
 
-    @located
+    @_public
     def stats(self, queue: str) -> QueueStats:
         return self._ledger.read(partial(reports.stats, queue=check_queue_name(queue)))
 
-    @located
+    @_public
     def events(self, id: str) -> list[Event]:
         """What happened here, oldest first, to the messages with this message, correlation or call id."""
         return reports.events(self._ledger, id)
 
-    @located
+    @_public
     def workers(self) -> list[WorkerInfo]:
         """The started listeners of every live process on the store."""
         return [info for info, _ in workers.workers(self._ledger)]
 
     # Listeners
 
-    @located
+    @_public
     def listen(
         self,
         queue: str,
@@ -281,8 +298,9 @@ class QueueManager:
         A delivery that runs longer than `time_limit` fails, and nothing of its work commits.
         """
         claim.check_destination(reports.definition(self._ledger, queue), None)
-        self._runner.listen(
-            Listener(queue, handler, parse_selector(selector), concurrency, on_application_error, time_limit)
+        parsed = parse_selector(selector)
+        self._runtime.listen(
+            ListenerOptions(queue, handler, parsed, concurrency, on_application_error, time_limit)
         )
 
     def listener(
@@ -313,32 +331,37 @@ class QueueManager:
 
         return register
 
-    @located
+    @_public
     def start(self) -> None:
         """Runs listeners, transfers and expiry on background threads."""
-        self._runner.start()
+        self._runtime.start()
 
-    @located
     def stop(self, timeout: Duration | None = None) -> None:
         """Takes no new messages, and waits for running handlers."""
-        self._runner.stop(None if timeout is None else micros(timeout, "timeout") / SECOND)
+        self._stop(timeout, interrupted_a_call=in_call.get() != "no")
 
     @located
+    def _stop(self, timeout: Duration | None, interrupted_a_call: bool) -> None:
+        seconds = None if timeout is None else micros(timeout, "timeout") / SECOND
+        self._runtime.begin_stop()
+        if not interrupted_a_call:  # or else it may hold a lock that the handlers need
+            self._receiver.owed.write_now()
+            self._runtime.wait_for_handlers(seconds)
+
+    @_public
     def run(self, grace: Duration | None = None) -> None:
         """Starts, blocks until SIGINT, SIGTERM or `stop()`, and lets running handlers finish.
 
-        Those that still run after `grace` are treated as timed out.
+        Those that still run after `grace` are abandoned, and their messages return uncounted.
         """
         run_together([self], grace)
 
-    def _agents(self) -> Iterator[tuple[Hashable, Callable[[], Job]]]:
-        for queue in self._receiver.housekeeper.transfer_queues:
-            if queue.remote_manager in self._links:
-                yield (queue.name, queue.destination), partial(Agent, self._receiver, queue, self._links)
+    def _check_may_deliver(self) -> None:
+        self._ledger.check_open()
 
     # Transfer
 
-    @located
+    @_public
     def connect(
         self,
         manager: str,
@@ -357,12 +380,13 @@ class QueueManager:
         self._ledger.check_open()
         own_name = peer.name if isinstance(peer, QueueManager) else None
         link = make_link(manager, peer, own_name, token, ssl_context, timeout)
-        old, self._links[manager] = self._links.get(manager), link
+        old = self._agents.links.get(manager)
+        self._agents.links[manager] = link
+        self._runtime.links_changed()
         if old:
             old.close()
-        self._ledger.bell.ring_all()
 
-    @located
+    @_public
     def accept(self, batch: Sequence[Parcel]) -> list[Receipt]:
         """The receiving end of a transfer. Applications call it only from a peer of their own making."""
         return self._accept(batch, None)
@@ -380,16 +404,24 @@ def run_until_idle(
     With `advance`, moves the virtual clocks on to each next delay, retry or expiry. With
     `raise_errors`, a handler's exception reaches the caller, after its message has been settled.
     """
-    runners = [manager._runner for manager in check_managers(managers)]
+    runtimes = [manager._runtime for manager in check_managers(managers)]
     for manager in managers:
-        manager._ledger.check_open()
-    inline.run_until_idle(runners, advance, raise_errors, check_count(max_steps, "max_steps"))
+        manager._check_may_deliver()
+        manager._receiver.owed.write_now()
+    inline.run_until_idle(runtimes, advance, raise_errors, check_count(max_steps, "max_steps"))
 
 
-def run_together(managers: Sequence[QueueManager], grace: Duration | None) -> None:
-    """`run` for several managers, which share the one grace."""
+def run_together(
+    managers: Sequence[QueueManager], grace: Duration | None, *, then_exit: bool = False
+) -> None:
+    """`run` for several managers, which share the one grace.
+
+    With `then_exit`, the process ends soon after a grace that has run out, whatever handlers still hold.
+    """
     seconds = None if grace is None else micros(grace, "grace") / SECOND
-    runner.run([manager._runner for manager in managers], seconds)
+    for manager in managers:
+        manager._check_may_deliver()
+    process.run([manager._runtime for manager in managers], seconds, process.exit_soon if then_exit else None)
 
 
 def check_managers(managers: Sequence[QueueManager]) -> list[QueueManager]:

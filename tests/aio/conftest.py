@@ -7,7 +7,6 @@ import threading
 
 import pytest
 
-from wsr_mq._ledger.claim import Miss
 from wsr_mq.aio import AsyncQueueManager
 
 
@@ -43,7 +42,7 @@ def aqm(qm):
 @pytest.fixture
 def no_poll(monkeypatch):
     """Takes away the slow poll, which would hide a lost wake-up."""
-    for name in ("_delivery.housekeeper", "_delivery.receiver"):
+    for name in ("_delivery.housekeeper", "_delivery.receive", "_delivery.dispatcher"):
         monkeypatch.setattr(sys.modules[f"wsr_mq.{name}"], "POLL", 3600)
 
 
@@ -71,7 +70,7 @@ class Tap:
         if self.errors:
             raise self.errors.pop()
         result = self._write(work, **options)
-        if self._armed and Miss.GROUPED not in (result or ()):  # that write changed nothing
+        if self._armed:
             self._armed = False
             self.committed.set()
             assert self.go_on.wait(20)

@@ -118,7 +118,7 @@ async def test_a_transaction_cancelled_at_any_point_is_whole_or_absent(qm, aqm, 
         qm.purge("q"), qm.purge("out"), seen.clear(), qm.send("out", "order")
 
 
-async def acknowledging(tap, receive):
+async def claiming(tap, receive):
     """The task of a receive whose commit has happened, though the task cannot know it yet."""
     tap.stall_next_commit()
     task = asyncio.ensure_future(receive)
@@ -133,13 +133,13 @@ async def cancel_and_go_on(tap, task):
 
 
 @pytest.mark.parametrize("body", ["small", {"large": "é" * 5000}, bytes(2**20 + 1)], ids=type)
-async def test_an_acknowledged_message_returns_as_it_was(qm, aqm, tap, logs, body):
+async def test_a_claimed_message_returns_as_it_was(qm, aqm, tap, logs, body):
     qm.create_queue("q", capacity=2)
     sent = qm.send("q", body, properties={"a": 1}, correlation_id="c", ttl=3600)
     qm.send("q", "next")
     before = list(qm.browse("q")), qm.events(sent), len(logs)
-    task = await acknowledging(tap, aqm.receive("q"))
-    assert qm.depth("q") == 1
+    task = await claiming(tap, aqm.receive("q"))
+    assert qm.stats("q").in_flight == 1
     await cancel_and_go_on(tap, task)
     assert (list(qm.browse("q")), qm.events(sent), len(logs)) == before
     assert bodies(qm, "q", ids=[sent]) == [body]
@@ -153,38 +153,23 @@ async def test_a_dead_message_returns_with_its_story(qm, aqm, tap):
     with qm.session() as session:
         session.reject(session.receive("q"), "no")
     before = list(qm.browse("DMQ"))
-    await cancel_and_go_on(tap, await acknowledging(tap, aqm.receive("DMQ")))
+    await cancel_and_go_on(tap, await claiming(tap, aqm.receive("DMQ")))
     assert (list(qm.browse("DMQ")), qm.redrive()) == (before, 1)
 
 
-@pytest.mark.parametrize("next_is_held", [False, True])
-async def test_a_group_still_goes_out_one_at_a_time_after_a_return(qm, aqm, tap, next_is_held):
+async def test_nobody_can_overtake_a_groups_message_that_returns(qm, aqm, tap):
     for body in "abc":
         qm.send("out", body, group="g")
-    task = await acknowledging(tap, aqm.receive("out"))
-    with qm.session() as session:
-        held = [session.receive("out")] if next_is_held else []
-        await cancel_and_go_on(tap, task)
-        held += session.receive_many("out", 3, timeout=0)
-        assert [message.body for message in held] == ["b" if next_is_held else "a"]
-        session.rollback()
+    task = await claiming(tap, aqm.receive("out"))
+    assert (await aqm.receive("out", timeout=0), qm.receive("out", timeout=0)) == (None, None)
+    await cancel_and_go_on(tap, task)
     assert drain(qm, "out") == ["a", "b", "c"]
 
 
-async def test_another_task_cannot_overtake_a_groups_message_that_returns(qm, aqm, tap):
-    for body in "ab":
-        qm.send("q", body, group="g")
-    task = await acknowledging(tap, aqm.receive("q"))
-    other = asyncio.ensure_future(aqm.receive("q", timeout=0))
-    await asyncio.wait([other], timeout=0.05)  # its chance to
-    await cancel_and_go_on(tap, task)
-    assert (await soon(other)).body == "a"
-
-
 @pytest.mark.parametrize("outer_cancel", [False, True])
-async def test_wait_for_never_drops_a_message_whose_acknowledgement_it_interrupts(qm, aqm, tap, outer_cancel):
+async def test_wait_for_never_drops_a_message_whose_claim_it_interrupts(qm, aqm, tap, outer_cancel):
     qm.send("q", "order")
-    receive = await acknowledging(tap, aqm.receive("q"))
+    receive = await claiming(tap, aqm.receive("q"))
     task = asyncio.ensure_future(asyncio.wait_for(receive, 20 if outer_cancel else 0.001))
     await asyncio.sleep(0)
     if outer_cancel:
@@ -198,28 +183,21 @@ async def test_wait_for_never_drops_a_message_whose_acknowledgement_it_interrupt
 
 
 async def test_a_store_that_fails_gets_the_message_back_when_it_works_again(qm, aqm, tap, logs, monkeypatch):
-    monkeypatch.setattr("wsr_mq.aio._bridge.RETRY", 0.01)
+    monkeypatch.setattr("wsr_mq._delivery.owed.RETRY", 0.01)
     qm.send("q", "order")
-    task = await acknowledging(tap, aqm.receive("q"))
+    task = await claiming(tap, aqm.receive("q"))
     tap.errors += [StoreError("the disk is full")] * 3
     await cancel_and_go_on(tap, task)
-    await until(lambda: qm.depth("q"))
-    assert (untouched(qm), len(logged(logs, "store.failed"))) == (["order"], 3)
-
-
-async def test_a_message_whose_queue_has_gone_is_logged(qm, aqm, tap, logs):
-    sent = qm.send("q", "order")
-    task = await acknowledging(tap, aqm.receive("q"))
-    qm.delete_queue("q")
-    await cancel_and_go_on(tap, task)
-    assert [line["message_id"] for line in logged(logs, "message.discarded")] == [sent]
+    await until(lambda: logged(logs, "store.failed"))
+    await until(lambda: qm.stats("q").ready)
+    assert untouched(qm) == ["order"]
 
 
 @pytest.mark.parametrize("transacted", [False, True])
 @pytest.mark.parametrize("cancel", [False, True])
 async def test_a_close_returns_a_message_on_its_way(qm, aqm, tap, open_manager, store, cancel, transacted):
     qm.send("q", "order")
-    task = await acknowledging(tap, (aqm.session() if transacted else aqm).receive("q"))
+    task = await claiming(tap, (aqm.session() if transacted else aqm).receive("q"))
     if cancel:
         task.cancel()
     tap.go_on.set()
@@ -233,7 +211,7 @@ async def test_a_close_returns_a_message_on_its_way(qm, aqm, tap, open_manager, 
 def test_the_end_of_asyncio_run_returns_a_message_on_its_way(qm, aqm, tap, transacted):
     async def main():
         await asleep(qm, [aqm.receive("out")])
-        await acknowledging(tap, (aqm.session() if transacted else aqm).receive("q"))
+        await claiming(tap, (aqm.session() if transacted else aqm).receive("q"))
         asyncio.get_running_loop().call_later(0.01, tap.go_on.set)
 
     qm.send("q", "order")
@@ -245,15 +223,15 @@ def test_a_loop_that_is_closed_under_its_task_loses_nothing(qm, aqm, tap):
     qm.send("q", "order")
     loop = asyncio.new_event_loop()
     loop.set_exception_handler(lambda *_: None)  # it complains of the pending task
-    loop.run_until_complete(acknowledging(tap, aqm.receive("q")))
+    loop.run_until_complete(claiming(tap, aqm.receive("q")))
     loop.close()
     tap.go_on.set()
-    eventually(lambda: (gc.collect(), qm.depth("q"))[1])
+    eventually(lambda: (gc.collect(), qm.stats("q").ready)[1])
     assert untouched(qm) == ["order"]
 
 
 async def test_a_cancelled_send_can_be_repeated_with_its_key(qm, aqm, tap):
-    await cancel_and_go_on(tap, await acknowledging(tap, aqm.send("q", "order", dedup_key="k")))
+    await cancel_and_go_on(tap, await claiming(tap, aqm.send("q", "order", dedup_key="k")))
     await aqm.send("q", "order", dedup_key="k")
     assert bodies(qm, "q") == ["order"]
 

@@ -105,7 +105,7 @@ async def test_a_blocking_close_on_the_loop_cancels_the_handler_and_rolls_back(
 
 
 async def test_a_blocking_stop_gives_up_on_a_plain_handler_that_needs_the_loop(qm, aqm, monkeypatch):
-    monkeypatch.setattr("wsr_mq._delivery.runner.GRACE", 0.01)
+    monkeypatch.setattr("wsr_mq._delivery.runtime.CLEAN_UP", 0.01)
     loop, began = asyncio.get_running_loop(), threading.Event()
 
     @qm.listener("q")

@@ -22,7 +22,7 @@ async def asleep(qm, receives):
     bridge, tasks = bridge_of(qm), [asyncio.ensure_future(receive) for receive in receives]
 
     def waiting():
-        return sum(len(line.waiters) for line in list(bridge._watcher._lines.values()))
+        return sum(waiter.asleep for waiter in list(bridge._waiters))
 
     expected = waiting() + len(tasks)
     await until(lambda: waiting() == expected and not bridge._pending)

@@ -186,7 +186,7 @@ def tracing(tripwire):
 def test_an_exception_at_each_point_of_a_delivery_loses_no_worker_and_no_claim(
     qm, clock, logs, monkeypatch, ending
 ):
-    monkeypatch.setattr("wsr_mq._delivery.runner._LONGEST_REST", 0)  # real seconds after each of these
+    monkeypatch.setattr("wsr_mq._delivery.dispatcher.LONGEST_REST", 0)  # real seconds after each of these
     tripwire, seen = Tripwire(MemoryError), []
 
     @qm.listener("in", time_limit=10**9)

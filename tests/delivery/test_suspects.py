@@ -170,7 +170,7 @@ def test_a_suspect_waits_for_a_last_delivery_however_long_it_runs(qm, crash, han
 def test_a_suspect_whose_manager_has_closed_keeps_no_last_delivery_waiting(
     qm, crash, hang, logs, open_manager, clock, monkeypatch
 ):
-    monkeypatch.setattr("wsr_mq._ledger.turns._PLACE_KEPT", 3600)
+    monkeypatch.setattr("wsr_mq._ledger.suspects._PLACE_KEPT", 3600)
     (suspect,) = crash("suspect")
     other = declare(open_manager("other", ":memory:", clock=clock))
     other.send("last", "hang")

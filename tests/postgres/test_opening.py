@@ -122,7 +122,8 @@ def test_a_manager_that_is_dropped_without_close_leaves_no_connection(store):
     qm = QueueManager("shop", f"{store}&application_name=dropped")
     qm.create_queue("in")
     qm.send("in", "order")
-    qm.session().receive("in")
+    qm.listen("in", print)
+    run_until_idle(qm)
     count = "SELECT COUNT(*) FROM pg_stat_activity WHERE application_name = 'dropped'"
     eventually(lambda: sql(store, count) == [(2,)])
     del qm

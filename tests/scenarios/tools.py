@@ -8,8 +8,6 @@ import threading
 
 import psycopg
 
-from wsr_mq._ledger.bell import Waiter
-
 
 def size(small, full):
     return full if os.environ.get("WSR_MQ_LONG") == "1" else small
@@ -33,10 +31,11 @@ def fill(qm, queue, count, **options):
 
 
 def before_each_sleep(action):
-    """Runs `action` whenever this thread is about to wait for its bell."""
+    """Runs `action` whenever this thread is about to wait for a message."""
+    from wsr_mq._delivery.receive import ThreadWaiter
 
     def profile(frame, event, _):
-        if event == "call" and frame.f_code is Waiter.wait.__code__:
+        if event == "call" and frame.f_code is ThreadWaiter.sleep.__code__:
             action()
 
     sys.setprofile(profile)

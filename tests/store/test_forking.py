@@ -11,7 +11,7 @@ pytestmark = [pytest.mark.slow, pytest.mark.posix("fork")]
 SETUP = """
 import os, sys, threading
 from wsr_mq import IllegalStateError, QueueManager
-from wsr_mq._delivery import fork
+from wsr_mq._delivery import process
 
 managers = [QueueManager(name, path) for name, path in zip("ab", sys.argv[1:])]
 for qm in managers:
@@ -69,7 +69,7 @@ def test_a_commit_may_use_or_open_other_managers_while_a_thread_forks(run):
 
 def test_a_commit_that_waits_for_the_fork_costs_the_child_only_that_manager(run):
     assert run("""
-        fork.LOCK_WAIT, forked = 0, threading.Event()
+        process.LOCK_WAIT, forked = 0, threading.Event()
         thread = fork_during(managers[0], forked.wait)
         forked.set()
         thread.join()

@@ -2,7 +2,7 @@
 
 import pytest
 
-from wsr_mq._delivery.transaction import Transaction
+from wsr_mq._delivery.delivery import Delivery
 from wsr_mq._ledger import instances, settle, topics
 from wsr_mq.hcsc import Hcsc, Requester
 from wsr_mq.testing import Fault, Simulation
@@ -123,11 +123,11 @@ REPEAT_STEP = (
         (
             deferring,
             settle,
-            "defer",
+            "_release_all",
             "UPDATE wsr_mq_messages SET deliveries = 1",
             "count 2 .* after 0 failures",
         ),
-        (deferring, settle, "defer", HALF_WAY, "came back early"),
+        (deferring, settle, "_release_all", HALF_WAY, "came back early"),
         (sleeping, instances, "sleep", "UPDATE wsr_mq_messages SET wake = 0", "no timer will wake it"),
         (timing_out, instances, "sleep", "UPDATE wsr_mq_messages SET wake = 0", "no timer will wake it"),
         (sleeping, instances, "close_step", REPEAT_STEP, "ended its step 1 twice"),
@@ -151,19 +151,19 @@ def test_a_timer_that_fires_early_is_caught(after, monkeypatch, scenario):
         play(scenario)
 
 
-@pytest.mark.parametrize(("scenario", "ending"), [(deferring, "defer"), (overrunning, "roll_back")])
-def test_work_that_commits_after_a_deferral_or_a_timeout_is_caught(after, scenario, ending):
-    def commit_all_the_same(transaction, *arguments, **options):
-        for function in transaction._enlisted:
-            transaction._ledger.write(lambda change, function=function: change.tx.enlist(function))
+@pytest.mark.parametrize("scenario", [deferring, overrunning])
+def test_work_that_commits_after_a_deferral_or_a_timeout_is_caught(after, scenario):
+    def commit_all_the_same(delivery):
+        for function in [] if delivery.succeeded else delivery._transaction._enlisted:
+            delivery._ledger.write(lambda change, function=function: change.tx.enlist(function))
 
-    after(Transaction, ending, commit_all_the_same)
+    after(Delivery, "written", commit_all_the_same)
     with pytest.raises(AssertionError, match="committed"):
         play(scenario)
 
 
 def test_a_time_limit_that_is_ignored_is_caught(monkeypatch):
-    monkeypatch.setattr("wsr_mq._delivery.delivery.Delivery._late", lambda delivery: False)
+    monkeypatch.setattr("wsr_mq._delivery.delivery.Delivery.is_late", lambda delivery: False)
     with pytest.raises(AssertionError, match="ran past its time limit"):
         play(overrunning)
 

@@ -23,7 +23,7 @@ from wsr_mq._model.message import error_info
     type=float,
     callback=options.seconds,
     metavar="SECONDS",
-    help="After the signal, wait at most this long. Handlers that still run then fail as timed out.",
+    help="After the signal, wait at most this long. Messages still being handled go back uncounted.",
 )
 @click.pass_context
 def run(context: click.Context, targets: Sequence[str], grace: float | None) -> None:
@@ -35,7 +35,7 @@ def run(context: click.Context, targets: Sequence[str], grace: float | None) -> 
     sys.path.insert(0, os.getcwd())
     managers = [context.with_resource(_load(target)) for target in targets]
     say(f"Running {', '.join(manager.name for manager in managers)}. Stop with Ctrl-C.", err=True)
-    run_together(managers, grace)
+    run_together(managers, grace, then_exit=True)
 
 
 def _load(target: str) -> QueueManager:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import threading
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -32,11 +31,11 @@ _FACT = 2000  # characters
 class Context:
     """A handler's second argument. Its sends and enlisted writes commit together with the receive."""
 
-    def __init__(self, ledger: Ledger, transaction: Transaction) -> None:
+    def __init__(self, ledger: Ledger, transaction: Transaction, is_stopping: Callable[[], bool]) -> None:
         self._ledger = ledger
+        self._is_stopping = is_stopping
         self._transaction = transaction
         self._row, self._message = transaction.taken[0]
-        self._thread = threading.get_ident()
         self._rollback_only = self._deferred = False
         self._wait: int | None = None
         self._over = False
@@ -52,6 +51,11 @@ class Context:
                 "this delivery is over: use a context only until its handler returns or its time is up",
                 error_code="closed",
             )
+
+    @property
+    def stopping(self) -> bool:
+        """Whether a stop has begun. A long handler can then save its progress, and `defer`."""
+        return self._is_stopping()
 
     @located
     def send(self, queue: str, body: Any, **options: Unpack[SendOptions]) -> str:
@@ -122,7 +126,7 @@ class Context:
     def _log_keys(self) -> dict[str, Any]:
         return {
             **flattened(self._transaction.facts),
-            **log_keys(self._row, self._thread),
+            **log_keys(self._row, self._transaction.thread),
             "manager": self._ledger.name,
         }
 

@@ -1,74 +1,336 @@
-"""One run of a handler against its time limit. Either its worker settles it or the supervisor does."""
+"""One delivery: it reads a claimed message, calls the handler, and decides the settlement by how that ended.
+
+Two threads may want to end a delivery: the handler's, and one that gives up on it at a time limit or at the
+end of a grace. Whichever comes first, under the delivery's lock, decides and sees to the settlement. An
+abandoned handler runs on with a closed context, and nothing that it does afterwards counts.
+"""
 
 from __future__ import annotations
 
+import contextvars
+import inspect
+import os
 import sys
 import threading
 import traceback
+from collections.abc import Awaitable, Callable
+from typing import TYPE_CHECKING, Any
 
 from wsr_mq._delivery.context import Context
-from wsr_mq._delivery.loop import Task
-from wsr_mq._delivery.transaction import Transaction
-from wsr_mq._ledger.ledger import Ledger
+from wsr_mq._delivery.cycle import Job
+from wsr_mq._delivery.transaction import Taken, Transaction, interrupt_behind, log_unsettled
+from wsr_mq._ledger.acknowledgement import Verdict
+from wsr_mq._ledger.claim import read_message
+from wsr_mq._ledger.ledger import EndProcess
+from wsr_mq._ledger.send import handling
+from wsr_mq._ledger.settle import Commit, How, Release, Settlement, unreadable
 from wsr_mq._model.clock import SECOND
-from wsr_mq._model.errors import HandlerTimeout
-from wsr_mq._model.message import ErrorInfo
+from wsr_mq._model.errors import ApplicationError, HandlerTimeout, in_call
+from wsr_mq._model.log import log
+from wsr_mq._model.message import ErrorInfo, error_info
+from wsr_mq._model.queue import Queue
+from wsr_mq._model.user_code import check_ran, end_if_forked
+from wsr_mq._store.rows import Row
+
+if TYPE_CHECKING:
+    import asyncio
+
+    from wsr_mq._delivery.listener import Call, Listener
+
+SLOW = 600 * SECOND  # a delivery with no time limit is logged at this age, and each time that it doubles
+
+# The delivery whose handler this code is part of, even on another thread or in another task.
+current: contextvars.ContextVar[Delivery | None] = contextvars.ContextVar("wsr_mq.delivery", default=None)
 
 
-class Delivery:
-    def __init__(self, ledger: Ledger, transaction: Transaction, time_limit: int | None) -> None:
-        self.context = Context(ledger, transaction)
-        self.task = Task(lambda: transaction.acknowledgement is not None)  # for an async handler
-        self.abandoned = False
-        self._clock = ledger.clock
-        self._transaction = transaction
-        self._limit = time_limit
-        self._began = ledger.clock._monotonic()
-        if time_limit is not None:
-            transaction.deadline = self._began + time_limit
-        self._timeout: HandlerTimeout | None = None
-        self._ending = threading.Lock()
+class Delivery(Job):
+    context: Context  # once it has begun
+    loop: asyncio.AbstractEventLoop | None = None  # once it has been given to one
+    task: asyncio.Task[None] | None = None
+    awaitable: Awaitable[object] | None = None  # what its handler returned
 
-    def elapsed(self) -> int:
-        return self._clock._monotonic() - self._began
+    def __init__(self, listener: Listener, queue: Queue, row: Row) -> None:
+        super().__init__(listener)
+        self.listener = listener
+        self.row = row
+        self.ended = False
+        self.began: int | None = None  # by the monotonic clock
+        self.slow_after = SLOW
+        self._ledger = listener.runtime.ledger
+        self._queue = queue
+        self._transaction = Transaction(self._ledger, row.holder)
+        self._stops = listener.runtime.stops_before_start
+        self._call: Call | None = None
+        self._instances: list[Call] | None = None  # where its instance goes back to, unless it is spoiled
+        self._end_process: EndProcess | None = None
+        self._returned = False  # its handler has
+        self._abandoned = False
+        self._pid = os.getpid()
+        self._lock = threading.RLock()  # never held over I/O, or the handler's code
 
     @property
     def acknowledged(self) -> bool:
-        return self.task.spared()
+        return self._transaction.acknowledgement is not None
 
-    def _late(self) -> bool:
-        return self._limit is not None and self.elapsed() > self._limit
+    def elapsed(self) -> int:
+        return 0 if self.began is None else self._ledger.clock._monotonic() - self.began
 
-    def end(self) -> HandlerTimeout | None:
-        """The handler has returned. If that was too late, its message has been settled."""
-        with self._ending:
-            if not self.context._over:
-                self.context._over = True
-                if self._late() and not self.acknowledged:
-                    self._time_out(None, "")
-            return self._timeout
+    def is_late(self) -> bool:
+        limit = self.listener.options.time_limit
+        return limit is not None and self.elapsed() > limit
 
-    def abandon(self, grace: float | None) -> bool:
-        """From another thread. Returns False if the handler has returned, or is not late after all."""
-        with self._ending:
-            if self.context._over or not (grace is not None or self._late()):
+    def _is_stopping(self) -> bool:
+        return self.listener.runtime.stops > self._stops
+
+    # Running
+
+    def run(self) -> bool:
+        try:
+            if not self._begin():
                 return False
-            self._transaction.time_is_up()
-            self.context._over = self.abandoned = True
-            frame = sys._current_frames().get(self.context._thread)
-            stack = self.task.stack() or (traceback.extract_stack(frame) if frame else [])
-            self.task.cancel()
-            self._time_out(
-                grace, "".join(["Traceback (most recent call last):\n", *traceback.format_list(stack)])
-            )
+        except Exception as error:
+            return self._end_unread(error)
+        try:
+            result = self._call_handler()
+            if result is not None and inspect.isawaitable(result):
+                self.awaitable = result
+                self.variables = contextvars.copy_context()
+                self.listener.runtime.loop.start([self])
+                return False
+            check_ran(result)
+        except BaseException as error:
+            return self._end(error)
+        return self._end(None)
+
+    async def run_as_task(self) -> None:
+        """The whole of an async handler's delivery, or the rest of one that began on a thread."""
+        try:
+            if self.awaitable is None and not self._begin():
+                return
+        except Exception as error:
+            if self._end_unread(error):
+                self.hand_in(self)
+            return
+        failure = None
+        try:
+            if self.awaitable is None:
+                result: Any = self._call_handler()
+                self.awaitable = result
+            if not self.ended:
+                await self.awaitable
+        except GeneratorExit:  # its loop was closed under it, and the timer has seen to the delivery
+            raise
+        except BaseException as error:  # a SystemExit would otherwise stop the loop
+            failure = error
+        if self._end(failure):
+            if self.settles_alone:
+                self.variables = contextvars.copy_context()
+            self.hand_in(self)
+
+    def task_is_over(self, why: Callable[[], BaseException]) -> None:
+        """Its task has ended, or never will. If that was before the handler did, the delivery fails."""
+        if not self._returned:
+            self.abandon("failed", why())
+            self._note_returned()
+        if inspect.iscoroutine(self.awaitable) and self.awaitable.cr_await is None:
+            self.awaitable.close()  # or Python would warn of one that was never awaited
+
+    def _begin(self) -> bool:
+        """Returns False if the delivery has been taken back."""
+        ledger, transaction = self._ledger, self._transaction
+        message = read_message(ledger, self._queue, self.row)
+        transaction.thread = threading.get_ident()
+        transaction.taken.append(Taken(self.row, message))
+        self.context = Context(ledger, transaction, self._is_stopping)
+        with self._lock:
+            if self.ended:
+                return False
+            self.began = ledger.clock._monotonic()
+            self.listener.running[self] = None
+            limit = self.listener.options.time_limit
+            if limit is not None:
+                transaction.deadline = self.began + limit
+            if ledger.observer is not None:
+                self._end_process = ledger.observer.process(message)
+        handling.set(message)
+        current.set(self)
+        in_call.set("no")
+        return True
+
+    def take_idle_instance(self) -> bool:
+        """Returns whether the handler can be called without making an instance of it."""
+        if not self.listener.is_class:
+            return True
+        self._instances = self.listener.idle_instances()
+        try:
+            self._call = self._instances.pop()
+        except IndexError:
+            return False
+        return True
+
+    def _call_handler(self) -> object:
+        if self._call is None:
+            self.take_idle_instance()
+            self._call = self._call or self.listener.instantiate()
+        result = self._call(self.context._message, self.context)
+        end_if_forked(self._pid, None)
+        return result
+
+    # Ending. Each of these returns whether it was the one to end the delivery.
+
+    def _end_unread(self, error: Exception) -> bool:
+        with self._lock:
+            self._returned = True
+            if self.ended:
+                return False
+            self._decide(unreadable(self.row, error))
             return True
 
-    def _time_out(self, grace: float | None, stack: str) -> None:
-        if grace is None:
-            text = f"past its time limit of {(self._limit or 0) / SECOND:g} s: speed it up, or raise that"
-        else:
-            text = f"past the grace of {grace:g} s at shutdown: make it quicker, or raise the grace"
-        error = self._timeout = HandlerTimeout(f"the handler ran {text}", queue=self.context._row.queue)
+    def _end(self, error: BaseException | None) -> bool:
+        """The handler has returned, or raised `error`."""
+        end_if_forked(self._pid, error)
+        info = None if error is None else error_info(error)  # the error's own methods count as the handler's
+        with self._lock:
+            self._note_returned()
+            if not self.ended:
+                if self.is_late() and not self.acknowledged:
+                    self._fail("failed", self.timeout(), stack="")
+                else:
+                    self.error = error
+                    self._decide(self._settlement_after(error, info))
+                return True
+        if info and self.acknowledged:
+            log("error", "acknowledge.late_error", self.context._log_keys(), info)
+        return False
+
+    def _note_returned(self) -> None:
+        with self._lock:
+            self._returned = True
+            if self._abandoned:
+                self.listener.note_ended(self)
+
+    def _settlement_after(self, error: BaseException | None, info: ErrorInfo | None) -> Settlement:
+        context, transaction = self.context, self._transaction
+        policy = "commit"
+        if issubclass(type(error), ApplicationError):
+            policy = self.listener.options.on_application_error
+            transaction.facts["application_error"] = True
+        elif info:
+            policy = "rollback"
+            self._instances = None
+        if transaction.acknowledgement or transaction.refusal:  # it takes effect only if that rolled back
+            return transaction.as_release("failed", info, None if context._deferred else context._wait)
+        if context._deferred:
+            return transaction.as_release("deferred", info, context._wait)
+        if context._rollback_only or policy == "rollback":
+            return transaction.as_release("failed", info, context._wait)
+        if info and policy == "reject":
+            transaction.drop_work()
+            transaction.rejected[self.row.seq] = info
+            return transaction.as_commit()
+        return transaction.as_commit(excused=info)
+
+    def _decide(self, settlement: Settlement) -> None:
+        self.settlement = settlement
+        self.ended = True
+        if self.began is not None:
+            self.context._over = True
+            del self.listener.running[self]
+
+    def _fail(self, how: How, error: BaseException, stack: str) -> None:
         name = type(error).__name__
         info = ErrorInfo(name, str(error), stack and f"{stack}{name}: {error}\n")
-        self._transaction.roll_back(info, None, quietly=True)
+        self.error = error
+        self._instances = None
+        self._decide(self._transaction.as_release(how, info, None))
+
+    # From another thread
+
+    def timeout(self) -> HandlerTimeout:
+        limit = (self.listener.options.time_limit or 0) / SECOND
+        text = f"the handler ran past its time limit of {limit:g} s: speed it up, or raise that"
+        return HandlerTimeout(text, queue=self.row.queue)
+
+    def take_back_if_unseen(self) -> None:
+        with self._lock:
+            if self.ended or self.began is not None:
+                return
+            self._decide(Release([self.row], "unseen"))
+        self.hand_in(self)
+
+    def abandon(self, how: How, error: BaseException) -> None:
+        """Ends the delivery without its handler. A task is cancelled, unless it has acknowledged."""
+        self.take_back_if_unseen()
+        with self._lock:
+            if self.ended:
+                return
+            self._transaction.time_is_up()
+            self._fail(how, error, self.stack())
+            self._abandoned = True
+            self.listener.note_abandoned(self)
+            if self.loop is None:
+                self.listener.pool.disown(self._transaction.thread)
+            elif not self.acknowledged:  # a cancel would roll its transaction back
+                self.listener.runtime.loop.cancel(self)
+        self.hand_in(self)
+
+    def stack(self) -> str:
+        """Where the handler stands: for an async one, down to the innermost await."""
+        frames, inner = [], self.awaitable
+        while inspect.iscoroutine(inner) and inner.cr_frame:
+            frames.append((inner.cr_frame, inner.cr_frame.f_lineno))
+            inner = inner.cr_await
+        stack = traceback.StackSummary.extract(frames)
+        if self.awaitable is None:
+            frame = sys._current_frames().get(self._transaction.thread)
+            if frame:
+                stack = traceback.extract_stack(frame)
+        return "".join(["Traceback (most recent call last):\n", *stack.format()])
+
+    def log(self, level: str, event: str, error: ErrorInfo | None = None) -> None:
+        log(level, event, {**self.context._log_keys(), "seconds": round(self.elapsed() / SECOND, 1)}, error)
+
+    # In a cycle
+
+    @property
+    def settles_alone(self) -> bool:
+        """A failure does too, so that its log lines have the context variables that the handler set.
+
+        So does a plain class, whose instance must not have another message until its commit has succeeded.
+        """
+        transaction, settlement = self._transaction, self.settlement
+        if self._abandoned or self.began is None:
+            return self.acknowledged
+        if not isinstance(settlement, Commit) or settlement.rejected or settlement.excused:
+            return True
+        return transaction.has_own_commit or (self.listener.is_class and not self.listener.is_async)
+
+    def prepare(self) -> None:
+        """After `acknowledge`, the application's transaction has decided, and it remains to find out how."""
+        transaction, release = self._transaction, self.settlement
+        if isinstance(release, Release) and (transaction.acknowledgement or transaction.refusal):
+            self.settlement = None
+            if transaction.roll_back(release, quietly=True) is Verdict.ROLLED_BACK and self.error is None:
+                self.error = transaction.rolled_back()
+
+    def written(self) -> None:
+        if isinstance(self.settlement, Commit):
+            self._transaction.note_commit()
+
+    def write_failed(self, error: Exception) -> None:
+        if isinstance(self.settlement, Commit):
+            self.settlement = self._transaction.as_failed_commit(error, wait=None)
+            self.error = interrupt_behind(error) or error
+            self._instances = None
+        elif self.settlement:
+            log_unsettled(self._ledger, self.settlement, error)
+            self.settlement = None
+
+    def close(self) -> None:
+        self._transaction.release()
+        if self._instances is not None and self._call:
+            self._instances.append(self._call)
+        self._instances = None
+        end_process, self._end_process = self._end_process, None
+        if end_process:
+            end_process(self._transaction.facts, self.error)

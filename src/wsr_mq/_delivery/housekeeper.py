@@ -1,11 +1,13 @@
-"""The job that needs no user code: delays, expiry, lost consumers, parked messages and old history.
+"""The work that needs no user code: delays, expiry, lost consumers, parked messages and old history.
 
-It reads first, and takes the write lock only when there is something to change. It is also the slow
-poll behind every wake-up. Each step is bounded, so that a receive can afford one.
+It is also the slow poll behind every wake-up, as a hint from another process may be lost. It has no thread of
+its own: a started manager calls it, and so does whoever receives. It reads first, and takes the write lock
+only when there is something to change. Each step is bounded, so that a receive can afford one.
 """
 
 from __future__ import annotations
 
+import math
 import time
 from collections.abc import Callable, Collection, Sequence
 from functools import partial
@@ -19,99 +21,155 @@ from wsr_mq._model.queue import Queue
 from wsr_mq._store.contract import GaveWay
 from wsr_mq._store.rows import QueueProbe
 from wsr_mq._store.sql import PAGE
+from wsr_mq._threads import Background
 
 POLL = 0.2  # seconds
 _FEW = 200  # queues; more are looked at less often, in proportion, so that an idle manager stays idle
 _QUEUES_A_STEP = 8  # that it changes
+_SHORTEST_SLEEP = 0.001  # seconds; what is due may be locked by another transaction
 
 
 class Housekeeper:
-    def __init__(self, ledger: Ledger) -> None:
+    def __init__(
+        self, ledger: Ledger, on_ready: Callable[[str], None], on_queues: Callable[[set[str]], None]
+    ) -> None:
         self._ledger = ledger
+        self._on_ready = on_ready  # is told of each queue that has a message to deliver
+        self._on_queues = on_queues  # is told which queues exist
+        self.pollers: list[Background] = []  # threads that sleep for `seconds_to_next_poll`
         self.transfer_queues: list[Queue] = []  # as of the last look at all queues
-        self.wake = 0  # the next instant at which a message comes due or expires, or 0
         self.received = 0  # messages since history was last pruned
-        self._due = 0
+        self._wakes: dict[str, int] = {}  # by queue, the next instant at which a message comes due or expires
+        self._wake = 0  # no later than the first of those, or 0 if there is none
+        self._due = 0  # of the next step, by the monotonic clock; 0 while there is work left
         self._count = 0  # of queues
         self._dead_queues: set[str] = set()
-        self._start = 0  # the first to tend, so that none is starved
-        self._polled = self._saw_all = self._saw_awaited = -float("inf")
+        self._start = 0  # the first queue to tend, so that none is starved
+        self._polled = self._saw_all = self._saw_awaited = -math.inf
         self._lost: dict[str, list[tuple[str, int]]] = {}  # (holder, seq) still to recover, by queue
 
+    # When it runs
+
+    def expect(self, queue: str, wake: int) -> None:
+        """Notes the queue's next delay or expiry, as somebody has just read it."""
+        if not wake:
+            self._wakes.pop(queue, None)
+            return
+        self._wakes[queue] = wake
+        if not self._wake or wake < self._wake:
+            self._wake = wake
+            for poller in self.pollers:
+                poller.wake()
+
+    def next_wake(self) -> int | None:
+        """How long until a message comes due or expires."""
+        if not self._wake or self._ledger.locked_out:
+            return None
+        return max(0, self._wake - self._ledger.clock._time())
+
+    def seconds_to_next_poll(self) -> float:
+        if not self._due:
+            return 0
+        seconds = self._polled + POLL - time.monotonic()
+        wake = self.next_wake()
+        if wake is not None:
+            seconds = min(seconds, self._ledger.clock._real_seconds(wake))
+        return max(seconds, _SHORTEST_SLEEP)
+
+    def poll(self) -> None:
+        """For those who wait, of whom there may be many. It goes by real time, as other processes do."""
+        if time.monotonic() - self._polled >= POLL or not self._due:
+            self.step_sparingly()
+        else:
+            self._tend_due()
+
+    def step_if_due(self, queue: str) -> None:
+        if self._ledger.clock._monotonic() >= self._due:
+            self.step_sparingly(queue)
+
+    def hurry(self) -> None:
+        """Has the next poll look at all queues."""
+        self._saw_all = self._polled = -math.inf
+
+    # What it looks at. Each returns whether it did something, and so should be called again at once.
+
     def step(self) -> bool:
-        """Looks at all queues. Returns whether it did something, and so should be called again at once."""
+        """Looks at all queues."""
         self._saw_all = self._saw_awaited = self._polled = time.monotonic()
         probes = self._ledger.store.read(lambda tx: tx.probe())
         self._count = len(probes)
         self._dead_queues = {probe.queue.name for probe in probes if probe.queue.kind == "dead"}
         self.transfer_queues = [probe.queue for probe in probes if probe.queue.kind == "transfer"]
-        self.wake = min((probe.wake for probe in probes if probe.wake), default=0)
-        if busy := self._tend_all(probes):
-            self.hurry()
+        self._on_queues({probe.queue.name for probe in probes})
+        busy = self._tend_all(probes, {*list(self._wakes), *list(self._ledger.waiters.lines)})
+        if busy:
+            self._saw_all = -math.inf
         return self._end_step(busy)
-
-    def hurry(self) -> None:
-        """Has the next step look at all queues."""
-        self._saw_all = -float("inf")
 
     def step_sparingly(self, queue: str | None = None) -> bool:
         """Like `step`. Among many queues it mostly looks only at `queue`, or at those that are awaited."""
         now = self._polled = time.monotonic()
-        if (
-            _is_time(now - self._saw_all, self._count)
-            or queue in self._dead_queues  # any queue's messages may die into it
-            or (self.wake and self.wake <= self._ledger.clock._time())
-        ):
-            return self.step()
-        names = [queue] if queue else self._ledger.bell.awaited()
-        if not queue:
-            if not _is_time(now - self._saw_awaited, len(names)):
-                return False
+        if _is_time(now - self._saw_all, self._count) or queue in self._dead_queues:
+            return self.step()  # any queue's messages may die into a dead queue
+        busy = self._tend_due()
+        awaited = list(self._ledger.waiters.lines)
+        if queue:
+            busy |= self.tend([queue])
+        elif _is_time(now - self._saw_awaited, len(awaited)):
             self._saw_awaited = now
-        return self._end_step(self.tend(names))
-
-    def step_if_due(self, queue: str) -> None:
-        """Lets an application that only receives keep its store tidy."""
-        if self._ledger.clock._monotonic() >= self._due:
-            self.step_sparingly(queue)
-
-    def poll(self) -> None:
-        """For waiters, of whom there may be many. It goes by real time, as other processes do."""
-        if time.monotonic() - self._polled >= POLL or not self._due:
-            self.step_sparingly()
-
-    def next_wake(self) -> int | None:
-        if not self.wake or self._ledger.locked_out:
-            return None
-        return max(0, self.wake - self._ledger.clock._time())
+            busy |= self.tend(awaited)
+        return self._end_step(busy)
 
     def tend(self, queues: Collection[str]) -> bool:
-        return self._tend_all(self._ledger.store.read(lambda tx: tx.probe(list(queues))))
+        return self._tend_all(self._ledger.store.read(lambda tx: tx.probe(list(queues))), queues)
+
+    def _tend_due(self) -> bool:
+        now = self._ledger.clock._time()
+        if not self._wake or self._wake > now:
+            return False
+        return self.tend([queue for queue, wake in list(self._wakes.items()) if wake <= now])
 
     def _end_step(self, busy: bool) -> bool:
         received, self.received = self.received, 0
-        busy |= not self._ledger.locked_out and housekeeping.prune(self._ledger, received)
+        if not self._ledger.locked_out:
+            busy |= housekeeping.prune(self._ledger, received)
         self._due = 0 if busy else self._ledger.clock._monotonic() + int(POLL * SECOND)
         return busy
 
-    def _tend_all(self, probes: Sequence[QueueProbe]) -> bool:
+    # What it does
+
+    def _tend_all(self, probes: Sequence[QueueProbe], expected: Collection[str]) -> bool:
+        self._note_wakes(probes, expected)
         settled = self._ledger.unfinished.try_all()
         if self._ledger.locked_out:
             return settled
         now, changed, start = self._ledger.clock._time(), 0, self._start
-        for at in (at % len(probes) for at in range(start, start + len(probes))):
-            probe = probes[at]
-            if changed < _QUEUES_A_STEP:
-                try:
-                    changed += self._tend(probe, now)
-                except StoreError as error:  # those who use that queue are told, and it stops no other
-                    if error.error_code != "store_damaged":
-                        raise
-                if changed == _QUEUES_A_STEP:
-                    self._start = at + 1
-            if probe.ready and probe.queue.delivers:
-                self._ledger.bell.ring(probe.queue.name)
+        for count in range(len(probes)):
+            place = (start + count) % len(probes)
+            probe = probes[place]
+            try:
+                if changed < _QUEUES_A_STEP and self._tend(probe, now):
+                    changed += 1
+                    if changed == _QUEUES_A_STEP:
+                        self._start = place + 1
+                if probe.ready and probe.queue.delivers:
+                    self._on_ready(probe.queue.name)
+            except StoreError as error:  # those who use that queue are told, and it stops no other
+                if error.error_code != "store_damaged":
+                    raise
+                self._ledger.waiters.wake_line(probe.queue.name)
         return settled or changed > 0
+
+    def _note_wakes(self, probes: Sequence[QueueProbe], expected: Collection[str]) -> None:
+        for queue in set(expected).difference(probe.queue.name for probe in probes):
+            self._wakes.pop(queue, None)
+            self._ledger.waiters.wake_line(queue)  # to find out that it is deleted, or damaged
+        for probe in probes:
+            if probe.wake:
+                self._wakes[probe.queue.name] = probe.wake
+            else:
+                self._wakes.pop(probe.queue.name, None)
+        self._wake = min(list(self._wakes.values()), default=0)
 
     def _tend(self, probe: QueueProbe, now: int) -> bool:
         queue, busy = probe.queue, False
@@ -127,23 +185,24 @@ class Housekeeper:
         return busy
 
     def _recover(self, queue: str) -> bool:
+        """Returns a page of the rows whose holders are gone. The rest of them wait for the next step."""
         ledger = self._ledger
-        if not (claims := self._lost.pop(queue, None)):
+        claims = self._lost.pop(queue, None)
+        if not claims:
             claims = ledger.store.read(lambda tx: tx.holders(queue))
             lost = ledger.lost({holder for holder, _ in claims})
-            claims = [claim for claim in reversed(claims) if claim[0] in lost]
-        page = [claims.pop() for _ in range(min(PAGE, len(claims)))]
+            claims = [(holder, seq) for holder, seq in claims if holder in lost]
+        page, rest = claims[:PAGE], claims[PAGE:]
         if not page:
             return False
-        if claims:
-            self._lost[queue] = claims
+        if rest:
+            self._lost[queue] = rest
         lost = ledger.lost({holder for holder, _ in page})  # a lease may have been renewed since
-        rows = [
-            row
-            for row in ledger.store.read(lambda tx: tx.peek([seq for _, seq in page]))
-            if row.holder in lost
-        ]
-        return self._write(lambda change: housekeeping.recover(change, rows)) if rows else bool(claims)
+        rows = ledger.store.read(lambda tx: tx.peek([seq for _, seq in page]))
+        rows = [row for row in rows if row.holder in lost]
+        if not rows:
+            return bool(rest)
+        return self._write(partial(housekeeping.recover, rows=rows))
 
     def _write(self, work: Callable[[Change], object]) -> bool:
         """A queue that another transaction has locked is left for later, so that it delays no other."""

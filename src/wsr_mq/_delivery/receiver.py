@@ -1,168 +1,205 @@
-"""Finds the next messages of a queue. An empty queue costs no write lock."""
+"""Finds the next messages of a queue, for receives and for the dispatcher.
+
+It always reads first, so an empty queue costs no write lock.
+"""
 
 from __future__ import annotations
 
+import contextlib
 import random
 import threading
 
-from wsr_mq._delivery.housekeeper import POLL, Housekeeper
-from wsr_mq._delivery.search import Search, Wanted
+from wsr_mq._delivery.housekeeper import Housekeeper
+from wsr_mq._delivery.owed import OwedSettlements
+from wsr_mq._delivery.search import Search, SelectorRouter, Wanted
 from wsr_mq._ledger import housekeeping
 from wsr_mq._ledger.change import Change
-from wsr_mq._ledger.claim import Claimed, Miss, Outcome, OutOfTurn, Request, check_destination, claim
+from wsr_mq._ledger.claim import Claimed, ClaimRequest, Gated, Miss, Outcome, check_destination, claim
 from wsr_mq._ledger.ledger import Ledger
-from wsr_mq._ledger.turns import note_wait
-from wsr_mq._model.errors import InvalidDestinationError
+from wsr_mq._ledger.suspects import note_wait
+from wsr_mq._ledger.waiters import Waiter
+from wsr_mq._model.errors import JMSException
 from wsr_mq._store.contract import closed
+from wsr_mq._store.rows import READY, QueueProbe
+from wsr_mq._store.sql import PAGE, START
 
-_SEARCHES = 20_000
+_SEARCHES = 20_000  # that are remembered for one queue
+_FEW = 4  # up to this many selectors look for themselves, which lets them use an index
 
 
-class Withdrawal:
+class CancelToken:
     """Lets another thread call a claim off, up to the moment at which it commits."""
 
     def __init__(self) -> None:
-        self._withdrawn = self._committing = False
+        self._cancelled = False
+        self._committing = False
         self._lock = threading.RLock()  # an event loop takes it too, so it is never held over I/O
 
     def check(self, *, committing: bool = False) -> None:
         with self._lock:
-            if self._withdrawn:
+            if self._cancelled:
                 raise closed()  # a caller that is still there to see this was overtaken by close()
             self._committing |= committing
 
-    def withdraw(self) -> bool:
+    def cancel(self) -> bool:
         """Returns whether it came too late, so that there may be messages to give back."""
         with self._lock:
-            self._withdrawn = True
+            self._cancelled = True
             return self._committing
 
 
 class Receiver:
     def __init__(self, ledger: Ledger) -> None:
         self.ledger = ledger
-        self.housekeeper = Housekeeper(ledger)
         self.by_hand: set[str] | None = None  # for the simulator: the ids that receives have returned
-        self._wakes: dict[str, int] = {}
-        self._searches: dict[tuple[str, Wanted], Search] = {}  # those that have something to remember
+        self.reset()
 
-    def start_anew(self) -> None:
-        self.ledger.start_anew()
-        self._searches = {}  # another thread may have held one's lock at the fork
+    def reset(self) -> None:
+        self.owed = OwedSettlements(self.ledger)
+        self.housekeeper = Housekeeper(self.ledger, on_ready=self._wake_for_ready, on_queues=self._keep_only)
+        self._searches: dict[str, dict[Wanted, Search]] = {}  # those that have something to remember
+        self._routers: dict[str, SelectorRouter] = {}
 
-    def _find(self, queue: str, wanted: Wanted, limit: int, tried: set[int]) -> list[int]:
-        searches, key = self._searches, (queue, wanted)
-        search = searches.get(key) or Search(self.ledger.store, queue, wanted)
-        found = search.find(limit, tried)
-        if search._marks and key not in searches:
-            if len(searches) >= _SEARCHES:  # at random: dropping the oldest would fail all who take turns
-                for old in random.Random().sample(list(searches), _SEARCHES // 100):
-                    searches.pop(old, None)
-            searches[key] = search
-        return found
+    def forget(self, queue: str) -> None:
+        """The queue has been deleted."""
+        self._searches.pop(queue, None)
+        self._routers.pop(queue, None)
+        self.housekeeper.expect(queue, 0)
 
-    def try_claim(self, request: Request, withdrawal: Withdrawal | None = None) -> Outcome:
-        """Claims what is there now. It asks again, or passes over a message, where the outcome says so."""
-        queue = request.queue
+    def _keep_only(self, queues: set[str]) -> None:
+        for queue in {*list(self._searches), *list(self._routers)} - queues:
+            self.forget(queue)
+
+    # Claiming
+
+    def try_claim(
+        self, request: ClaimRequest, waiter: Waiter | None = None, token: CancelToken | None = None
+    ) -> Claimed | None:
+        """Claims what is there now. A `waiter` is left armed if there was nothing."""
+        if waiter is None:
+            outcome = self._claim(request, None, token)
+        else:
+            waiter.arm()
+            outcome = self._claim(request, waiter, token)
+            waiter.passed_over = outcome is Miss.PASSED_OVER
+            if isinstance(outcome, Claimed):
+                waiter.disarm()
+            self.pass_on(waiter)
+        return outcome if isinstance(outcome, Claimed) else None
+
+    def _claim(self, request: ClaimRequest, waiter: Waiter | None, token: CancelToken | None) -> Outcome:
+        """It asks again, or passes over a message, where the outcome of a write says so."""
         wanted = Wanted(request.selector) if request.selector else None
         tried: set[int] = set()
         seqs: list[int] | None = None
+        miss = Miss.EMPTY
 
         def work(change: Change) -> Outcome:
             outcome = claim(change, request, seqs)
-            if withdrawal and isinstance(outcome, Claimed):
-                withdrawal.check(committing=True)
-            elif isinstance(outcome, OutOfTurn):
+            if token and isinstance(outcome, Claimed):
+                token.check(committing=True)
+            elif isinstance(outcome, Gated):
                 note_wait(change, outcome.row, outcome.risk, outcome.obstacle)
             return outcome
 
-        while (likely := queue in self.ledger.stocked) or self.has_ready(request):
-            self.mark_empty(queue)
-            if wanted and not (seqs := self._find(queue, wanted, request.limit, tried)):
-                if likely and self.has_ready(request):  # its match may not have been swept in yet
-                    seqs = self._find(queue, wanted, request.limit, tried)
+        while True:
+            probe = self._probe(request.queue)
+            check_destination(probe.queue, request.destination)
+            if not probe.ready:
+                return miss
+            if not probe.queue.delivers:
+                return Miss.PASSED_OVER
+            if wanted:
+                seqs = self._find(request.queue, wanted, request.limit, tried)
                 if not seqs:
-                    break
-            match outcome := self.ledger.write(work):
-                case Claimed():
-                    self.ledger.stocked.add(queue)
-                    return outcome
-                case OutOfTurn(_, risk, _, max_deliveries):
-                    self.ledger.turns.wake_later(self.ledger.bell, queue)
-                    if max_deliveries == 1 and not risk.suspect:  # so is each one behind it
-                        break
-                    waiting = frozenset([risk, *(wanted.waiting if wanted else ())])
-                    wanted = Wanted(request.selector, waiting, max_deliveries)
-                case Miss.AGAIN:
-                    pass
-                case Miss.EMPTY if seqs:  # others were quicker
-                    tried.update(seqs)
-                case Miss.EMPTY:
-                    self.has_ready(request)  # learns when the next is due
-                    break
-                case _:
-                    return outcome
-        return Miss.EMPTY
+                    return miss
+            outcome = self.ledger.write(work)
+            if isinstance(outcome, Claimed):
+                return outcome
+            if outcome is Miss.AGAIN:
+                continue
+            miss = Miss.PASSED_OVER
+            if isinstance(outcome, Gated):
+                if waiter:
+                    self.ledger.gate.wake_at_next_exit(waiter)
+                if outcome.max_deliveries == 1 and not outcome.risk.suspect:  # so is each one behind it
+                    return miss
+                waiting = frozenset([outcome.risk, *(wanted.waiting if wanted else ())])
+                wanted = Wanted(request.selector, waiting, outcome.max_deliveries)
+            elif seqs:  # others were quicker
+                tried.update(seqs)
+            else:
+                return miss
 
-    def claim_for_job(self, request: Request) -> Outcome:
-        """If a job's queue is deleted it idles, until declaring the queue again rings the bell."""
-        try:
-            return self.try_claim(request)
-        except InvalidDestinationError:
-            self._wakes.pop(request.queue, None)
-            return Miss.EMPTY
-
-    def has_more(self, request: Request) -> bool:
-        """For a job that has just had messages."""
-        self.mark_empty(request.queue)
-        try:
-            return self.has_ready(request)
-        except InvalidDestinationError:
-            return True  # for `claim_for_job` to deal with
-
-    def poll(self, request: Request, withdrawal: Withdrawal | None = None, *, waits: bool) -> Outcome:
-        """Like `try_claim`, for an application that may run no background jobs.
-
-        One who `waits` for longer than the slow poll may leave the other queues to that.
-        """
-        housekeeper, queue = self.housekeeper, request.queue
-        housekeeper.step_if_due(queue)
-        outcome = self.try_claim(request, withdrawal)
-        # One step for the other queues, whose messages may die into this one, and then only its own work.
-        if outcome is Miss.EMPTY and not waits and housekeeper.step_sparingly(queue):
-            while (outcome := self.try_claim(request, withdrawal)) is Miss.EMPTY and housekeeper.tend(
-                [queue]
-            ):
-                pass
-        return outcome
-
-    def mark_empty(self, queue: str) -> None:
-        self.ledger.stocked.discard(queue)
-
-    def has_ready(self, request: Request) -> bool:
-        name = request.queue
+    def _probe(self, name: str) -> QueueProbe:
+        """Looks at a queue, once whatever was due on it has been swept."""
         while True:
             probes = self.ledger.store.read(lambda tx: tx.probe([name]))
             if not probes:
                 self.ledger.read(lambda change: change.queue(name))  # raises why
                 continue
             [probe] = probes
-            check_destination(probe.queue, request.destination)
             if not probe.wake or probe.wake > self.ledger.clock._time():
-                self._wakes[name] = probe.wake
-                return probe.ready and probe.queue.delivers
+                self.housekeeper.expect(name, probe.wake)
+                return probe
             self.ledger.write(lambda change: housekeeping.sweep(change, name))
 
-    def until_wake(self, queue: str) -> int | None:
-        """How long until one of the queue's messages comes due, as of the last look."""
-        wake = self._wakes.get(queue)
-        return max(0, wake - self.ledger.clock._time()) if wake else None
+    def _find(self, queue: str, wanted: Wanted, limit: int, tried: set[int]) -> list[int]:
+        search = self._searches.get(queue, {}).get(wanted) or Search(self.ledger.store, queue, wanted)
+        found = search.find(limit, tried)
+        if search.worth_keeping:
+            searches = self._searches.setdefault(queue, {})
+            if wanted not in searches and len(searches) >= _SEARCHES:
+                # At random: dropping the oldest would fail all who take turns.
+                for old in random.Random().sample(list(searches), _SEARCHES // 100):
+                    searches.pop(old, None)
+            searches[wanted] = search
+        return found
 
-    def max_sleep(self, queue: str, left: int | None) -> float:
-        """How many real seconds a waiter may sleep if nothing rings."""
-        spans = (span for span in (left, self.until_wake(queue)) if span is not None)
-        return min([POLL, *map(self.ledger.clock._real_seconds, spans)])
+    # Waking the right waiters
 
+    def pass_on(self, waiter: Waiter) -> None:
+        """After an attempt: the commit that woke this waiter may have brought messages for others."""
+        if not waiter.line.changed:
+            return
+        waiter.line.changed = False
+        if not waiter.line.asleep:
+            return
+        with contextlib.suppress(JMSException):  # what was claimed must be returned, and the poll looks again
+            probe = self._probe(waiter.queue)
+            if probe.ready and probe.queue.delivers:
+                self._route(waiter.queue)
 
-def is_over(left: int | None) -> bool:
-    return left is not None and left <= 0
+    def _wake_for_ready(self, queue: str) -> None:
+        line = self.ledger.waiters.lines.get(queue)
+        if line and line.asleep:
+            for waiter in list(line.asleep):
+                if waiter.passed_over and waiter.selector:  # the router may have passed its message too
+                    waiter.wake()
+            self._route(queue)
+
+    def _route(self, queue: str) -> None:
+        """Wakes a waiter for each of the queue's ready messages."""
+        line = self.ledger.waiters.lines.get(queue)
+        if line is None:
+            return
+        asleep = list(line.asleep)
+        choosy = [waiter for waiter in asleep if waiter.selector]
+        self._wake_any(queue, [waiter for waiter in asleep if not waiter.selector])
+        if len(choosy) <= _FEW:
+            for waiter in choosy:
+                waiter.wake()
+            return
+        if queue not in self._routers:
+            self._routers[queue] = SelectorRouter(self.ledger.store, queue)
+        self._routers[queue].route(choosy)
+        for newcomer in set(list(line.asleep)).difference(asleep):  # noqa: C414
+            newcomer.wake()  # the router may have passed a message that came after this one's own attempt
+
+    def _wake_any(self, queue: str, waiters: list[Waiter]) -> None:
+        wanted = min(len(waiters), PAGE)
+        if wanted > 1:
+            wanted = len(self.ledger.store.read(lambda tx: tx.page(queue, READY, START, wanted)))
+        for waiter in waiters:
+            if wanted > 0 and waiter.wake():
+                wanted -= 1

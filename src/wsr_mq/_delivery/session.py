@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import warnings
+import weakref
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -11,11 +13,13 @@ from wsr_mq._delivery.transaction import Transaction
 from wsr_mq._ledger.send import SendOptions
 from wsr_mq._model.clock import Duration, micros
 from wsr_mq._model.errors import IllegalStateError, located
-from wsr_mq._model.message import Message, error_info
+from wsr_mq._model.message import ErrorInfo, Message, error_info
 from wsr_mq._model.selector import Selector
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
+
+_DROPPED = ErrorInfo("SessionDropped", "its session was dropped without a commit, a rollback or a close")
 
 
 class Session:
@@ -25,7 +29,7 @@ class Session:
     As a context manager it commits on exit, rolls back on an exception, and closes either way.
     """
 
-    def __init__(self, receiver: Receiver, working: set[Session]) -> None:
+    def __init__(self, receiver: Receiver, working: weakref.WeakSet[Session]) -> None:
         self._receiver = receiver
         self._ledger = receiver.ledger
         self._working = working  # the manager's sessions that have a transaction open
@@ -97,6 +101,7 @@ class Session:
 
     @located
     def commit(self) -> None:
+        self._receiver.owed.write_now()
         try:
             self._current().commit()
         finally:
@@ -107,10 +112,12 @@ class Session:
         """Drops the sends, and puts the messages back in place, to be delivered again after `delay`."""
         wait = 0 if delay is None else micros(delay, "delay")
         try:
-            self._current().roll_back(None, wait)
+            transaction = self._current()
+            transaction.roll_back(transaction.as_release("failed", None, wait), quietly=False)
         finally:
             self._forget()
 
+    @located
     def close(self) -> None:
         """Rolls back what is not committed."""
         self._close(None)
@@ -118,8 +125,25 @@ class Session:
     def _close(self, error: BaseException | None) -> None:
         transaction, self._closed = self._transaction, True
         if transaction and not transaction.over:
-            transaction.roll_back(None if error is None else error_info(error), 0, quietly=True)
+            info = None if error is None else error_info(error)
+            transaction.roll_back(transaction.as_release("failed", info, 0), quietly=True)
         self._forget()
+
+    def __del__(self) -> None:
+        """The collector may run inside a write or under any lock, so the rollback is left for later."""
+        transaction = getattr(self, "_transaction", None)
+        if transaction is None or transaction.over or transaction.empty or transaction.inherited:
+            return
+        if self._ledger.closed:
+            return
+        self._receiver.owed.add(transaction.as_release("failed", _DROPPED, 0), transaction, ends_it=True)
+        warnings.warn(
+            f"a session of {self._ledger.name!r} was dropped with work in it, and is rolled back: "
+            "use `with qm.session() as session`, or call commit() or close()",
+            ResourceWarning,
+            stacklevel=1,
+            source=self,
+        )
 
     def __enter__(self) -> Session:
         return self

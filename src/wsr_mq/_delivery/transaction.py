@@ -6,14 +6,14 @@ import contextlib
 import threading
 from collections.abc import Callable
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
-from wsr_mq._ledger import send, settle
+from wsr_mq._ledger import send
 from wsr_mq._ledger.acknowledgement import Acknowledgement, Verdict
 from wsr_mq._ledger.change import Change, Facts, log_keys
-from wsr_mq._ledger.claim import Outcome, Request, Taken, claim_without_sweep
 from wsr_mq._ledger.ledger import Ledger
 from wsr_mq._ledger.send import Draft, SendOptions
+from wsr_mq._ledger.settle import Commit, How, Release, claim_lost, settle
 from wsr_mq._model.errors import (
     IllegalStateError,
     JMSException,
@@ -21,7 +21,6 @@ from wsr_mq._model.errors import (
     TransactionRolledBackError,
 )
 from wsr_mq._model.events import DELIVERY_FAILED, flattened
-from wsr_mq._model.fate import FailureKind
 from wsr_mq._model.log import log
 from wsr_mq._model.message import ErrorInfo, Message, error_info
 from wsr_mq._model.text import quoted, text_of
@@ -36,20 +35,29 @@ _PATIENCE = 0.3  # seconds that the caller's transaction gets to be seen to have
 _deciding = threading.RLock()  # between an acknowledgement and a time limit; never held over I/O
 
 
+class Taken(NamedTuple):
+    row: Row
+    message: Message
+
+
 class Transaction:
     """It is used once, and owns the holder that its messages are claimed under.
 
-    As a context manager it gives the holder up on exit. The housekeeper then returns whatever has not
-    been settled, so no claim outlives it.
+    Once it has been released, or nothing refers to it, the housekeeper returns whatever it has not settled.
+    So no claim outlives it.
     """
 
-    def __init__(self, ledger: Ledger, listener: int | None = None) -> None:
+    def __init__(self, ledger: Ledger, holder: str | None = None) -> None:
+        """With a `holder`, it takes over rows that have been claimed under that name."""
         self._ledger = ledger
         self._identity = ledger.identity
         # Named at once: a cancelled async receive and the next one may both be asking for it.
-        self._holder = self._identity.token() + ("" if listener is None else f".{listener}")
-        self._holding = False
-        self.over = self.failed = False
+        self._holder = holder or self._identity.token()
+        self._holding = holder is not None
+        if self._holding:
+            self._identity.holders[self._holder] = self
+        self.over = False
+        self.thread = 0  # of its handler; a session's work is done by whichever thread commits
         self.deadline: int | None = None  # for an acknowledgement, by the monotonic clock
         self.acknowledgement: Acknowledgement | None = None
         self.refusal: ErrorInfo | None = None  # what `acknowledge` raised, after which nothing commits
@@ -67,12 +75,6 @@ class Transaction:
         self._placed = 0
         self._pending: dict[str, int] = {}
         self._unbounded: dict[str, int] = {}  # queues found open, and at which of the ledger's revisions
-
-    def __enter__(self) -> Transaction:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.release()
 
     def holder(self) -> str:
         if not self._holding:
@@ -105,9 +107,11 @@ class Transaction:
     def _add(self, draft: Draft) -> str:
         ledger, queue = self._ledger, draft.row.queue
         if draft.row.dedup:
-            if own := self._deduplicated.get(draft.row.dedup):
+            own = self._deduplicated.get(draft.row.dedup)
+            if own:
                 return send.repeat(draft, own)
-            if first := ledger.read(lambda change: send.earlier_id(change, draft)):
+            first = ledger.read(partial(send.earlier_id, draft=draft))
+            if first:
                 self._repeats |= draft.persistent
                 return first
         pending, revision = self._pending.get(queue, 0), ledger.revision
@@ -127,7 +131,8 @@ class Transaction:
     def reject(self, message: Message, reason: object) -> None:
         self._places.update(((row.queue, row.id), row.seq) for row, _ in self.taken[self._placed :])
         self._placed = len(self.taken)
-        if isinstance(message, Message) and (seq := self._places.get((message.queue, message.id))):
+        seq = self._places.get((message.queue, message.id)) if isinstance(message, Message) else None
+        if seq:
             self.rejected[seq] = ErrorInfo("Rejected", text_of(reason))
             return
         raise IllegalStateError(
@@ -168,29 +173,49 @@ class Transaction:
 
         self._check_in_time()
         result = self._ledger.write(write)
-        if self._ledger.observer is not None:
-            self._ledger.observer.sent(self._drafts)
+        self.note_commit()
         self.drop_sends(after=0)
         return result
 
-    def _settle(self, change: Change, excused: ErrorInfo | None = None) -> None:
-        if self.before_commit and self.before_commit(change):
-            return
-        if self._repeats:
-            change.tx.touch()
-        held = [row for row, _ in self.taken]
-        settle.commit(
-            change,
-            settle.Settlement(
-                self._holder, held, self.rejected, excused, self._drafts, self._enlisted, self.facts
-            ),
+    @property
+    def held(self) -> list[Row]:
+        return [taken.row for taken in self.taken]
+
+    @property
+    def has_own_commit(self) -> bool:
+        """Whether ending it runs the application's code, or waits for the application's transaction."""
+        return bool(self._enlisted or self.before_commit or self.acknowledgement or self.refusal)
+
+    def as_commit(self, excused: ErrorInfo | None = None) -> Commit:
+        return Commit(
+            held=self.held,
+            rejected=self.rejected,
+            excused=excused,
+            drafts=self._drafts,
+            enlisted=self._enlisted,
+            facts=self.facts,
+            thread=self.thread or threading.get_ident(),
+            repeats=self._repeats,
+            before=self.before_commit,
         )
+
+    def as_release(self, how: How, error: ErrorInfo | None, wait: int | None) -> Release:
+        return Release(self.held, how, error, wait, self.facts, self.thread)
+
+    def as_failed_commit(self, error: Exception, wait: int | None) -> Release:
+        cause = error.linked_exception if isinstance(error, TransactionRolledBackError) else None
+        how: How = "interrupted" if isinstance(error, StoreError) else "failed"
+        return self.as_release(how, error_info(error if cause is None else cause), wait)
+
+    def note_commit(self) -> None:
+        if self._ledger.observer is not None:
+            self._ledger.observer.sent(self._drafts)
 
     def acknowledge(self, connection: Any, *, mixed: bool = False) -> None:
         """Writes what `commit` would into the caller's transaction. `mixed`: it is marked for rollback."""
 
         def write(change: Change) -> None:
-            acknowledgement.write(change, self._settle)
+            acknowledgement.write(change, partial(settle, settlements=[self.as_commit()]))
             change.flush()
             with _deciding:  # raising here takes it out of the caller's transaction again
                 self._check_in_time()
@@ -205,15 +230,16 @@ class Transaction:
             if self.refusal:
                 raise self.rolled_back()
             self._check_in_time()
-            acknowledgement = Acknowledgement(self._ledger, guest := unwrap(connection))
-            self._ledger.join(guest, write)
+            external = unwrap(connection)
+            acknowledgement = Acknowledgement(self._ledger, external)
+            self._ledger.join(external, write)
         except BaseException as error:
             self.refusal = self.refusal or error_info(error)
             raise
 
     def _check_in_time(self) -> None:
         if self.inherited:
-            raise settle.claim_lost()
+            raise claim_lost()
         if self.deadline is not None and self._ledger.clock._monotonic() > self.deadline:
             raise TransactionRolledBackError(
                 "the delivery is past its time limit, so nothing more can commit: roll your own work back",
@@ -233,121 +259,100 @@ class Transaction:
             f"nothing was committed, as {why}: receive again", error_code="not_acknowledged"
         )
 
-    def commit(
-        self,
-        *,
-        wait: int | None = 0,
-        excused: ErrorInfo | None = None,
-        next_claim: Request | None = None,
-    ) -> Outcome | None:
-        """If it fails, rolls back with `wait` and raises. `next_claim` shares the commit, to save a sync."""
+    def commit(self) -> None:
+        """For a session. If it fails, it rolls back and raises."""
         if self.acknowledgement or self.refusal:
-            self._confirm(wait)
-            return None
-
-        def commit(change: Change) -> Outcome | None:
-            self._settle(change, excused)
-            return claim_without_sweep(change, next_claim) if next_claim else None
-
+            self._confirm()
+            return
         try:
             if self.empty:
-                return None
+                return
             if self.inherited:
-                raise settle.claim_lost()
-            sync = bool(self.taken or self._enlisted or self._repeats) or any(
-                draft.persistent for draft in self._drafts
-            )
-            result = self._ledger.write(commit, sync=sync, own_commit=bool(self._enlisted))
-            if self._ledger.observer is not None:
-                self._ledger.observer.sent(self._drafts)
-            return result
+                raise claim_lost()
+            commit = self.as_commit()
+            work = partial(settle, settlements=[commit])
+            self._ledger.write(work, sync=commit.sync, own_commit=bool(commit.enlisted))
+            self.note_commit()
         except Exception as error:
-            cause = error.linked_exception if isinstance(error, TransactionRolledBackError) else None
-            failure_kind: FailureKind = "interrupted" if isinstance(error, StoreError) else "failed"
-            self.roll_back(error_info(error if cause is None else cause), wait, failure_kind, quietly=True)
-            self.failed = True
-            if cause is not None and not issubclass(type(cause), (Exception, SystemExit)):
-                raise cause from None  # an interrupt or a cancel stays what it is
+            self.roll_back(self.as_failed_commit(error, wait=0), quietly=True)
+            interrupt = interrupt_behind(error)
+            if interrupt is not None:
+                raise interrupt from None
             raise
         finally:
             self.release()
 
-    def _confirm(self, wait: int | None) -> None:
+    def _confirm(self) -> None:
         """A commit after `acknowledge` only finds out what the caller did."""
         if self.acknowledgement and self.acknowledgement.verdict(_PATIENCE) is Verdict.OPEN:
             raise IllegalStateError(
                 "the transaction that acknowledge() joined is still open: end it, and then commit the session"
             )
-        if self.roll_back(None, wait, quietly=True) is not Verdict.COMMITTED:
+        if self.roll_back(self.as_release("failed", None, 0), quietly=True) is not Verdict.COMMITTED:
             raise self.rolled_back()
 
-    def roll_back(
-        self,
-        error: ErrorInfo | None,
-        wait: int | None,
-        failure_kind: FailureKind = "failed",
-        *,
-        quietly: bool = False,
-    ) -> Verdict:
-        """It never undoes an acknowledgement, and while that is undecided the messages stay in flight."""
-        verdict, first = Verdict.ROLLED_BACK, not self._unfinished
-        if self.acknowledgement and not self.inherited:
-            verdict = Verdict.OPEN
-            with contextlib.suppress(JMSException):  # the store is down, or closed
-                verdict = self.acknowledgement.verdict(_PATIENCE * first)
-            self._unfinished = verdict is Verdict.OPEN and bool(self.taken)
-            if verdict is not Verdict.ROLLED_BACK:
-                if verdict is Verdict.COMMITTED:
-                    self.acknowledgement.announce()
-                    if self._ledger.observer is not None:
-                        self._ledger.observer.sent(self._drafts)
-                if first and self._unfinished:
-                    advice = (
-                        "the transaction that acknowledge() joined is still open: commit it or roll it back"
-                    )
-                    self._log("acknowledge.unfinished", error, {"advice": advice})
-                    self._ledger.unfinished.add(
-                        lambda: self.roll_back(error, wait, quietly=True) is not Verdict.OPEN
-                    )
-                elif first and error:
-                    self._log("acknowledge.late_error", error, {})
-                self.release()
-                return verdict
-        if self.acknowledgement or self.refusal:
-            error = error or self.refusal or error_info(self.rolled_back())
-        work = partial(settle.roll_back, failure_kind=failure_kind, error=error, wait=wait, facts=self.facts)
-        self._let_go(work, error, quietly)
-        return verdict
+    def roll_back(self, release: Release, *, quietly: bool) -> Verdict:
+        """It never undoes an acknowledgement, and while that is undecided the messages stay in flight.
 
-    def _log(self, event: str, error: ErrorInfo | None, more: Facts) -> None:
-        for row, _ in self.taken:
-            keys = {
-                **flattened(self.facts),
-                **log_keys(row, threading.get_ident()),
-                "manager": self._ledger.name,
-            }
-            log("error", event, {**keys, **more}, error)
-
-    def defer(self, wait: int, error: ErrorInfo | None) -> None:
-        self._let_go(partial(settle.defer, wait=wait, facts=self.facts, error=error), error, quietly=True)
-
-    def _let_go(
-        self, work: Callable[[Change, list[Row]], None], error: ErrorInfo | None, quietly: bool
-    ) -> None:
-        """If the store fails even this, the housekeeper returns the messages once it works again."""
-        held = [row for row, _ in self.taken]
+        If the store fails even this, the housekeeper returns the messages once it works again.
+        """
         try:
-            if held and not self.inherited:
-                self._ledger.write(lambda change: work(change, held))
+            if self.inherited:
+                return Verdict.ROLLED_BACK
+            if self.acknowledgement:
+                verdict = self._follow_acknowledgement(self.acknowledgement, release)
+                if verdict is not Verdict.ROLLED_BACK:
+                    return verdict
+            if release.error is None and (self.acknowledgement or self.refusal):
+                release.error = self.refusal or error_info(self.rolled_back())
+            if release.held:
+                self._ledger.write(partial(settle, settlements=[release]))
         except JMSException as failure:
-            self._log(DELIVERY_FAILED, error or error_info(failure), {})
+            log_unsettled(self._ledger, release, failure)
             if not quietly:
                 raise
         finally:
             self.release()
+        return Verdict.ROLLED_BACK
+
+    def _follow_acknowledgement(self, acknowledgement: Acknowledgement, release: Release) -> Verdict:
+        first_look = not self._unfinished
+        verdict = Verdict.OPEN
+        with contextlib.suppress(JMSException):  # the store is down, or closed
+            verdict = acknowledgement.verdict(_PATIENCE if first_look else 0)
+        self._unfinished = verdict is Verdict.OPEN and bool(self.taken)
+        if verdict is Verdict.COMMITTED:
+            acknowledgement.announce()
+            self.note_commit()
+        if first_look and self._unfinished:
+            advice = "the transaction that acknowledge() joined is still open: commit it or roll it back"
+            _log(self._ledger, "acknowledge.unfinished", release, release.error, {"advice": advice})
+            self._ledger.unfinished.add(lambda: self.roll_back(release, quietly=True) is not Verdict.OPEN)
+        elif first_look and release.error and verdict is not Verdict.ROLLED_BACK:
+            _log(self._ledger, "acknowledge.late_error", release, release.error, {})
+        return verdict
 
     def release(self) -> None:
         if not self._unfinished:
             self._identity.holders.pop(self._holder, None)
-        self._ledger.turns.end(self._holder)
+        self._ledger.gate.exit(self._holder)
         self.over = True
+
+
+def interrupt_behind(error: Exception) -> BaseException | None:
+    """An interrupt or a cancel that ended an enlisted function must reach the caller as what it is."""
+    cause = error.linked_exception if isinstance(error, TransactionRolledBackError) else None
+    if cause is None or issubclass(type(cause), (Exception, SystemExit)):
+        return None
+    return cause
+
+
+def log_unsettled(ledger: Ledger, release: Release, failure: Exception) -> None:
+    """The store could not record the end of these deliveries, so the log is its only witness."""
+    _log(ledger, DELIVERY_FAILED, release, release.error or error_info(failure), {})
+
+
+def _log(ledger: Ledger, event: str, release: Release, error: ErrorInfo | None, more: Facts) -> None:
+    for row in release.held:
+        keys = {**flattened(release.facts), **log_keys(row, release.thread or threading.get_ident())}
+        log("error", event, {**keys, "manager": ledger.name, **more}, error)

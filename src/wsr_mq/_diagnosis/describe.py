@@ -55,6 +55,7 @@ def describe(event: Event) -> str:
         events.CONSUMED: f"consumed from {queue}",
         events.DELIVERY_FAILED: f"delivery {fact('deliveries')} from {queue} {outcome}",
         events.DEFERRED: f"deferred on {queue} for {fact('delay')} s",
+        events.RETURNED: f"returned to {queue} uncounted, as a shutdown's grace ended",
         events.TRANSFER_FAILED: f"transfer {fact('deliveries')} from {queue} failed{why}",
         events.KEPT: f"kept on {queue}, undeliverable ({fact('reason')})",
         events.DEAD: f"died ({fact('reason')}), moved from {queue} to {fact('dead_queue')}",

@@ -125,7 +125,7 @@ class Journey:
             checks.insert(0, remedies.RECONCILE)
         if self._peer and not self._sources.answers(self._peer) and self._may_have_left():
             why += f"; {self._peer!r} may have it already, which only its store can tell"
-        if not self._failure or last.kind == kinds.DEFERRED:
+        if not self._failure or last.kind in (kinds.DEFERRED, kinds.RETURNED):
             return self._says("waiting", why, [*checks, *general_checks(self._role())], self._role())
         route = (
             f"transfer {count} to {self._peer!r}" if self._peer else f"delivery {count} from {last.queue!r}"

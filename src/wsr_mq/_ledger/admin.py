@@ -71,7 +71,7 @@ def _delete(change: Change, name: str, force: bool) -> None:
     subscriptions.drop(change.tx, queue=name)
     change.tx.drop_queue(name)
     change.tx.drop_values(queue_keys(name))
-    change.rings.add(name)
+    change.stirred.add(name)
 
 
 def _purge(change: Change, rows: list[Row]) -> None:

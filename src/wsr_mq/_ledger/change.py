@@ -37,8 +37,7 @@ from typing import Any
 
 import attrs
 
-from wsr_mq._ledger.bell import Waiter
-from wsr_mq._ledger.identity import Identity
+from wsr_mq._ledger.identity import Identity, holder_of_row, is_for_several
 from wsr_mq._ledger.views import header_of
 from wsr_mq._model.calls import STEP_ID, call_id_of, input_of
 from wsr_mq._model.clock import Clock
@@ -50,6 +49,7 @@ from wsr_mq._model.queue import Queue, damaged_definition
 from wsr_mq._model.text import cut, index_key
 from wsr_mq._store.rows import ASLEEP, BLOCKED, DELAYED, HELD, INLINE, PARKED, READY, NewEvent, Row, checksum
 from wsr_mq._store.sql import Tx
+from wsr_mq._threads import Wakeup
 
 Facts = Mapping[str, Any]
 NO_FACTS: Facts = {}
@@ -86,8 +86,8 @@ class Change:
         self.identity = identity
         self.now = clock._time()
         self.thread = thread
-        self.rings: set[str] = set()  # queues whose waiters must look again
-        self.waiters: list[Waiter] = []  # rung once it has committed
+        self.stirred: set[str] = set()  # queues whose waiters must look again
+        self.on_commit: list[Wakeup] = []  # set once it has committed
         self.lines: list[tuple[str, str, Facts, ErrorInfo | None]] = []  # logged once it has committed
         self.last_values: dict[str, str] = {}  # stored last, by key
         self.subscriptions: dict[str, dict[str, str]] = {}  # as read, by topic
@@ -134,7 +134,7 @@ class Change:
     def define(self, queue: Queue) -> None:
         self.tx.put_queue(queue)
         self._queues[queue.name] = queue
-        self.rings.add(queue.name)
+        self.stirred.add(queue.name)
 
     def lock(self, places: Iterable[tuple[str, str]], keys: Iterable[str] = ()) -> None:
         """Locks (queue, lane) pairs, the counters of those queues, and other keys.
@@ -194,11 +194,12 @@ class Change:
             self.grow(queue, 1)
 
     def hold(self, rows: Sequence[Row], holder: str) -> None:
-        """Gives rows to a transaction, at once. The store counts a delivery; the caller counts in `rows`."""
-        self.tx.hold([row.seq for row in rows], holder, self.now)
+        """Gives rows to their holder at once, and counts a delivery of each."""
+        self.tx.hold([row.seq for row in rows], holder, self.now, numbered=is_for_several(holder))
         for row in rows:
             row.state = HELD
-            row.holder = holder
+            row.holder = holder_of_row(holder, row.seq)
+            row.deliveries += 1
             row.wake = 0
 
     def put_back(self, row: Row) -> None:
@@ -248,7 +249,7 @@ class Change:
         row.ready_at = wake
         self.update(row)
         if wake:
-            self.rings.add(row.queue)
+            self.stirred.add(row.queue)
 
     def wake_up(self, row: Row) -> None:
         """Readies a sleeping row before its time."""
@@ -281,7 +282,7 @@ class Change:
         else:
             row.state = READY
             row.ready_at = row.ready_at or self.now
-        self.rings.add(row.queue)
+        self.stirred.add(row.queue)
 
     # Changes to a row that leave its state alone.
 

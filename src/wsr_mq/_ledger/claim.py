@@ -1,66 +1,72 @@
-"""Takes messages off the front of a queue, for receives, sessions, listeners and transfers alike."""
+"""Takes messages off the front of a queue, for receives, sessions, listeners and transfers alike.
+
+A claim counts a delivery and marks the row with its holder. It does not read the body. That comes after the
+commit, so a body that takes the process's memory or stack has been counted, and fails no other message.
+Only a receive that acknowledges at once decodes first, as afterwards the message would be gone.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from enum import Enum, auto
-from itertools import takewhile
-from typing import NamedTuple
+
+import attrs
 
 from wsr_mq._ledger.change import NO_FACTS, Change
 from wsr_mq._ledger.failure import fail, places_of
 from wsr_mq._ledger.housekeeping import sweep
+from wsr_mq._ledger.identity import holder_of_row
+from wsr_mq._ledger.ledger import Ledger
 from wsr_mq._ledger.settle import finish
-from wsr_mq._ledger.turns import Risk, Turn, Turns, risk_of
-from wsr_mq._ledger.views import body_or_bytes, check_whole, decoded, message_of
+from wsr_mq._ledger.suspects import CrashGate, Passage, Risk, risk_of
+from wsr_mq._ledger.views import body_or_bytes, decoded, message_of
 from wsr_mq._model.clock import SECOND
 from wsr_mq._model.errors import InvalidDestinationError, MessageFormatError
 from wsr_mq._model.events import CONSUMED
 from wsr_mq._model.message import Message, error_info
-from wsr_mq._model.queue import Kind, Queue
+from wsr_mq._model.queue import Queue
 from wsr_mq._model.selector import Selector
-from wsr_mq._store.rows import BLOCKED, HELD, READY, Row
+from wsr_mq._store.rows import BLOCKED, READY, Row
 
 _BATCH_BYTES = 4 * 2**20  # of a transfer; a larger message travels alone
 _LONGEST_COMMIT = 10 * SECOND
 
 
-class Request(NamedTuple):
+@attrs.define
+class ClaimRequest:
     queue: str
     limit: int = 1
     holder: str | None = None  # None acknowledges at once
     selector: Selector | None = None
     destination: str | None = None  # for a transfer, where the queue must lead
-    groups: bool = True  # whether it may take a message that has a group
-    turns: Turns | None = None  # for a listener, which takes one message at a time
-    passing: bool = False  # it is made in another's write, and so takes only routine messages
+    gate: CrashGate | None = None  # for a listener
+    routine_only: bool = False  # for a claim that joins another's commit
 
 
-class Taken(NamedTuple):
-    row: Row
-    message: Message  # for a transfer, only a body: the stored bytes
-
-
-class Claimed(NamedTuple):
-    taken: Sequence[Taken]  # never empty
+@attrs.define
+class Claimed:
+    queue: Queue
+    rows: Sequence[Row]  # never empty
+    messages: Sequence[Message] = ()  # only of rows that were acknowledged at once
 
 
 class Miss(Enum):
     EMPTY = auto()
     AGAIN = auto()  # it only cleared the way: commit, and ask again
-    GROUPED = auto()  # the next message has a group, which the request does not allow
+    PASSED_OVER = auto()  # there are matching messages, which cannot be had just now
 
 
-class OutOfTurn(NamedTuple):
+@attrs.frozen
+class Gated:
     """The next message must wait for another, under the rules for suspects."""
 
     row: Row
     risk: Risk
-    obstacle: Turn
+    obstacle: Passage
     max_deliveries: int | None
 
 
-Outcome = Claimed | Miss | OutOfTurn
+Outcome = Claimed | Miss | Gated
 
 
 def check_destination(queue: Queue, destination: str | None) -> None:
@@ -76,115 +82,148 @@ def check_destination(queue: Queue, destination: str | None) -> None:
     )
 
 
-def claim(change: Change, request: Request, seqs: Sequence[int] | None = None) -> Outcome:
+def claim(change: Change, request: ClaimRequest, seqs: Sequence[int] | None = None) -> Outcome:
     """Takes from the front of the queue or, for a search, those of `seqs` that are still ready."""
     queue = change.queue(request.queue)
     check_destination(queue, request.destination)
     if not queue.delivers:
         return Miss.EMPTY
-    if seqs is None and (rows := _front_without_sweep(change, queue, request.limit)):
-        return _take(change, queue, request, rows)
-    swept = sweep(change, queue.name)
-    if swept and (seqs is not None or change.tx.waking(queue.name, change.now, 1)):
+    if seqs is not None:
+        return _claim_found(change, queue, request, seqs)
+    rows = _front(change, queue, request.limit)
+    if not rows and sweep(change, queue.name):
+        if change.tx.waking(queue.name, change.now, 1):
+            return Miss.AGAIN
+        rows = _front(change, queue, request.limit)
+    return _take(change, queue, request, rows)
+
+
+def claim_in_passing(change: Change, request: ClaimRequest) -> Outcome:
+    """As part of a write that has other work, which it must not fail or hold up.
+
+    So it finds nothing if the queue has gone, or if a sweep would have to come first.
+    """
+    queue = change.find_queue(request.queue)
+    if queue is None or queue.destination != request.destination or not queue.delivers:
+        return Miss.EMPTY
+    return _take(change, queue, request, _front(change, queue, request.limit))
+
+
+def _claim_found(change: Change, queue: Queue, request: ClaimRequest, seqs: Sequence[int]) -> Outcome:
+    if sweep(change, queue.name):  # that may have readied a match which comes earlier
         return Miss.AGAIN
-    if seqs is None:
-        return claim_without_sweep(change, request) if swept else Miss.EMPTY
-    rows = [r for r in change.tx.get(seqs, wait=False) if r.state == READY and r.queue == queue.name]
+    rows = [row for row in change.tx.get(seqs, wait=False) if row.state == READY and row.queue == queue.name]
     if _overdue(change, rows):
         return Miss.AGAIN
-    return _take(change, queue, request, sorted(rows, key=lambda row: (row.rank, row.seq)))
+    rows.sort(key=lambda row: (row.rank, row.seq))
+    return _take(change, queue, request, rows)
 
 
-def claim_without_sweep(change: Change, request: Request) -> Outcome:
-    """Like `claim`, but it finds nothing where a sweep would have to come first."""
-    queue = change.queue(request.queue)
-    return _take(change, queue, request, _front_without_sweep(change, queue, request.limit))
-
-
-def claim_in_passing(change: Change, request: Request) -> Outcome:
-    """For a job other than the writer, whom it must not fail."""
-    queue = change.find_queue(request.queue)
-    if not queue or queue.destination != request.destination:
-        return Miss.EMPTY
-    return claim_without_sweep(change, request._replace(passing=True))
-
-
-def _is_routine(change: Change, queue: Queue, row: Row) -> bool:
-    """Quick to read, and in no danger if the write is slow or its process ends straight after it."""
-    expiring = 0 < row.expires < change.now + _LONGEST_COMMIT
-    return not (row.parts or expiring or any(risk_of(row, queue.max_deliveries)))
-
-
-def _front_without_sweep(change: Change, queue: Queue, limit: int) -> list[Row]:
-    rows = change.tx.front(queue.name, limit, change.now) if queue.delivers else []
+def _front(change: Change, queue: Queue, limit: int) -> list[Row]:
+    rows = change.tx.front(queue.name, limit, change.now)
     return [] if _overdue(change, rows) else rows
 
 
 def _overdue(change: Change, rows: Sequence[Row]) -> bool:
     """A row may have expired while this write waited for a lock or ran an enlisted function."""
-    if not (wakes := [row.wake for row in rows if row.wake]):
+    wakes = [row.wake for row in rows if row.wake]
+    if not wakes:
         return False
     change.now = max(change.now, change.clock._time())
     return min(wakes) <= change.now
 
 
-def _take(change: Change, queue: Queue, request: Request, rows: list[Row]) -> Outcome:
-    """Counts a delivery of each row, and holds it or acknowledges it."""
+def _take(change: Change, queue: Queue, request: ClaimRequest, rows: list[Row]) -> Outcome:
     if not rows:
         return Miss.EMPTY
-    if not request.groups and any(row.lane for row in rows):
-        return Miss.GROUPED
-    if request.turns and request.holder and not request.passing:
-        limit = queue.max_deliveries
-        if obstacle := request.turns.take(change, request.holder, rows[0], risk := risk_of(rows[0], limit)):
-            return OutOfTurn(rows[0], risk, obstacle, limit)
-    taken: list[Taken] = []
-    size, read = 0, _READERS[queue.kind]
-    for row in _with_riders(change, rows, request.limit) if request.destination else rows:
-        if request.passing and not _is_routine(change, queue, row):
-            break
-        data = (change.tx.body(row) or b"") if row.parts else row.body
-        if request.destination and (size := size + len(data) + len(row.header)) > _BATCH_BYTES and taken:
-            break
+    if request.holder is None:
+        return _acknowledge(change, queue, rows)
+    if request.destination:
+        rows = _one_batch(_with_group_followers(change, rows, request.limit))
+    for place, row in enumerate(rows):
+        objection = _objection(change, queue, request, request.holder, row)
+        if objection is None:
+            continue
+        if place == 0:
+            return objection
+        rows = rows[:place]
+        break
+    change.hold(rows, request.holder)
+    return Claimed(queue, rows)
+
+
+def _objection(
+    change: Change, queue: Queue, request: ClaimRequest, holder: str, row: Row
+) -> Gated | Miss | None:
+    """Why this claim cannot have the row, if it cannot."""
+    risk = risk_of(row, queue.max_deliveries)
+    at_risk = risk.suspect or risk.last
+    if request.routine_only:
+        # A routine message is in no danger if the write is slow, or its process dies straight after it.
+        expiring = 0 < row.expires < change.now + _LONGEST_COMMIT
+        return Miss.PASSED_OVER if at_risk or expiring else None
+    if request.gate and at_risk:
+        obstacle = request.gate.enter(change, holder_of_row(holder, row.seq), row, risk)
+        if obstacle:
+            return Gated(row, risk, obstacle, queue.max_deliveries)
+    return None
+
+
+def _acknowledge(change: Change, queue: Queue, rows: list[Row]) -> Outcome:
+    sound, messages = [], []
+    for row in rows:
         row.deliveries += 1
         try:
-            taken.append(Taken(row, read(row, data)))
+            messages.append(_decode(queue, row, change.tx.body(row) or b""))
+            sound.append(row)
         except MessageFormatError as error:
-            if request.passing:  # the writer's stack may merely be too deep for its JSON
-                break
             change.lock(places_of(change, [row]))
             fail(change, row, "rejected", error_info(error))
-    rows = [row for row, _ in taken]
-    if request.holder:
-        change.tx.hold([row.seq for row in rows], request.holder, change.now)
-        for row in rows:
-            row.state, row.holder, row.wake = HELD, request.holder, 0
-    else:
-        finish(change, rows, CONSUMED, NO_FACTS)
-    return Claimed(taken) if taken else Miss.AGAIN
+    if not sound:
+        return Miss.AGAIN
+    finish(change, sound, CONSUMED, NO_FACTS)
+    return Claimed(queue, sound, messages)
 
 
-def _stored_bytes(row: Row, data: bytes) -> Message:
-    check_whole(row, data)
-    return Message(data)
-
-
-# A damaged message is refused, except by a dead queue, which hands it out as it is.
-_READERS: dict[Kind, Callable[[Row, bytes], Message]] = {
-    "local": decoded,
-    "transfer": _stored_bytes,
-    "dead": lambda row, data: message_of(row, body_or_bytes(row, data)),
-}
-
-
-def _with_riders(change: Change, heads: list[Row], limit: int) -> list[Row]:
-    """In a transfer, a group's later messages ride behind its first."""
+def _with_group_followers(change: Change, heads: list[Row], limit: int) -> list[Row]:
+    """In a transfer, a group's later messages travel behind its first."""
     rows = list(heads)
     change.lock((row.queue, row.lane) for row in heads)
     for head in heads:
-        if head.lane and len(rows) < limit:
-            behind = change.tx.lane(head.queue, head.lane, limit - len(rows) + 1)[1:]
-            rows += takewhile(
-                lambda r: r.state == BLOCKED and r.due <= change.now < (r.expires or 2**63), behind
-            )
+        if not head.lane or len(rows) >= limit:
+            continue
+        for row in change.tx.lane(head.queue, head.lane, limit - len(rows) + 1)[1:]:
+            expired = 0 < row.expires <= change.now
+            if row.state != BLOCKED or row.due > change.now or expired:
+                break
+            rows.append(row)
     return rows
+
+
+def _one_batch(rows: list[Row]) -> list[Row]:
+    size = 0
+    for place, row in enumerate(rows):
+        size += (row.size or len(row.body)) + len(row.header)
+        if size > _BATCH_BYTES and place > 0:
+            return rows[:place]
+    return rows
+
+
+# After the claim has committed.
+
+
+def read_body(ledger: Ledger, row: Row) -> bytes:
+    if not row.parts:
+        return row.body
+    return ledger.store.read(lambda tx: tx.body(row)) or b""
+
+
+def read_message(ledger: Ledger, queue: Queue, row: Row) -> Message:
+    return _decode(queue, row, read_body(ledger, row))
+
+
+def _decode(queue: Queue, row: Row, data: bytes) -> Message:
+    """A damaged message raises `MessageFormatError`, except on a dead queue, which hands it out as it is."""
+    if queue.kind == "dead":
+        return message_of(row, body_or_bytes(row, data))
+    return decoded(row, data)

@@ -1,5 +1,10 @@
 """The names that one opening of a manager gives out. A fork gets a new identity.
 
+    owner                        one opening or fork of a manager
+    owner.serial                 a holder: a session's transaction, or a transfer
+    owner.serial.listener.       a listener's claim of several rows
+    owner.serial.listener.seq    the holder of one of them
+
 Nothing here is stored, so a store that is recreated or restored can never repeat a name.
 """
 
@@ -29,6 +34,16 @@ class Identity:
     def token(self) -> str:
         return f"{self.owner}.{next(self._serials)}"
 
+    def holds(self, holder: str) -> bool:
+        # The claim comes first, as it is given up only once each of its rows has a transaction.
+        claim = holder[: holder.rfind(".") + 1]
+        return claim in self.holders or holder in self.holders
+
+    def give_up(self, holder: str, user: object) -> None:
+        """Does nothing if the holder has been handed on to another user."""
+        if self.holders.get(holder) is user:
+            self.holders.pop(holder, None)
+
     def number(self, transfer_queue: str) -> tuple[str, int]:
         """The next (stream, number) by which a peer will recognise a message."""
         if transfer_queue not in self._streams:
@@ -42,6 +57,14 @@ def owner_of(holder: str) -> str:
 
 
 def listener_of(holder: str) -> int | None:
-    """A listener's holders end in its number."""
-    _, _, *number = holder.split(".")
-    return int(number[0]) if number else None
+    parts = holder.split(".")
+    return int(parts[2]) if len(parts) > 2 else None
+
+
+def is_for_several(holder: str) -> bool:
+    """Whether it names a listener's claim, whose rows each get a holder of their own."""
+    return holder.endswith(".")
+
+
+def holder_of_row(holder: str, seq: int) -> str:
+    return f"{holder}{seq}" if is_for_several(holder) else holder

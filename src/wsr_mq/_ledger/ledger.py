@@ -6,11 +6,11 @@ import threading
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
-from wsr_mq._ledger import turns
-from wsr_mq._ledger.bell import Bell
+from wsr_mq._ledger import suspects
+from wsr_mq._ledger.acknowledgement import Unfinished
 from wsr_mq._ledger.change import Change, Facts
 from wsr_mq._ledger.identity import Identity, owner_of
-from wsr_mq._ledger.unfinished import Unfinished
+from wsr_mq._ledger.waiters import Waiters
 from wsr_mq._model.clock import Clock
 from wsr_mq._model.log import log
 from wsr_mq._model.message import ErrorInfo, Message
@@ -21,11 +21,15 @@ from wsr_mq._store.sql import Tx
 if TYPE_CHECKING:
     from wsr_mq._ledger.send import Draft
 
+T = TypeVar("T")
 
-# What a manager tells its telemetry, if it has any. No method raises an error of its own.
+# Ends what `Observer.process` began, given the delivery's facts and what went wrong.
+EndProcess = Callable[[Facts, BaseException | None], None]
 
 
 class Observer(Protocol):
+    """What a manager tells its telemetry, if it has any. No method raises an error of its own."""
+
     def send(self, draft: Draft, store: Callable[..., str], /, *args: Any, **kwargs: Any) -> str:
         """Runs `store(*args, **kwargs)`, which commits the draft and returns a message id."""
 
@@ -38,24 +42,14 @@ class Observer(Protocol):
     def received(self, messages: Sequence[Message], began: int) -> None:
         """A receive that `began`, by `time.time_ns`, is about to return these to the application."""
 
-    def process(
-        self, message: Message, facts: Facts, deliver: Callable[[], BaseException | None]
-    ) -> BaseException | None:
-        """Runs `deliver`, which calls a handler, settles, and returns what went wrong. `facts` may grow."""
+    def process(self, message: Message) -> EndProcess:
+        """A handler is about to run, on this thread and with context variables of its own.
+
+        The result is called once the delivery has been settled, perhaps on another thread.
+        """
 
     def note(self, event: str, keys: Facts, error: ErrorInfo | None) -> None:
-        """A log line of a write that has committed, on the thread that asked for the write."""
-
-
-T = TypeVar("T")
-
-
-class Standby(Protocol):
-    """An idle job's next claim: see `standby`."""
-
-    willing: Callable[[], bool]
-
-    def claim(self, change: Change) -> None: ...
+        """A log line of a write that has committed."""
 
 
 class Ledger:
@@ -63,17 +57,15 @@ class Ledger:
         self.name = store.name
         self.store = store
         self.clock = clock
-        self.bell = Bell()
+        self.waiters = Waiters()
         self.identity = Identity(clock)
-        self.turns = turns.PROCESS
+        self.gate = suspects.PROCESS
         self.closed = False
-        self.stocked: set[str] = set()  # queues that likely have a message, so a claim needs no look first
-        self.standbys: dict[str, dict[Standby, bool]] = {}  # by queue; whoever pops one has it
         self.spent_keys: list[str] = []  # to be deleted together
         self.unfinished = Unfinished()
         self.observer: Observer | None = None
         self.revision = 0  # moves whenever this process changes a queue's definition
-        clock._on_jump(self.bell.ring_all)
+        clock._on_jump(self.waiters.wake_all)
 
     def read(self, work: Callable[[Change], T], *, snapshot: bool = False) -> T:
         """Runs rules that only read."""
@@ -87,48 +79,48 @@ class Ledger:
         own_commit: bool = False,
         connection: Any = None,
     ) -> T:
+        """Commits `work`, or with a `connection` writes it into the application's transaction."""
         thread = threading.get_ident()
 
         def transaction(tx: Tx) -> tuple[Change, T]:
             change = Change(tx, self.clock, self.identity, thread)
             result = work(change)
             change.flush()
-            if self.standbys and sync and connection is None and not tx.many_writers:
-                self._claim_for_idle_jobs(change)
+            # A claim must be on disk before a handler sees its message, so an unsynced write cannot carry
+            # one. Nor can one of many writers, as the claim would take its locks out of order.
+            if self.waiters.lines and sync and connection is None and not tx.many_writers:
+                self._let_waiters_join(change)
             return change, result
 
-        if connection is not None:  # not committed yet: the slow poll will find it when it is
+        if connection is None:
+            change, result = self.store.write(transaction, sync=sync, own_commit=own_commit)
+        else:
             change, result = self.store.within(unwrap(connection), transaction)
-            change.rings = set()
-            self.announce(change)
-            return result
-        change, result = self.store.write(transaction, sync=sync, own_commit=own_commit)
+            change.stirred.clear()  # it has not committed yet: the housekeeper's poll finds it when it has
         self.announce(change)
         return result
 
-    def _claim_for_idle_jobs(self, change: Change) -> None:
-        for queue in tuple(change.rings):
-            for standby in tuple(waiting := self.standbys.get(queue, {})):
-                if standby.willing() and waiting.pop(standby, False):
-                    standby.claim(change)
-                    break
+    def _let_waiters_join(self, change: Change) -> None:
+        for queue in tuple(change.stirred):
+            line = self.waiters.lines.get(queue)
+            waiter = line.first_asleep() if line else None
+            if waiter:
+                waiter.join_commit(change)
 
-    def join(self, guest: ExternalConnection, work: Callable[[Change], object]) -> None:
+    def join(self, connection: ExternalConnection, work: Callable[[Change], object]) -> None:
         """Like a `write` on a connection, but it is for the caller to announce the change."""
-        self.store.within(
-            guest, lambda tx: work(Change(tx, self.clock, self.identity, threading.get_ident()))
-        )
+        thread = threading.get_ident()
+        self.store.within(connection, lambda tx: work(Change(tx, self.clock, self.identity, thread)))
 
     def announce(self, change: Change) -> None:
         """Of a change that has committed."""
-        for waiter in change.waiters:
-            waiter.ring()
-        if change.rings:
-            self.store.signal(change.rings)
-            for queue in change.rings:
-                if self.bell.is_awaited(queue):
-                    self.stocked.add(queue)
-                    self.bell.ring(queue)
+        for wakeup in change.on_commit:
+            wakeup.set()
+        if change.stirred:
+            self.store.signal(change.stirred)
+            if self.waiters.lines:
+                for queue in change.stirred:
+                    self.waiters.notify(queue)
         for level, event, keys, error in change.lines:
             log(level, event, {**keys, "manager": self.name}, error)
             if self.observer is not None:
@@ -138,9 +130,7 @@ class Ledger:
         """Those that have given up, or whose process has died."""
         identity = self.identity
         alive = self.store.alive({owner_of(holder) for holder in holders} - {identity.owner})
-        return {
-            holder for holder in holders if holder not in identity.holders and owner_of(holder) not in alive
-        }
+        return {holder for holder in holders if not identity.holds(holder) and owner_of(holder) not in alive}
 
     @property
     def locked_out(self) -> bool:
@@ -156,11 +146,11 @@ class Ledger:
         self.closed = True
         self.unfinished.close()
         self.identity.holders.clear()
-        self.turns.leave(self.identity)
-        self.bell.ring_all()
+        self.gate.leave(self.identity)
+        self.waiters.wake_all()
 
     def start_anew(self) -> None:
+        """In a forked child."""
         self.identity = Identity(self.clock)
         self.unfinished = Unfinished()
-        self.standbys = {}
-        self.bell.forget()
+        self.waiters.reset()

@@ -41,6 +41,7 @@ class FailureState:
     died_at: int = 0
     died_after: int = 0  # deliveries
     deferrals: int = 0
+    returns: int = 0  # how often the end of a shutdown's grace has returned it uncounted
     edition: int = 0  # how often a redrive has mended its body
 
     def dumps(self) -> str:
@@ -53,7 +54,7 @@ def failure_state(row: Row) -> FailureState:
         state = FailureState(**{**fields, "error": error_of(fields.get("error"))})
     except _GARBLED:
         return FailureState()
-    numbers = (state.died_at, state.died_after, state.deferrals)
+    numbers = (state.died_at, state.died_after, state.deferrals, state.returns)
     if all(isinstance(number, int) for number in numbers) and state.parked_for in ("expired", "rejected"):
         return state
     return FailureState()

@@ -41,6 +41,7 @@ _HEADER_TYPES: dict[str, type] = {
     "persistent": bool,
     TRACE_CONTEXT: object,
 }
+_JSON_MARK = re.compile(rb'\\.|["\[\]{}]')  # an escape, a quote or a bracket
 _TRACE_FIELD = re.compile(r"[\t -~]{1,8192}")
 
 _to_json = json.JSONEncoder(ensure_ascii=False, check_circular=False, separators=(",", ":")).encode
@@ -74,10 +75,26 @@ def decode_body(format: int, data: bytes) -> Any:
         text = str(data, "utf-8", "surrogatepass")
         return text if format == TEXT else json.loads(text)
     except (ValueError, RecursionError) as error:
+        if isinstance(error, RecursionError) and not _nests_too_deep(data):
+            raise  # the reader was short of stack, and the body may be sound
         raise MessageFormatError(
             f"the stored body cannot be decoded ({type(error).__name__}): read its bytes from the dead queue",
             error_code="undecodable",
         ) from None
+
+
+def _nests_too_deep(data: bytes) -> bool:
+    """Whether JSON text is nested more deeply than a send allows. It needs no stack to tell."""
+    depth, in_string = 0, False
+    for match in _JSON_MARK.finditer(data):
+        mark = match[0]
+        if mark == b'"':
+            in_string = not in_string
+        elif not in_string:
+            depth += 1 if mark in b"[{" else -1
+            if depth > _MAX_NESTING:
+                return True
+    return False
 
 
 def _utf8(text: str) -> bytes:

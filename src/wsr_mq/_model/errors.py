@@ -8,9 +8,11 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import inspect
 import threading
 from collections.abc import Callable, Iterator
-from typing import Any, ParamSpec, TypeVar
+from contextvars import ContextVar
+from typing import Any, Literal, ParamSpec, TypeVar
 
 
 class JMSException(Exception):
@@ -135,17 +137,25 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 
+# Whether this thread or task is inside one of the library's calls. If it is, and yet the application makes
+# another, that comes from a signal handler or an enlisted function, and the first call may be holding a lock.
+# A call that is "asleep" holds none.
+in_call: ContextVar[Literal["no", "busy", "asleep"]] = ContextVar("wsr_mq.in_call", default="no")
+
+
 def located(method: Callable[P, T]) -> Callable[P, T]:
-    """Has a public method's errors name its object's manager, and the queue that is its first argument.
+    """For a public method. Its errors name its object's manager, and the queue that is its first argument.
 
     The code that raises an error thus need not know where it runs.
     """
-    first_argument = method.__code__.co_varnames[1:2]  # after self, if there is one
+    first_argument = inspect.unwrap(method).__code__.co_varnames[1:2]  # after self, if there is one
     takes_queue = first_argument in (("queue",), ("name",), ("dead_queue",))
 
     @functools.wraps(method)
     def wrapper(*args: P.args, **kwargs: P.kwargs) -> T:
+        outer = in_call.get()
         try:
+            in_call.set("busy")
             return method(*args, **kwargs)
         except JMSException as error:
             target: Any = args[0]
@@ -154,6 +164,8 @@ def located(method: Callable[P, T]) -> Callable[P, T]:
             if takes_queue and isinstance(queue, str):
                 error.queue = error.queue or queue
             raise
+        finally:
+            in_call.set(outer)
 
     return wrapper
 

@@ -35,6 +35,7 @@ from wsr_mq._store.statements import PAGE as PAGE
 Position = tuple[int, int]  # (rank, seq)
 Pin = tuple[Literal["correlation", "call_id"], str] | None  # a column, and the key that it must hold
 START: Position = (-1, 0)
+_HELD_PAGE = 400  # rows, so few that one statement can name both their seqs and their holders
 
 _FIELDS = [field.name for field in attrs.fields(Row)]
 INSERTED = _FIELDS[: _FIELDS.index("seq")]
@@ -260,12 +261,21 @@ class Tx(History):
             f"SELECT holder, id, due FROM wsr_mq_messages {self._on_queue} AND state = {HELD}", (queue,)
         )
 
-    def held_lanes(self, holder: str, rows: Sequence[Row]) -> dict[int, str]:
-        """The lanes of those rows that `holder` still has. It keeps them until this transaction ends."""
-        sql = "SELECT seq, lane FROM wsr_mq_messages WHERE holder = ? AND seq"
+    def held_lanes(self, rows: Sequence[Row]) -> dict[int, str]:
+        """The lanes of those rows that their holders still have. It locks them."""
         lanes: dict[int, str] = {}
-        for marks, some in self._pages([row.seq for row in rows]):
-            lanes.update(self.query(f"{sql} {marks}{self.for_update}", [holder, *some]))
+        for start in range(0, len(rows), _HELD_PAGE):
+            holders = {row.seq: row.holder for row in rows[start : start + _HELD_PAGE]}
+            [(seq_marks, seqs)] = self._pages(list(holders))
+            [(holder_marks, names)] = self._pages(list(set(holders.values())))
+            found = self.query(
+                "SELECT seq, holder, lane FROM wsr_mq_messages "
+                f"WHERE holder {holder_marks} AND seq {seq_marks}{self.for_update}",
+                [*names, *seqs],
+            )
+            for seq, holder, lane in found:
+                if holders[seq] == holder:
+                    lanes[seq] = lane
         return lanes
 
     def count(self, queue: str, which: str = f"state < {ASLEEP}") -> int:
@@ -303,27 +313,16 @@ class Tx(History):
         sql = f"UPDATE wsr_mq_messages SET {_ASSIGN}, returned = {self.next_stamp()} WHERE seq = ?"
         self.run_many(sql, list(map(_changing, rows)))
 
-    def hold(self, seqs: Sequence[int], holder: str, now: int) -> None:
-        sql = f"UPDATE wsr_mq_messages SET state = {HELD}, holder = ?, deliveries = deliveries + 1, wake = 0"
+    def hold(self, seqs: Sequence[int], holder: str, now: int, *, numbered: bool) -> None:
+        """With `numbered`, each row's holder is that text followed by the row's seq."""
+        name = "CAST(? AS TEXT) || seq" if numbered else "?"
+        sql = f"UPDATE wsr_mq_messages SET state = {HELD}, holder = {name}, deliveries = deliveries + 1"
         for marks, some in self._pages(seqs):
-            self.run(f"{sql}, due = ? WHERE seq {marks}", [holder, now, *some])
+            self.run(f"{sql}, wake = 0, due = ? WHERE seq {marks}", [holder, now, *some])
 
     def delete(self, seqs: Sequence[int]) -> None:
         for marks, some in self._pages(seqs):
             self.run(f"DELETE FROM wsr_mq_messages WHERE seq {marks}", some)
-
-    def reinstate(self, row: Row, kind: str) -> None:
-        """Stores a deleted row under its old seq, and forgets the event of that `kind` which ended it."""
-        self.run(
-            f"INSERT INTO wsr_mq_messages (manager, {', '.join(_FIELDS)}) VALUES (?{', ?' * len(_FIELDS)})",
-            (self.manager, *attrs.astuple(row)),
-        )
-        self.index_events()
-        self.run(
-            f"DELETE FROM wsr_mq_events WHERE {self._mine_unindexed} AND message_id = ? AND kind = ? "
-            "AND queue = ? AND number + 0 > ?",
-            (row.id, kind, row.queue, row.seq),
-        )
 
     def put_parts(self, key: str, body: bytes) -> None:
         for start in range(0, len(body), PART):

@@ -1,4 +1,4 @@
-"""The sending side: one job for each transfer queue whose manager is connected.
+"""The sending side: a consumer for each transfer queue whose manager is connected.
 
 A message is claimed before it leaves and deleted only on its receipt, so a crash at any point can
 only repeat a request, and the peer recognises the repeat.
@@ -6,19 +6,19 @@ only repeat a request, and the peer recognises the repeat.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+import time
+import weakref
+from collections.abc import Callable, Sequence
+from functools import partial
 
 import attrs
 
-from wsr_mq._delivery.jobs import Pace
-from wsr_mq._delivery.receiver import Receiver
-from wsr_mq._delivery.transaction import Transaction
-from wsr_mq._ledger import settle
-from wsr_mq._ledger.bell import Waiter
-from wsr_mq._ledger.claim import Claimed, Outcome, Request, Taken
-from wsr_mq._ledger.standby import stand_by
-from wsr_mq._ledger.views import header_of
-from wsr_mq._model.errors import is_interrupt
+from wsr_mq._delivery.cycle import Claim, Consumer, Job
+from wsr_mq._delivery.runtime import Runtime
+from wsr_mq._ledger.claim import Claimed, ClaimRequest, read_body
+from wsr_mq._ledger.settle import Carried, Release, settle, settle_transfer, unreadable
+from wsr_mq._ledger.views import check_whole, header_of
+from wsr_mq._model.errors import MessageFormatError, is_interrupt
 from wsr_mq._model.message import ErrorInfo, error_info
 from wsr_mq._model.queue import Queue
 from wsr_mq._model.transfer import Parcel, Peer, Receipt
@@ -26,84 +26,172 @@ from wsr_mq._store.rows import Row
 from wsr_mq._transfer.destination import Destination
 
 _GATHER = 0.02  # seconds
+_REQUESTS = 8  # to one peer at once, as each has a thread
 _NO_RECEIPT = ErrorInfo("NoReceipt", "the peer answered without a receipt for this message")
 
 
-@attrs.define(eq=False)
 class Link:
     """One call to connect(). Connecting again makes a new link, which has no back-off yet."""
 
-    peer: Peer
-    close: Callable[[], None] = lambda: None  # frees what connect() made; a given peer is its giver's
-    destinations: dict[tuple[str, str], Destination] = attrs.Factory(dict)  # by (owner, remote queue)
+    def __init__(self, peer: Peer, close: Callable[[], None] = lambda: None) -> None:
+        self.peer = peer
+        self.close = close  # frees what connect() made; a given peer is its giver's
+        self.reset()
+
+    def reset(self) -> None:
+        self.destinations: weakref.WeakValueDictionary[str, Destination] = weakref.WeakValueDictionary()
+        self.claimers: set[Agent] = set()  # each that is busy, and some that have finished since
+
+    def busy_agents(self) -> list[Agent]:
+        return [agent for agent in list(self.claimers) if agent.free_slots() <= 0]
 
 
-class Agent:
-    def __init__(self, receiver: Receiver, queue: Queue, links: Mapping[str, Link]) -> None:
-        self.queue = queue.name
-        self._receiver = receiver
-        self._ledger = receiver.ledger
-        self._route = queue
-        self._links = links
-        self._had_room = False  # whether the last step's request could have carried much more
+class Agents:
+    """A manager's links, and an agent for each transfer queue that has one."""
 
-    def _destination(self) -> Destination:
-        link = self._links[self._route.remote_manager]
-        key = self._ledger.identity.owner, self._route.remote_queue
-        return link.destinations.get(key) or link.destinations.setdefault(key, Destination())
+    def __init__(self) -> None:
+        self.links: dict[str, Link] = {}  # by the peer's name
+        self._agents: dict[tuple[str, str | None], Agent] = {}  # by queue and destination
+        self._owner = ""
 
-    def next_wake(self) -> int | None:
-        retry_at = self._destination().retry_at
-        if retry_at is not None and any(
-            probe.ready and probe.queue.delivers
-            for probe in self._ledger.store.read(lambda tx: tx.probe([self.queue]))
+    def find(self, runtime: Runtime) -> list[Agent]:
+        """As of the housekeeper's last look. Nothing is kept of a queue that has gone."""
+        if self._owner != runtime.ledger.identity.owner:  # a fork leaves the parent's requests behind
+            self._owner, self._agents = runtime.ledger.identity.owner, {}
+            for link in list(self.links.values()):
+                link.reset()
+        agents = {}
+        for route in runtime.receiver.housekeeper.transfer_queues:
+            if route.remote_manager in self.links:
+                key = route.name, route.destination
+                agents[key] = self._agents.get(key) or Agent(runtime, route)
+                agents[key].use(self.links[route.remote_manager])
+        self._agents = agents
+        return list(agents.values())
+
+
+class Agent(Consumer):
+    link: Link
+    destination: Destination
+
+    def __init__(self, runtime: Runtime, route: Queue) -> None:
+        super().__init__(runtime.workers)
+        self.ledger = runtime.ledger
+        self.route = route
+        self.queue = route.name
+
+    def use(self, link: Link) -> None:
+        self.destination = link.destinations.setdefault(self.route.remote_queue, Destination())
+        self.link = link
+
+    def is_held_up(self) -> bool:
+        busy = self.link.busy_agents()
+        if len(busy) >= _REQUESTS:
+            return True
+        retry_at = self.destination.retry_at
+        if retry_at is None:
+            return False
+        # One request at a time finds out whether the trouble is over.
+        probing = any(agent.destination is self.destination for agent in busy)
+        return probing or self.ledger.clock._monotonic() < retry_at
+
+    def held_up_for(self) -> int | None:
+        retry_at = self.destination.retry_at
+        if retry_at is None or any(
+            agent.destination is self.destination for agent in self.link.busy_agents()
         ):
-            return max(retry_at - self._ledger.clock._monotonic(), 1)  # it may have passed since the step
-        return self._receiver.until_wake(self.queue) or None
+            return None
+        return retry_at - self.ledger.clock._monotonic()
 
-    def step(self, pace: Pace) -> bool:
-        gathers, self._had_room = self._had_room, False
-        if gathers:  # a sender who is still at work: one request for many of its messages costs far less
-            if not self._receiver.has_more(Request(self.queue, destination=self._route.destination)):
-                return False
-            pace.rest(_GATHER)
-        destination = self._destination()
-        if destination.retry_at is None:
-            return self._attempt(destination, self._receiver.claim_for_job)
-        with destination.probing:  # one request at a time finds out whether the trouble is over
-            retry_at = destination.retry_at
-            due = retry_at is None or retry_at <= self._ledger.clock._monotonic()
-            return due and self._attempt(destination, self._receiver.claim_for_job)
+    def occupy(self, claim: Claim) -> None:
+        self.link.claimers = {self, *self.link.busy_agents()}
+        super().occupy(claim)
 
-    def idle(self, pace: Pace, rung: Waiter, seconds: float) -> None:
-        destination = self._destination()
+    def request(self, slots: int) -> ClaimRequest:
+        holder = self.ledger.identity.token()
+        return ClaimRequest(self.queue, self.destination.limit, holder, destination=self.route.destination)
 
-        def willing() -> bool:
-            return not pace.stopping() and destination.retry_at is None and destination is self._destination()
+    def make_jobs(self, request: ClaimRequest, claimed: Claimed) -> Sequence[Job]:
+        return [Transfer(self, claimed.rows, had_room=len(claimed.rows) < request.limit)]
 
-        self._attempt(destination, lambda request: stand_by(self._ledger, request, willing, rung, seconds))
+    def gather(self) -> None:
+        """More messages straight after a request mean a sender who is still at work.
 
-    def _attempt(self, destination: Destination, claim: Callable[[Request], Outcome]) -> bool:
-        clock = self._ledger.clock
-        with Transaction(self._ledger) as transaction:
-            request = Request(
-                self.queue, destination.limit, transaction.holder(), destination=self._route.destination
-            )
-            if not isinstance(outcome := claim(request), Claimed):
-                return False
-            full_counts = destination.full_counts(clock._monotonic())
-            carried = self._carry(outcome.taken, full_counts)
-        self._had_room = len(outcome.taken) == carried.arrived < request.limit and not any(
-            row.parts for row, _ in outcome.taken
-        )
-        destination.note(carried, full_counts, clock)
+        One request for many of its messages costs far less than one for each, so a started manager waits.
+        """
+        if any(probe.ready for probe in self.ledger.store.read(lambda tx: tx.probe([self.queue]))):
+            self.rests_until = time.monotonic() + _GATHER
+
+
+class Transfer(Job):
+    """One request to the peer. It settles its rows itself, by the answer."""
+
+    def __init__(self, agent: Agent, rows: Sequence[Row], had_room: bool) -> None:
+        super().__init__(agent)
+        self._agent = agent
+        self._ledger = agent.ledger
+        self._rows = rows
+        self._had_room = had_room and not any(row.parts for row in rows)
+        self._holder = rows[0].holder
+        self._identity = agent.ledger.identity
+        self._identity.holders[self._holder] = self
+
+    def run(self) -> bool:
+        agent, clock = self._agent, self._ledger.clock
+        destination = agent.destination
+        full_counts = destination.full_counts(clock._monotonic())
+        carried = self._carry(agent.link.peer, full_counts)
+        if carried:
+            destination.note(carried, full_counts, clock)
+            if self._had_room and carried.arrived == len(self._rows):
+                agent.gather()
         return True
 
+    def _carry(self, peer: Peer, full_counts: bool) -> Carried | None:
+        """Returns None if every row was damaged."""
+        damaged: list[Release] = []
+        receipts: dict[tuple[str, int], Receipt] = {}
+        silence = _NO_RECEIPT
+        try:
+            batch = self._read(damaged)
+            if batch:
+                receipts = {(receipt.stream, receipt.number): receipt for receipt in peer.accept(batch)}
+        except BaseException as error:
+            if is_interrupt(error):
+                raise
+            silence = attrs.evolve(error_info(error), traceback="")
+        if damaged:
+            self._ledger.write(partial(settle, settlements=damaged))
+        if len(damaged) == len(self._rows):
+            return None
+        work = partial(
+            settle_transfer,
+            route=self._agent.route,
+            rows=self._rows,
+            receipts=receipts,
+            silence=silence,
+            full_counts=full_counts,
+        )
+        return self._ledger.write(work)
+
+    def _read(self, damaged: list[Release]) -> list[Parcel]:
+        batch = []
+        for row in self._rows:
+            body = read_body(self._ledger, row)
+            try:
+                check_whole(row, body)
+            except MessageFormatError as error:
+                damaged.append(unreadable(row, error))
+            else:
+                batch.append(self._parcel(row, body))
+        return batch
+
     def _parcel(self, row: Row, body: bytes) -> Parcel:
+        route = self._agent.route
         return Parcel(
             self._ledger.name,
-            self._route.remote_manager,
-            self._route.remote_queue,
+            route.remote_manager,
+            route.remote_queue,
             row.stream,
             row.number,
             row.id,
@@ -115,18 +203,5 @@ class Agent:
             body,
         )
 
-    def _carry(self, taken: Sequence[Taken], full_counts: bool) -> settle.Carried:
-        peer = self._links[self._route.remote_manager].peer
-        receipts: dict[tuple[str, int], Receipt] = {}
-        silence = _NO_RECEIPT
-        batch = [self._parcel(row, message.body) for row, message in taken]
-        try:
-            receipts = {(receipt.stream, receipt.number): receipt for receipt in peer.accept(batch)}
-        except BaseException as error:
-            if is_interrupt(error):
-                raise
-            silence = attrs.evolve(error_info(error), traceback="")
-        rows = [row for row, _ in taken]
-        return self._ledger.write(
-            lambda change: settle.transfer(change, self._route, rows, receipts, silence, full_counts)
-        )
+    def close(self) -> None:
+        self._identity.give_up(self._holder, self)

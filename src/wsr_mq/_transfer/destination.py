@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import threading
-
 import attrs
 
 from wsr_mq._ledger.settle import Carried
@@ -24,7 +22,6 @@ class Destination:
 
     limit: int = _BATCH  # of the next request
     retry_at: int | None = None  # None while requests get through
-    probing: threading.Lock = attrs.Factory(threading.Lock)
     _failures: int = 0  # in a row
     _window: int = _BATCH  # how many messages the queue may have room for
     _pause: int = _MIN_PAUSE  # after the next request that finds no room at all

@@ -63,7 +63,10 @@ class AsyncQueueManager:
     async def receive(
         self, queue: str, *, timeout: Duration | None = None, selector: str | Selector | None = None
     ) -> Message | None:
-        """As `QueueManager.receive`. If it is cancelled, the message keeps its place and its count."""
+        """As `QueueManager.receive`. If it is cancelled, the message keeps its place and its count.
+
+        The acknowledgement is written just after the caller has the message.
+        """
         messages = await bridge_of(self._manager).receive(queue, 1, timeout, selector)
         return messages[0] if messages else None
 
@@ -78,7 +81,7 @@ class AsyncQueueManager:
     @located
     def _start(self, borrowed: BorrowedLoop) -> None:
         try:
-            self._manager._runner.start(borrowed)
+            self._manager._runtime.start(borrowed)
         except BaseException:
             borrowed.end()
             raise

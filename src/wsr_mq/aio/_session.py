@@ -38,10 +38,10 @@ class AsyncSession:
     def __init__(self, manager: QueueManager) -> None:
         self._manager = manager
         self._session = manager.session()
-        self._turn = asyncio.Lock()  # calls that overlap, as under gather(), run in order
+        self._in_order = asyncio.Lock()  # calls that overlap, as under gather(), run in order
 
     async def _call(self, work: Callable[[], T]) -> T:
-        async with self._turn:
+        async with self._in_order:
             return await finish(bridge_of(self._manager).writers.submit(work))
 
     async def send(self, queue: str, body: Any, **options: Unpack[SendOptions]) -> str:
@@ -65,7 +65,7 @@ class AsyncSession:
     ) -> list[Message]:
         """Waits for one message, and returns up to `limit` of those that are ready then."""
         return await bridge_of(self._manager).receive(
-            queue, limit, timeout, selector, self._session, self._turn
+            queue, limit, timeout, selector, self._session, self._in_order
         )
 
     def reject(self, message: Message, reason: str) -> Awaitable[None]:

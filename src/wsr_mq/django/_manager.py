@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Awaitable
-from typing import Any
+from typing import Any, cast
 
 from asgiref.sync import sync_to_async
 from django.db import connections
 
 from wsr_mq._delivery.context import Context
-from wsr_mq._delivery.listener import Handler, Listener
+from wsr_mq._delivery.listener import Call, Handler, check_handler, instantiate, is_async
 from wsr_mq._delivery.session import Session
 from wsr_mq._manager import QueueManager
 from wsr_mq._model.errors import IllegalStateError
@@ -25,29 +25,12 @@ class DjangoManager(QueueManager):
         super().__init__(name, store)
 
     def listen(self, queue: str, handler: Handler, **options: Any) -> None:
-        listener = Listener(queue, handler, None, 1, "reject")  # checks the handler, and makes its instances
-
-        class WithFreshConnections:
-            call: Any = None
-
-            def on_message(self, message: Message, context: Context) -> object:
-                _close_stale_connections()
-                try:
-                    self.call = self.call or listener.instantiate()
-                    result = self.call(message, context)
-                finally:
-                    _close_stale_connections()
-                return _with_fresh_connections(result) if inspect.isawaitable(result) else result
-
-        super().listen(queue, WithFreshConnections, **options)
+        check_handler(handler)
+        super().listen(queue, _with_fresh_connections(handler), **options)
 
     def start(self) -> None:
         self._refuse_in_test_case()
         super().start()
-
-    def run(self, grace: Any = None) -> None:
-        self._refuse_in_test_case()
-        super().run(grace)
 
     def receive(self, queue: str, **options: Any) -> Message | None:
         self._refuse_in_test_case()
@@ -57,9 +40,9 @@ class DjangoManager(QueueManager):
         self._refuse_in_test_case()
         return super().session()
 
-    def _agents(self) -> Any:
-        self._refuse_in_test_case()  # run_until_idle asks for these before it delivers anything
-        return super()._agents()
+    def _check_may_deliver(self) -> None:
+        self._refuse_in_test_case()
+        super()._check_may_deliver()
 
     def _refuse_in_test_case(self) -> None:
         if any(getattr(block, "_from_testcase", False) for block in connections[self._alias].atomic_blocks):
@@ -70,7 +53,40 @@ class DjangoManager(QueueManager):
             )
 
 
-async def _with_fresh_connections(handling: Awaitable[object]) -> object:
+def _with_fresh_connections(handler: Handler) -> Handler:
+    """It stays a class or a function, and async or plain, as those decide where it runs."""
+    if not isinstance(handler, type):
+        return _around(instantiate(handler))
+
+    class WithFreshConnections:
+        on_message = cast(Any, handler).on_message
+
+        def __init__(self) -> None:
+            _close_stale_connections()
+            try:
+                self.__dict__["on_message"] = _around(instantiate(handler))
+            finally:
+                _close_stale_connections()
+
+    return WithFreshConnections
+
+
+def _around(call: Call) -> Call:
+    async def awaited(message: Message, context: Context) -> object:
+        return await _await_with_fresh_connections(cast(Awaitable[object], call(message, context)))
+
+    def plain(message: Message, context: Context) -> object:
+        _close_stale_connections()
+        try:
+            result = call(message, context)
+        finally:
+            _close_stale_connections()
+        return _await_with_fresh_connections(result) if inspect.isawaitable(result) else result
+
+    return awaited if is_async(call) else plain
+
+
+async def _await_with_fresh_connections(handling: Awaitable[object]) -> object:
     """An async handler's queries run on the thread of sync_to_async, which has connections of its own."""
     await sync_to_async(_close_stale_connections)()
     try:

@@ -15,6 +15,7 @@ from opentelemetry import context, metrics, trace
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
 from wsr_mq._ledger.change import Facts
+from wsr_mq._ledger.ledger import EndProcess
 from wsr_mq._ledger.send import Draft
 from wsr_mq._manager import QueueManager
 from wsr_mq._model import events
@@ -117,7 +118,8 @@ class Telemetry:
         header, labels = draft.header, self._labels("send", draft.row.queue)
         ids = _ids(draft.row.id, header.get("correlation_id"), header.get("properties", {}))
         cause = _span_of(header.get(TRACE_CONTEXT))  # of the message that is being handled
-        with self._span(labels, ids, parent=_current() or cause, related=[cause]) as span:
+        span = self._start_span(labels, ids, parent=_current() or cause, related=[cause])
+        with self._made_current(span):
             with self._guard:
                 fields: dict[str, str] = {}
                 _W3C.inject(fields)
@@ -150,40 +152,45 @@ class Telemetry:
             details, parent = _details(messages[0]), _current() or senders[0]
         else:
             details, parent = {"messaging.batch.message_count": len(messages)}, _current()
-        with self._span(labels, details, parent=parent, senders=senders, began=began), self._guard:
+        span = self._start_span(labels, details, parent=parent, senders=senders, began=began)
+        with self._made_current(span), self._guard:
             self._consumed.add(len(messages), labels)
 
-    def process(
-        self, message: Message, facts: Facts, deliver: Callable[[], BaseException | None]
-    ) -> BaseException | None:
+    def process(self, message: Message) -> EndProcess:
+        """The span stays current for good, as the context variables are this delivery's alone."""
         labels, key = self._labels("process", message.queue), (threading.get_ident(), message.id)
         sender, current = _span_of(message._trace_context), _current()
-        with self._span(
+        span = self._start_span(
             labels, _details(message), parent=sender or current, senders=[sender], related=[current]
-        ) as span:
-            noted: list[ErrorInfo] = []
-            self._deliveries[key], began = (span, noted), time.perf_counter()
-            try:
-                error = deliver()
-            finally:
-                self._deliveries.pop(key, None)
+        )
+        context.attach(trace.set_span_in_context(span))
+        noted: list[ErrorInfo] = []
+        self._deliveries[key] = span, noted
+        began = time.perf_counter()
+
+        def end(facts: Facts, error: BaseException | None) -> None:
             seconds = time.perf_counter() - began
+            if key in self._deliveries and self._deliveries[key][1] is noted:  # and not its retry's
+                self._deliveries.pop(key, None)
             with self._guard:
                 for name, value in islice(events.flattened(facts).items(), _ANNOTATIONS):
                     if isinstance(value, str | int | float):
                         span.set_attribute(_plain(f"wsr_mq.annotation.{name}"), _plain(value))
                 outcome = {}
-                if failure := next(iter(noted), None) if error is None else error_info(error):
+                failure = next(iter(noted), None) if error is None else error_info(error)
+                if failure:
                     _mark(span, failure)
                     outcome["error.type"] = failure.type
                 self._consumed.add(1, labels)
                 self._duration.record(seconds, {**labels, **outcome})
-            return error
+            with self._guard:
+                span.end()
+
+        return end
 
     def note(self, event: str, keys: Facts, error: ErrorInfo | None) -> None:
-        span, noted = self._deliveries.get(
-            (threading.get_ident(), keys.get("message_id", "")), (trace.INVALID_SPAN, [])
-        )
+        key = keys.get("thread_id", 0), keys.get("message_id", "")
+        span, noted = self._deliveries.get(key, (trace.INVALID_SPAN, []))
         with self._guard:
             place = place_of(self._manager, keys["queue"])
             if event in self._failures:
@@ -205,8 +212,7 @@ class Telemetry:
             **place_of(self._manager, queue),
         }
 
-    @contextlib.contextmanager
-    def _span(
+    def _start_span(
         self,
         labels: _Attributes,
         details: _Attributes,
@@ -215,14 +221,14 @@ class Telemetry:
         senders: Sequence[trace.SpanContext | None] = (),
         related: Sequence[trace.SpanContext | None] = (),
         began: int | None = None,
-    ) -> Iterator[trace.Span]:
-        """Makes a span current. It links to all `senders`, and to those `related` in other traces."""
+    ) -> trace.Span:
+        """It links to all `senders`, and to those `related` in other traces."""
         # If the SDK cannot start the span, its parent stands in, and the trace goes on.
         span: trace.Span = trace.NonRecordingSpan(parent or trace.INVALID_SPAN_CONTEXT)
         operation = labels["messaging.operation.name"]
         others = [other for other in related if other and parent and other.trace_id != parent.trace_id]
         with self._guard:
-            span = self._tracer.start_span(
+            return self._tracer.start_span(
                 f"{operation} {labels['messaging.destination.name']}",
                 None if parent is _current() else trace.set_span_in_context(span),
                 _KINDS[operation],
@@ -230,6 +236,10 @@ class Telemetry:
                 [trace.Link(other) for other in (*senders, *others) if other],
                 began,
             )
+        return span
+
+    @contextlib.contextmanager
+    def _made_current(self, span: trace.Span) -> Iterator[trace.Span]:
         token = context.attach(trace.set_span_in_context(span))
         try:
             yield span

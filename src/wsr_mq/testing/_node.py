@@ -9,8 +9,8 @@ from collections.abc import Awaitable, Callable, Iterator, Sequence
 from typing import Any, cast
 
 from wsr_mq._delivery.context import Context
-from wsr_mq._delivery.listener import Listener
-from wsr_mq._ledger.turns import Turns
+from wsr_mq._delivery.listener import ListenerOptions, instantiate
+from wsr_mq._ledger.suspects import CrashGate
 from wsr_mq._manager import QueueManager
 from wsr_mq._model.clock import Clock
 from wsr_mq._model.errors import StoreError
@@ -126,18 +126,19 @@ class _Watched(QueueManager):
         )
         self._node = node
         self._receiver.by_hand = node.received
-        self._ledger.turns = Turns(keeps_places=False)  # it has a process to itself
+        self._ledger.gate = CrashGate(keeps_places=False)  # it has a process to itself
 
     def send(self, queue: str, body: Any, **options: Any) -> str:
         self._node.accepted.append(id := super().send(queue, body, **options))
         return id
 
     def listen(self, queue: str, handler: Any, **options: Any) -> None:
-        node, listener = self._node, Listener(queue, handler, None, 1, "reject", options.get("time_limit"))
+        node = self._node
+        listener = ListenerOptions(queue, handler, None, 1, "reject", options.get("time_limit"))
 
         class Witness:
             def __init__(self) -> None:
-                self._call = listener.instantiate()
+                self._call = instantiate(handler)
 
             def on_message(self, message: Message, context: Context) -> object:
                 node.deliveries.append(message)

@@ -23,6 +23,7 @@ _ENDED = "wsr_mq: an enlisted function cannot end the transaction"
 _DEFERRED = ("22", "23", "P0")  # what a deferred constraint or trigger raises
 _WAITING = 1000  # statements
 _KNOWN_QUEUES = 2000  # definitions that a store remembers, at most
+_GUESSED_ROWS = 100  # the check compares each row with each
 
 # A queue's depth swings faster than its statistics, and a plan made while it was empty must not scan it.
 _PLANNER = {
@@ -163,13 +164,17 @@ class WritingTx(ReadingTx):
         super().put_queue(queue)
         self._schema.definitions.pop(queue.name, None)
 
-    def held_lanes(self, holder: str, rows: Sequence[Row]) -> dict[int, str]:
-        if not self._guess or len(rows) > 1:
-            return super().held_lanes(holder, rows)
-        [row] = rows
-        held = "SELECT lane FROM wsr_mq_messages WHERE holder = ? AND seq = ? FOR UPDATE"
-        self._assume(f"({held}) = ?", (holder, row.seq, row.lane))
-        return {row.seq: row.lane}
+    def held_lanes(self, rows: Sequence[Row]) -> dict[int, str]:
+        if not self._guess or len(rows) > _GUESSED_ROWS:
+            return super().held_lanes(rows)
+        held = (
+            "SELECT 1 FROM wsr_mq_messages "
+            "WHERE seq = ANY(?) AND seq || ' ' || holder || ' ' || lane = ANY(?) FOR UPDATE"
+        )
+        seqs = [row.seq for row in rows]
+        as_claimed = [f"{row.seq} {row.holder} {row.lane}" for row in rows]
+        self._assume(f"(SELECT COUNT(*) FROM ({held}) AS held) = ?", (seqs, as_claimed, len(rows)))
+        return {row.seq: row.lane for row in rows}
 
     def before_enlisting(self) -> None:
         self._leave_mark()

@@ -5,23 +5,24 @@ A message that came back from a crash is a suspect. Among the listeners of one p
 - a suspect starts when the last one has ended, or has run for `HEAD_START`;
 - a message's last delivery never overlaps another message's delivery as a suspect.
 
-A message that must wait is passed over, and stays ready and uncounted.
+Such deliveries pass through the `CrashGate`, inside their claim. A message that must wait is passed over, and
+stays ready and uncounted. All other deliveries go around the gate.
 """
 
 from __future__ import annotations
 
-import os
 import threading
 import time
 from typing import NamedTuple
 
 import attrs
 
-from wsr_mq._ledger.bell import Bell
 from wsr_mq._ledger.change import Change, queue_keys
 from wsr_mq._ledger.identity import Identity
 from wsr_mq._ledger.views import failure_state
+from wsr_mq._ledger.waiters import Waiter
 from wsr_mq._model.clock import SECOND, Clock
+from wsr_mq._model.forks import Stage, on_fork
 from wsr_mq._store.rows import Row
 
 HEAD_START = 5  # seconds
@@ -36,14 +37,19 @@ class Risk(NamedTuple):
     last: bool
 
 
+_NO_RISK = Risk(suspect=False, last=False)
+
+
 def risk_of(row: Row, max_deliveries: int | None) -> Risk:
     last = max_deliveries is not None and row.deliveries + 1 >= max_deliveries
-    return Risk(bool(row.trouble) and failure_state(row).crashed, last)
+    if not (last or row.trouble):
+        return _NO_RISK
+    return Risk(suspect=bool(row.trouble) and failure_state(row).crashed, last=last)
 
 
 @attrs.frozen
-class Turn:
-    """It lasts as long as its holder."""
+class Passage:
+    """A delivery that is in the gate, or wants to be. It lasts as long as its holder."""
 
     message_id: str
     queue: str
@@ -53,44 +59,53 @@ class Turn:
     began: int  # by `clock`
     really_began: float = attrs.Factory(time.monotonic)
 
-    def excludes(self, other: Turn) -> bool:
+    def excludes(self, other: Passage) -> bool:
         return (self.risk.suspect and other.risk.last) or (self.risk.last and other.risk.suspect)
 
-    def holds_up(self, other: Turn) -> bool:
+    def holds_up(self, other: Passage) -> bool:
         young = self.clock._monotonic() - self.began < HEAD_START * SECOND
         return self.excludes(other) or (young and self.risk.suspect and other.risk.suspect)
 
 
-class Turns:
+class CrashGate:
     def __init__(self, *, keeps_places: bool = True) -> None:
         self._keeps_places = keeps_places  # which goes by real time, and so has no part in a simulation
         self.reset()
 
     def reset(self) -> None:
         self._lock = threading.RLock()
-        self._running: dict[str, Turn] = {}  # by holder
-        self._first: Turn | None = None  # in line
-        self._waiters: set[tuple[Bell, str]] = set()
+        self._inside: dict[str, Passage] = {}  # by holder
+        self._suspects: dict[str, Passage] = {}  # those of them that are suspects
+        self._first: Passage | None = None  # in line
+        self._waiters: set[Waiter] = set()
 
-    def take(self, change: Change, holder: str, row: Row, risk: Risk) -> Turn | None:
+    def enter(self, change: Change, holder: str, row: Row, risk: Risk) -> Passage | None:
         """Returns the delivery that this one must wait for, if any. Repeating the call does no harm."""
-        if not (risk.suspect or risk.last or holder in self._running):
-            return None
-        turn = Turn(row.id, row.queue, risk, change.identity, change.clock, change.clock._monotonic())
+        new = Passage(row.id, row.queue, risk, change.identity, change.clock, change.clock._monotonic())
         with self._lock:
-            self._running = {
-                h: t for h, t in self._running.items() if h != holder and h in t.identity.holders
-            }
-            first = self._first_in_line(but=turn)
-            if obstacle := next((other for other in self._running.values() if other.holds_up(turn)), None):
-                self._first = first or (turn if obstacle.excludes(turn) else None)
-                return obstacle
-            if first and first.excludes(turn):
+            self._remove(holder)
+            first = self._first_in_line(but=new)
+            for other in self._possible_obstacles(new):
+                if other.holds_up(new):
+                    self._first = first or (new if other.excludes(new) else None)
+                    return other
+            if first and first.excludes(new):
                 return first
-            self._running[holder], self._first = turn, first
+            self._first = first
+            self._inside[holder] = new
+            if risk.suspect:
+                self._suspects[holder] = new
             return None
 
-    def _first_in_line(self, but: Turn) -> Turn | None:
+    def _possible_obstacles(self, passage: Passage) -> list[Passage]:
+        """Thousands of last deliveries may be inside, and each need only look at the suspects."""
+        among = self._inside if passage.risk.suspect else self._suspects
+        for holder, other in list(among.items()):
+            if not other.identity.holds(holder):
+                self._remove(holder)
+        return list(among.values())
+
+    def _first_in_line(self, but: Passage) -> Passage | None:
         """A stream of last deliveries must not starve a suspect, nor the other way round.
 
         One that waits for a delivery that may have hung keeps nobody else waiting.
@@ -101,36 +116,47 @@ class Turns:
         # A refusal passes over all of a queue's messages with that risk, so the first would never be asked.
         if first.message_id == but.message_id or (first.queue, first.risk) == (but.queue, but.risk):
             return None
-        stuck = any(t.holds_up(first) and now - t.really_began > HEAD_START for t in self._running.values())
-        return None if stuck else first
+        for other in self._possible_obstacles(first):
+            if other.holds_up(first) and now - other.really_began > HEAD_START:
+                return None
+        return first
+
+    def _remove(self, holder: str) -> None:
+        self._inside.pop(holder, None)
+        self._suspects.pop(holder, None)
+
+    def wake_at_next_exit(self, waiter: Waiter) -> None:
+        self._waiters.add(waiter)
+
+    def exit(self, holder: str) -> None:
+        if holder not in self._inside:
+            return
+        with self._lock:
+            self._remove(holder)
+            waiters, self._waiters = self._waiters, set()
+        for waiter in list(waiters):
+            waiter.wake()
 
     def leave(self, identity: Identity) -> None:
         """A manager that has closed keeps no place."""
-        if (first := self._first) and first.identity is identity:
-            self._first = None
-
-    def wake_later(self, bell: Bell, queue: str) -> None:
-        self._waiters.add((bell, queue))
-
-    def end(self, holder: str) -> None:
-        if holder in self._running:
-            with self._lock:
-                self._running.pop(holder, None)
-                waiters, self._waiters = self._waiters, set()
-            for bell, queue in list(waiters):
-                bell.ring(queue)
+        with self._lock:
+            if self._first and self._first.identity is identity:
+                self._first = None
+            for holder, passage in list(self._inside.items()):
+                if passage.identity is identity:
+                    self._remove(holder)
+            self._waiters = {waiter for waiter in list(self._waiters) if waiter.asleep}
 
 
-PROCESS = Turns()  # for all managers, as a crash takes them all
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=PROCESS.reset)
+PROCESS = CrashGate()  # for all managers, as a crash takes them all
+on_fork(Stage.PROCESS, in_child=PROCESS.reset)
 
 
 def _notes(queue: str, risk: Risk) -> str:
     return f"{queue_keys(queue)}\x02waits {risk.suspect:d}{risk.last:d} "
 
 
-def note_wait(change: Change, row: Row, risk: Risk, obstacle: Turn) -> None:
+def note_wait(change: Change, row: Row, risk: Risk, obstacle: Passage) -> None:
     """Logs the wait once, and keeps a short-lived note of it for a diagnosis in any process."""
     other = f"{obstacle.message_id} on {obstacle.queue!r}"
     if risk.last and obstacle.risk.suspect:

@@ -34,7 +34,8 @@ def seen(qm):
 
 
 def idle(qm, queue="in"):
-    eventually(lambda: qm._ledger.standbys.get(queue) and not qm.stats(queue).in_flight)
+    lines = qm._ledger.waiters.lines
+    eventually(lambda: queue in lines and lines[queue].asleep and qm._runtime.dispatcher.idle)
     return qm
 
 
@@ -73,8 +74,8 @@ def test_a_send_claims_for_an_idle_transfer(qm, open_manager, connect):
 
 @pytest.mark.parametrize(
     ("body", "options"),
-    [("a", {"persistent": False}), ("a" * 3000, {}), ("a", {"ttl": 5})],
-    ids=["unsynced", "long", "expiring"],
+    [("a", {"persistent": False}), ("a", {"ttl": 5})],
+    ids=["unsynced", "expiring"],
 )
 def test_some_sends_leave_the_claim_to_the_listener(qm, seen, body, options):
     assert not claimed_by(idle(qm), lambda: qm.send("in", body, **options))
@@ -131,7 +132,7 @@ def test_a_transfer_that_backs_off_is_given_nothing(qm):
     qm.start()
     qm.send("out", "a")
     eventually(lambda: qm.stats("out").last_error)
-    assert not claimed_by(idle(qm, "out"), lambda: qm.send("out", "b"))
+    assert not claimed_by(qm, lambda: qm.send("out", "b"))
     qm.stop()
     assert peer.calls == 1
 

@@ -11,8 +11,9 @@ import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable
+from typing import Any, TypeVar
 
-Task = Callable[[], object]
+T = TypeVar("T")
 
 
 class Wakeup:
@@ -124,15 +125,19 @@ class Pool:
         self._on_failure = on_failure  # when a thread cannot be started
         self._limit = limit
         self._linger = linger  # seconds that a thread stays idle before it ends
-        self._tasks: deque[Task] = deque()
+        self._tasks: deque[tuple[Callable[[Any], object], Any]] = deque()
         self._idle: dict[Wakeup, None] = {}
         self._threads: set[int] = set()  # those that count towards the limit
         self._dismissals = 0
         self._lock = threading.RLock()
 
-    def submit(self, tasks: Iterable[Task], *, free_soon: bool = False) -> None:
-        """`free_soon` says that the caller's task is ending. If it is one of ours, it takes the first."""
-        self._tasks.extend(tasks)
+    def submit(self, function: Callable[[T], object], items: Iterable[T], *, free_soon: bool = False) -> None:
+        """Makes a task of calling `function` with each item.
+
+        `free_soon` says that the caller's task is ending. If its thread is one of ours, it takes the first.
+        """
+        for item in items:
+            self._tasks.append((function, item))
         if not (free_soon and threading.get_ident() in self._threads):
             self.wake_one()
 
@@ -189,10 +194,10 @@ class Pool:
 
     def _run_one(self) -> bool:
         try:
-            task = self._tasks.popleft()
+            function, item = self._tasks.popleft()
         except IndexError:
             return False
         if self._tasks:
             self.wake_one()
-        task()
+        function(item)
         return True

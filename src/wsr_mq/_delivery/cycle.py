@@ -16,7 +16,7 @@ from wsr_mq._delivery.receiver import Receiver
 from wsr_mq._ledger.change import Change
 from wsr_mq._ledger.claim import Claimed, ClaimRequest, claim_in_passing
 from wsr_mq._ledger.ledger import Ledger
-from wsr_mq._ledger.settle import Commit, Settlement, settle
+from wsr_mq._ledger.settle import Commit, How, Settlement, settle
 from wsr_mq._ledger.waiters import Waiter
 from wsr_mq._model.errors import InvalidDestinationError, StoreError
 from wsr_mq._model.selector import Selector
@@ -28,6 +28,8 @@ class Job(abc.ABC):
 
     settlement: Settlement | None = None  # None, once it has ended, if nothing is left to write
     error: BaseException | None = None  # what went wrong, for `run_until_idle` to raise
+    # Whether its settlement needs a cycle of its own, which the dispatcher's thread must not run.
+    settles_alone = True
     hand_in: Callable[[Job], None]  # set by whoever runs it; called if it ends elsewhere than in `run`
 
     def __init__(self, consumer: Consumer) -> None:
@@ -42,14 +44,13 @@ class Job(abc.ABC):
     def close(self) -> None:
         """Gives its holder up. The housekeeper returns whatever has not been settled."""
 
+    @abc.abstractmethod
+    def abandon(self, how: How, error: BaseException) -> None:
+        """From another thread: ends it with a release, unless it has ended. What it does later is void."""
+
     @property
     def succeeded(self) -> bool:
         return self.error is None and isinstance(self.settlement, Commit)
-
-    @property
-    def settles_alone(self) -> bool:
-        """Whether its settlement needs a cycle of its own, which the dispatcher's thread must not run."""
-        return True
 
     def prepare(self) -> None:  # noqa: B027
         """Just before the cycle's write."""
@@ -88,8 +89,9 @@ class Consumer(abc.ABC):
 
     def free_slots(self) -> int:
         free = self.capacity - len(self.jobs)
-        for claim in tuple(self.claims):
-            free -= claim.slots
+        if self.claims:
+            for claim in tuple(self.claims):
+                free -= claim.slots
         return free
 
     def is_held_up(self) -> bool:
@@ -116,7 +118,7 @@ class Claim:
         self._receiver = receiver
         self._identity = receiver.ledger.identity
         self._holder = self.request.holder or ""
-        self._identity.holders[self._holder] = self
+        self._identity.hold(self._holder, self)
 
     def take_in_passing(self, change: Change) -> None:
         """Inside a write that has other work. If that is run again, so is this."""
@@ -185,18 +187,20 @@ def _settle(ledger: Ledger, jobs: Sequence[Job], claims: Sequence[Claim]) -> Non
     There are two exceptions. A store that is down would only make each of them wait in turn. And an enlisted
     function must not run twice, which is why its job is alone in its cycle.
     """
-    jobs = [job for job in jobs if job.settlement]
-    settlements = [job.settlement for job in jobs if job.settlement]
+    settlements, enlists = [], False
+    for job in jobs:
+        if job.settlement:
+            settlements.append(job.settlement)
+            enlists |= isinstance(job.settlement, Commit) and bool(job.settlement.enlisted)
     if not settlements:
         return
-    enlists = any(isinstance(each, Commit) and each.enlisted for each in settlements)
     try:
         ledger.write(partial(_write, settlements=settlements, claims=claims), own_commit=enlists)
     except Exception as error:
         for claim in claims:
             claim.forget()
         store_is_down = isinstance(error, StoreError) and error.error_code != "store_damaged"
-        if (len(jobs) > 1 or claims) and not (store_is_down or enlists):
+        if (len(settlements) > 1 or claims) and not (store_is_down or enlists):
             for job in jobs:
                 _settle(ledger, [job], ())
         else:

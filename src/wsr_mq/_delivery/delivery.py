@@ -7,9 +7,9 @@ abandoned handler runs on with a closed context, and nothing that it does afterw
 
 from __future__ import annotations
 
+import contextlib
 import contextvars
 import inspect
-import os
 import sys
 import threading
 import traceback
@@ -29,7 +29,7 @@ from wsr_mq._model.errors import ApplicationError, HandlerTimeout, in_call
 from wsr_mq._model.log import log
 from wsr_mq._model.message import ErrorInfo, error_info
 from wsr_mq._model.queue import Queue
-from wsr_mq._model.user_code import check_ran, end_if_forked
+from wsr_mq._model.user_code import check_ran, end_forked_child
 from wsr_mq._store.rows import Row
 
 if TYPE_CHECKING:
@@ -53,19 +53,19 @@ class Delivery(Job):
         super().__init__(listener)
         self.listener = listener
         self.row = row
-        self.ended = False
+        self.ended = False  # its settlement has been decided
+        self.closed = False  # and written
         self.began: int | None = None  # by the monotonic clock
         self.slow_after = SLOW
         self._ledger = listener.runtime.ledger
         self._queue = queue
         self._transaction = Transaction(self._ledger, row.holder)
         self._stops = listener.runtime.stops_before_start
-        self._call: Call | None = None
+        self._call = listener.call
         self._instances: list[Call] | None = None  # where its instance goes back to, unless it is spoiled
         self._end_process: EndProcess | None = None
         self._returned = False  # its handler has
         self._abandoned = False
-        self._pid = os.getpid()
         self._lock = threading.RLock()  # never held over I/O, or the handler's code
 
     @property
@@ -159,21 +159,19 @@ class Delivery(Job):
 
     def take_idle_instance(self) -> bool:
         """Returns whether the handler can be called without making an instance of it."""
-        if not self.listener.is_class:
-            return True
-        self._instances = self.listener.idle_instances()
-        try:
-            self._call = self._instances.pop()
-        except IndexError:
-            return False
-        return True
+        if self._call is None:
+            self._instances = self.listener.idle_instances()
+            with contextlib.suppress(IndexError):
+                self._call = self._instances.pop()
+        return self._call is not None
 
     def _call_handler(self) -> object:
         if self._call is None:
             self.take_idle_instance()
             self._call = self._call or self.listener.instantiate()
         result = self._call(self.context._message, self.context)
-        end_if_forked(self._pid, None)
+        if self._transaction.inherited:  # this is a child that the handler has forked
+            end_forked_child(None)
         return result
 
     # Ending. Each of these returns whether it was the one to end the delivery.
@@ -188,17 +186,19 @@ class Delivery(Job):
 
     def _end(self, error: BaseException | None) -> bool:
         """The handler has returned, or raised `error`."""
-        end_if_forked(self._pid, error)
+        if self._transaction.inherited:
+            end_forked_child(error)
         info = None if error is None else error_info(error)  # the error's own methods count as the handler's
         with self._lock:
-            self._note_returned()
+            self._returned = True
             if not self.ended:
-                if self.is_late() and not self.acknowledged:
+                if self._transaction.deadline and self.is_late() and not self.acknowledged:
                     self._fail("failed", self.timeout(), stack="")
                 else:
                     self.error = error
                     self._decide(self._settlement_after(error, info))
                 return True
+        self._note_returned()
         if info and self.acknowledged:
             log("error", "acknowledge.late_error", self.context._log_keys(), info)
         return False
@@ -233,9 +233,22 @@ class Delivery(Job):
     def _decide(self, settlement: Settlement) -> None:
         self.settlement = settlement
         self.ended = True
+        self.settles_alone = False
         if self.began is not None:
             self.context._over = True
             del self.listener.running[self]
+            self.settles_alone = self._needs_own_cycle(settlement)
+
+    def _needs_own_cycle(self, settlement: Settlement) -> bool:
+        """A failure does, so that its log lines have the context variables that the handler set.
+
+        So does a plain class, whose instance must not have another message until its commit has succeeded.
+        """
+        if self._abandoned:
+            return self.acknowledged
+        if not isinstance(settlement, Commit) or settlement.rejected or settlement.excused:
+            return True
+        return self._transaction.has_own_commit or (self.listener.is_class and not self.listener.is_async)
 
     def _fail(self, how: How, error: BaseException, stack: str) -> None:
         name = type(error).__name__
@@ -265,8 +278,8 @@ class Delivery(Job):
             if self.ended:
                 return
             self._transaction.time_is_up()
-            self._fail(how, error, self.stack())
             self._abandoned = True
+            self._fail(how, error, self.stack())
             self.listener.note_abandoned(self)
             if self.loop is None:
                 self.listener.pool.disown(self._transaction.thread)
@@ -292,19 +305,6 @@ class Delivery(Job):
 
     # In a cycle
 
-    @property
-    def settles_alone(self) -> bool:
-        """A failure does too, so that its log lines have the context variables that the handler set.
-
-        So does a plain class, whose instance must not have another message until its commit has succeeded.
-        """
-        transaction, settlement = self._transaction, self.settlement
-        if self._abandoned or self.began is None:
-            return self.acknowledged
-        if not isinstance(settlement, Commit) or settlement.rejected or settlement.excused:
-            return True
-        return transaction.has_own_commit or (self.listener.is_class and not self.listener.is_async)
-
     def prepare(self) -> None:
         """After `acknowledge`, the application's transaction has decided, and it remains to find out how."""
         transaction, release = self._transaction, self.settlement
@@ -327,6 +327,7 @@ class Delivery(Job):
             self.settlement = None
 
     def close(self) -> None:
+        self.closed = True
         self._transaction.release()
         if self._instances is not None and self._call:
             self._instances.append(self._call)

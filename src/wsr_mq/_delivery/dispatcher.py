@@ -114,9 +114,10 @@ class Dispatcher:
             self.thread.wake()
 
     def _reconsider(self, consumer: Consumer) -> None:
-        waiter = self._waiters.get(consumer)
-        if waiter and not waiter.asleep and consumer.free_slots() > 0:
-            self._runnable[consumer] = None
+        if consumer.free_slots() > 0:
+            waiter = self._waiters.get(consumer)
+            if waiter and not waiter.asleep:
+                self._runnable[consumer] = None
 
     def _seconds_until_due(self, consumer: Consumer) -> float:
         if consumer not in self._waiters or not self._may_claim():
@@ -124,7 +125,7 @@ class Dispatcher:
         if consumer.is_held_up():
             duration = consumer.held_up_for()
             return math.inf if duration is None else max(self._ledger.clock._real_seconds(duration), 0.001)
-        return max(consumer.rests_until - time.monotonic(), 0)
+        return consumer.rests_until and max(consumer.rests_until - time.monotonic(), 0)
 
     def _seconds_until_work(self) -> float:
         if self._ended:
@@ -133,27 +134,28 @@ class Dispatcher:
 
     # Slots
 
-    def _reserve(self, consumer: Consumer, most: int, claims: list[Claim]) -> Claim | None:
-        """Under the lock. The claim is added to `claims` first, and whoever has that list must end it.
+    def _reserve(self, consumer: Consumer, most: int, claims: list[Claim]) -> int:
+        """Under the lock. Returns how many slots it took, for a claim that the owner of `claims` must end.
 
         It arms the waiter, so that what arrives from now on wakes the consumer again.
         """
         if self._seconds_until_due(consumer) > 0:
-            return None
+            return 0
         self._runnable.pop(consumer, None)
         slots = min(consumer.free_slots(), most)
         if slots <= 0:
-            return None
+            return 0
         claim = Claim(self._receiver, consumer, slots)
         claims.append(claim)
         self._unsettled.add(claim)
         consumer.occupy(claim)
         self._waiters[consumer].arm()
-        return claim
+        return slots
 
     def _start_jobs(self, claim: Claim, *, free_soon: bool) -> bool:
         """Ends a claim, however its write went. Returns whether it got anything."""
         consumer = claim.consumer
+        waiter = self._waiters.get(consumer)
         jobs: Sequence[Job] = ()
         try:
             jobs = claim.finish()
@@ -165,67 +167,64 @@ class Dispatcher:
                 self._unsettled.update(jobs)
                 consumer.claims.discard(claim)
                 self._unsettled.discard(claim)
-                waiter = self._waiters.get(consumer)
                 if waiter and not claim.exhausted:
                     waiter.disarm()
                 self._reconsider(consumer)
         if jobs:
-            tasks = [partial(self._work, job) for job in consumer.start_tasks(jobs)]
-            consumer.pool.submit(tasks, free_soon=free_soon)
-        return bool(jobs)
-
-    def _pass_on(self, consumer: Consumer) -> None:
-        waiter = self._waiters.get(consumer)
-        if waiter:
+            consumer.pool.submit(self._work, consumer.start_tasks(jobs), free_soon=free_soon)
+        if waiter and waiter.line.changed:
             self._receiver.pass_on(waiter)
+        return bool(jobs)
 
     # Cycles
 
     def _cycle(self, jobs: Sequence[Job], others: Iterable[Consumer], *, free_soon: bool) -> bool:
         """Settles the jobs, and claims for their consumers and then for `others`. Returns whether it did."""
-        own = dict.fromkeys(job.consumer for job in jobs)
+        consumers: dict[Consumer, None] = {}
         claims: list[Claim] = []
         room, started = _CYCLE, False
         with self._lock:
             for job in jobs:
                 job.consumer.jobs.discard(job)
-            for consumer in dict.fromkeys([*own, *others]):
-                claim = self._reserve(consumer, room, claims) if consumer.shares_cycles and room else None
-                if claim:
-                    room -= claim.slots
+                consumers[job.consumer] = None
+            own = list(consumers)
+            for consumer in others:
+                consumers[consumer] = None
+            for consumer in consumers:
+                if room and consumer.shares_cycles:
+                    room -= self._reserve(consumer, room, claims)
         try:
-            if len(jobs) == 1 and jobs[0].settles_alone:  # so that its log lines have its variables
+            if jobs[0].settles_alone:  # so that its log lines have its variables
                 jobs[0].variables.copy().run(run_cycle, self._ledger, jobs, claims)
             else:
                 run_cycle(self._ledger, jobs, claims)
         finally:
             for claim in claims:
                 started |= self._start_jobs(claim, free_soon=free_soon and not started)
-            with self._lock:
-                self._unsettled.difference_update(jobs)
-                for consumer in own:
-                    self._reconsider(consumer)
-        for claim in claims:
-            self._pass_on(claim.consumer)
+            self._unsettled.difference_update(jobs)
+            for consumer in own:
+                self._reconsider(consumer)
         return started
 
     def _shared_cycle(self, *, free_soon: bool) -> bool:
-        jobs = [self._ended.popleft() for _ in range(min(len(self._ended), _CYCLE))]
+        jobs: list[Job] = []
+        while self._ended and len(jobs) < _CYCLE:
+            jobs.append(self._ended.popleft())
         return bool(jobs) and self._cycle(jobs, list(self._runnable), free_soon=free_soon)
 
     def _look(self, consumers: Iterable[Consumer], *, free_soon: bool) -> None:
         """Has the first of these that is due claim by itself."""
-        claim = None
+        claims: list[Claim] = []
         with self._lock:
             for consumer in consumers:
                 if consumer not in self._waiters:
                     self._runnable.pop(consumer, None)
-                claim = self._reserve(consumer, _CYCLE, [])
-                if claim:
-                    waiter = self._waiters[consumer]
+                elif self._reserve(consumer, _CYCLE, claims):
                     break
-        if claim is None:
-            return
+            if not claims:
+                return
+            [claim] = claims
+            waiter = self._waiters[claim.consumer]
         try:
             claim.take_after_a_look(waiter)
             waiter.failures = 0
@@ -277,8 +276,8 @@ class Dispatcher:
                     started = self._shared_cycle(free_soon=True)
                 finally:
                     self._sharing.release()
-            if not started and consumer in self._runnable and not self._ledger.locked_out:
-                self._look([consumer], free_soon=True)
+            if not started and self._runnable and not self._ledger.locked_out:
+                self._look(list(self._runnable), free_soon=True)  # in their order, so that none is starved
         except BaseException as error:
             log_failure(self._ledger, error, consumer.queue)
         self._leave_the_rest()
@@ -290,7 +289,7 @@ class Dispatcher:
     def _hand_in(self, job: Job) -> None:
         """From a thread that must not block."""
         if job.settles_alone:
-            self._settlers.submit([partial(self._settle_on_worker, job)])
+            self._settlers.submit(self._settle_on_worker, [job])
         else:
             self._ended.append(job)
             self.thread.try_start()
@@ -306,10 +305,10 @@ class Dispatcher:
             return
         committed = Wakeup()
         made: list[Claim] = []
-        consumer.pool.submit([partial(self._end_joined, consumer, made, committed)])
+        consumer.pool.submit(partial(self._end_joined, consumer, made), [committed])
         with self._lock:
-            claim = self._reserve(consumer, _CYCLE, made)
-        if claim:
+            self._reserve(consumer, _CYCLE, made)
+        for claim in made:
             claim.request.routine_only = True
             claim.take_in_passing(change)
         change.on_commit.append(committed)
@@ -324,6 +323,4 @@ class Dispatcher:
             log_failure(self._ledger, error, consumer.queue)
         for claim in made:
             self._start_jobs(claim, free_soon=True)
-        self._reconsider(consumer)
-        self._pass_on(consumer)
         self._leave_the_rest()

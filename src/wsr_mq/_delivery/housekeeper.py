@@ -100,6 +100,7 @@ class Housekeeper:
         self._count = len(probes)
         self._dead_queues = {probe.queue.name for probe in probes if probe.queue.kind == "dead"}
         self.transfer_queues = [probe.queue for probe in probes if probe.queue.kind == "transfer"]
+        self._ledger.identity.forget_dropped()
         self._on_queues({probe.queue.name for probe in probes})
         busy = self._tend_all(probes, {*list(self._wakes), *list(self._ledger.waiters.lines)})
         if busy:

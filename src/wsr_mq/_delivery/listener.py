@@ -120,6 +120,7 @@ class Listener(Consumer):
         self.shares_cycles = options.selector is None
         self.running: dict[Delivery, None] = {}  # those whose handlers have begun and not ended, oldest first
         self.abandoned: set[Delivery] = set()  # those that have been settled, and whose handlers still run
+        self.call = None if self.is_class else self.instantiate()
         self._async_instances: list[Call] = []
         self._per_thread = threading.local()
 

@@ -20,6 +20,7 @@ from wsr_mq._model.forks import Stage, on_fork
 from wsr_mq._store.contract import LOCK_WAIT
 
 _EXIT_DEADLINE = 2.7  # seconds from the end of a grace, for a command
+_EXIT_WAIT = 1.0  # seconds that an exit without close() waits for what has been claimed
 
 _open: weakref.WeakSet[Runtime] = weakref.WeakSet()
 _lock = threading.RLock()
@@ -206,6 +207,7 @@ def _before_exit() -> None:
         runtimes = [runtime for runtime in _open if not runtime.ledger.closed]
     for runtime in runtimes:
         runtime.begin_stop()
+    deadline = time.monotonic() + _EXIT_WAIT
     for runtime in runtimes:
         with Guard():
-            runtime.before_exit()
+            runtime.before_exit(max(deadline - time.monotonic(), 0.1))

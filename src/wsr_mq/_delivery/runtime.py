@@ -243,9 +243,9 @@ class Runtime:
             thread.wake()
 
     def wait_for_handlers(self, timeout: float | None) -> None:
-        """A handler cannot wait for handlers."""
+        """A handler cannot wait for handlers, nor for another manager's, which may be waiting for it."""
         delivery = deliveries.current.get()
-        if delivery is None or delivery not in self.dispatcher.unsettled():
+        if delivery is None or delivery.closed:
             self.wait(timeout)
 
     def close(self) -> None:
@@ -305,13 +305,11 @@ class Runtime:
         return True
 
     def end_grace(self, grace: float) -> None:
-        """Returns the deliveries that still run to their queues."""
-        text = (
-            f"the handler ran past the grace of {grace:g} s at shutdown: make it quicker, or raise the grace"
-        )
+        """Returns the messages of the jobs that still run to their queues."""
+        text = f"it ran past the grace of {grace:g} s at shutdown: make it quicker, or raise the grace"
         for job in self.dispatcher.unsettled():
-            if isinstance(job, Delivery) and not job.ended:
-                job.abandon("stopped", HandlerTimeout(text, queue=job.row.queue))
+            if isinstance(job, Job):
+                job.abandon("stopped", HandlerTimeout(text, queue=job.consumer.queue))
 
     def has_abandoned(self) -> bool:
         return any(listener.abandoned for listener in self.listeners)
@@ -320,10 +318,10 @@ class Runtime:
         return self.dispatcher.idle and not self.loop.deliveries
 
     def give_up(self) -> None:
-        """Nobody is to wait for what is still unsettled, such as a request to a peer that hangs."""
+        """Nobody is to wait for what is still unsettled, as the store cannot be written."""
         self.dispatcher.forget_unsettled()
 
-    def before_exit(self) -> None:
+    def before_exit(self, seconds: float) -> None:
         """The interpreter is ending without a close. A handler that has only just begun gets a moment."""
 
         def settled() -> bool:
@@ -333,8 +331,7 @@ class Runtime:
             self.loop.end_those_on_closed_loops()
             return self.dispatcher.idle
 
-        self.begin_stop()
-        _wait_until(settled, _LAST_COMMITS)
+        _wait_until(settled, seconds)
         self.close_bridge()
         self.receiver.owed.write_now()
 

@@ -55,7 +55,7 @@ class Transaction:
         self._holder = holder or self._identity.token()
         self._holding = holder is not None
         if self._holding:
-            self._identity.holders[self._holder] = self
+            self._identity.hold(self._holder, self)
         self.over = False
         self.thread = 0  # of its handler; a session's work is done by whichever thread commits
         self.deadline: int | None = None  # for an acknowledgement, by the monotonic clock
@@ -79,7 +79,7 @@ class Transaction:
     def holder(self) -> str:
         if not self._holding:
             self._ledger.store.register_owner(self._identity.owner)
-            self._identity.holders[self._holder] = self
+            self._identity.hold(self._holder, self)
             self._holding = True
         return self._holder
 
@@ -178,17 +178,13 @@ class Transaction:
         return result
 
     @property
-    def held(self) -> list[Row]:
-        return [taken.row for taken in self.taken]
-
-    @property
     def has_own_commit(self) -> bool:
         """Whether ending it runs the application's code, or waits for the application's transaction."""
         return bool(self._enlisted or self.before_commit or self.acknowledgement or self.refusal)
 
     def as_commit(self, excused: ErrorInfo | None = None) -> Commit:
         return Commit(
-            held=self.held,
+            held=[taken.row for taken in self.taken],
             rejected=self.rejected,
             excused=excused,
             drafts=self._drafts,
@@ -200,7 +196,7 @@ class Transaction:
         )
 
     def as_release(self, how: How, error: ErrorInfo | None, wait: int | None) -> Release:
-        return Release(self.held, how, error, wait, self.facts, self.thread)
+        return Release([taken.row for taken in self.taken], how, error, wait, self.facts, self.thread)
 
     def as_failed_commit(self, error: Exception, wait: int | None) -> Release:
         cause = error.linked_exception if isinstance(error, TransactionRolledBackError) else None
@@ -334,7 +330,7 @@ class Transaction:
 
     def release(self) -> None:
         if not self._unfinished:
-            self._identity.holders.pop(self._holder, None)
+            self._identity.give_up(self._holder, self)
         self._ledger.gate.exit(self._holder)
         self.over = True
 

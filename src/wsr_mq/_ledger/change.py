@@ -259,10 +259,20 @@ class Change:
     def remove(self, rows: Sequence[Row], *, keep_bodies: bool = False) -> None:
         """Deletes rows, at once. `keep_bodies` is for rows that are about to be added again."""
         self.tx.delete([row.seq for row in rows])
-        counted = [row.queue for row in rows if not row.exempt]
-        for name in set(counted):
-            self.grow(self.queue(name), -counted.count(name))
+        self._note_removed(rows, keep_bodies)
+
+    def remove_if_held(self, row: Row) -> bool:
+        """Saves reading the row first. If it returns False, it has done nothing, and proved nothing."""
+        removed = self.tx.delete_if_held(row)
+        if removed:
+            self._note_removed([row], keep_bodies=False)
+        return removed
+
+    def _note_removed(self, rows: Sequence[Row], keep_bodies: bool) -> None:
         for row in rows:
+            queue = self._queues.get(row.queue) or self.queue(row.queue)
+            if queue.capacity and not row.exempt:
+                self.grow(queue, -1)
             if row.lane:
                 self.vacate(row)
             if row.parts and not keep_bodies:

@@ -21,9 +21,9 @@ class Identity:
     def __init__(self, clock: Clock) -> None:
         # The time comes first so that new ids land together in an index.
         self.owner = f"{clock._time() // 1_000_000:09x}{clock._entropy(8).hex()}"
-        # This owner's open transactions; any other claim of its is lost. Weak, so that a transaction
-        # which an interrupt took from its user gives its messages up.
-        self.holders: weakref.WeakValueDictionary[str, object] = weakref.WeakValueDictionary()
+        # This owner's open claims and transactions; any other holder of its is lost. Weak, so that one which
+        # an interrupt took from its user gives its messages up.
+        self._holders: dict[str, weakref.ref[object]] = {}
         self._messages = itertools.count(1)
         self._serials = itertools.count(1)
         self._streams: dict[str, tuple[str, Iterator[int]]] = {}
@@ -34,15 +34,31 @@ class Identity:
     def token(self) -> str:
         return f"{self.owner}.{next(self._serials)}"
 
-    def holds(self, holder: str) -> bool:
-        # The claim comes first, as it is given up only once each of its rows has a transaction.
-        claim = holder[: holder.rfind(".") + 1]
-        return claim in self.holders or holder in self.holders
+    def hold(self, holder: str, user: object) -> None:
+        """Keeps the holder alive until `user` gives it up, or is gone."""
+        self._holders[holder] = weakref.ref(user)
 
     def give_up(self, holder: str, user: object) -> None:
         """Does nothing if the holder has been handed on to another user."""
-        if self.holders.get(holder) is user:
-            self.holders.pop(holder, None)
+        reference = self._holders.get(holder)
+        if reference and reference() is user:
+            self._holders.pop(holder, None)
+
+    def give_up_all(self) -> None:
+        self._holders.clear()
+
+    def holds(self, holder: str) -> bool:
+        # The claim comes first, as it is given up only once each of its rows has a transaction.
+        for name in (holder[: holder.rfind(".") + 1], holder):
+            reference = self._holders.get(name)
+            if reference and reference() is not None:
+                return True
+        return False
+
+    def forget_dropped(self) -> None:
+        for holder, reference in list(self._holders.items()):
+            if reference() is None:
+                self._holders.pop(holder, None)
 
     def number(self, transfer_queue: str) -> tuple[str, int]:
         """The next (stream, number) by which a peer will recognise a message."""

@@ -145,7 +145,7 @@ class Ledger:
         self.store.close()
         self.closed = True
         self.unfinished.close()
-        self.identity.holders.clear()
+        self.identity.give_up_all()
         self.gate.leave(self.identity)
         self.waiters.wake_all()
 

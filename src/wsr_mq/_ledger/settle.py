@@ -132,38 +132,37 @@ def still_held(change: Change, rows: Sequence[Row]) -> list[Row]:
 
 
 def _commit_all(change: Change, commits: Sequence[Commit]) -> None:
-    held = [row for commit in commits for row in commit.held]
-    if held:
+    held: list[Row] = []
+    rejected: set[int] = set()
+    for commit in commits:
+        held += commit.held
+        rejected.update(commit.rejected)
+    if held and (rejected or len(held) > 1 or not change.remove_if_held(held[0])):
         if len(still_held(change, held)) != len(held):
             raise claim_lost()
-        _acknowledge_all(change, commits)
+        change.remove(_without(held, rejected))
     for commit in commits:
         change.thread = commit.thread
-        if commit.repeats:
-            change.tx.touch()
+        if commit.excused:
+            for row in commit.held:
+                report(change, row, commit.excused, {**commit.facts, "committed": True})
+        change.record_all(
+            CONSUMED, _without(commit.held, rejected) if rejected else commit.held, commit.facts
+        )
         if commit.rejected:
             _reject(change, commit)
         if commit.drafts:
             send_all(change, commit.drafts, commit.facts)
+        if commit.repeats:
+            change.tx.touch()
     change.flush()
     for commit in commits:
         for function in commit.enlisted:
             _enlist(change, function)
 
 
-def _acknowledge_all(change: Change, commits: Sequence[Commit]) -> None:
-    consumed: list[Row] = []
-    for commit in commits:
-        change.thread = commit.thread
-        if commit.excused:
-            for row in commit.held:
-                report(change, row, commit.excused, {**commit.facts, "committed": True})
-        rows = commit.held
-        if commit.rejected:
-            rows = [row for row in rows if row.seq not in commit.rejected]
-        change.record_all(CONSUMED, rows, commit.facts)
-        consumed += rows
-    change.remove(consumed)
+def _without(rows: Sequence[Row], seqs: set[int]) -> Sequence[Row]:
+    return [row for row in rows if row.seq not in seqs]
 
 
 def _reject(change: Change, commit: Commit) -> None:
@@ -238,6 +237,7 @@ def _return_at_shutdown(change: Change, row: Row, release: Release) -> None:
         fail(change, row, "failed", release.error, wait=None, facts=release.facts)
         return
     state.returns += 1
+    state.in_doubt |= bool(row.stream) and not row.cause  # the peer may have had the request
     row.trouble = state.dumps()
     facts = {**release.facts, "returns": state.returns}
     change.log("warning", RETURNED, row, facts, release.error)

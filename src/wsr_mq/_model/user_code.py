@@ -33,8 +33,11 @@ def check_ran(result: object) -> None:
 
 def end_if_forked(pid: int, error: BaseException | None) -> None:
     """A child that has left its function must not go on with the parent's work. It ends as a script would."""
-    if os.getpid() == pid:
-        return
+    if os.getpid() != pid:
+        end_forked_child(error)
+
+
+def end_forked_child(error: BaseException | None) -> None:
     status = 1
     with contextlib.suppress(BaseException):
         code = error.code if isinstance(error, SystemExit) else error

@@ -324,6 +324,10 @@ class Tx(History):
         for marks, some in self._pages(seqs):
             self.run(f"DELETE FROM wsr_mq_messages WHERE seq {marks}", some)
 
+    def delete_if_held(self, row: Row) -> bool:
+        """A shortcut: deletes the row if it still has this holder and lane. A driver may always say False."""
+        return False
+
     def put_parts(self, key: str, body: bytes) -> None:
         for start in range(0, len(body), PART):
             self.run(

@@ -6,6 +6,7 @@ only repeat a request, and the peer recognises the repeat.
 
 from __future__ import annotations
 
+import threading
 import time
 import weakref
 from collections.abc import Callable, Sequence
@@ -16,7 +17,7 @@ import attrs
 from wsr_mq._delivery.cycle import Claim, Consumer, Job
 from wsr_mq._delivery.runtime import Runtime
 from wsr_mq._ledger.claim import Claimed, ClaimRequest, read_body
-from wsr_mq._ledger.settle import Carried, Release, settle, settle_transfer, unreadable
+from wsr_mq._ledger.settle import Carried, How, Release, settle, settle_transfer, unreadable
 from wsr_mq._ledger.views import check_whole, header_of
 from wsr_mq._model.errors import MessageFormatError, is_interrupt
 from wsr_mq._model.message import ErrorInfo, error_info
@@ -133,10 +134,26 @@ class Transfer(Job):
         self._rows = rows
         self._had_room = had_room and not any(row.parts for row in rows)
         self._holder = rows[0].holder
+        self._ending = threading.Lock()  # taken by whoever ends it
         self._identity = agent.ledger.identity
-        self._identity.holders[self._holder] = self
+        self._identity.hold(self._holder, self)
 
     def run(self) -> bool:
+        try:
+            self._transfer()
+        except BaseException:
+            if self._ending.acquire(blocking=False):
+                raise
+            return False
+        return self._ending.acquire(blocking=False)
+
+    def abandon(self, how: How, error: BaseException) -> None:
+        if self._ending.acquire(blocking=False):
+            self.settlement = Release(self._rows, how, error_info(error))
+            self.settles_alone = False
+            self.hand_in(self)
+
+    def _transfer(self) -> None:
         agent, clock = self._agent, self._ledger.clock
         destination = agent.destination
         full_counts = destination.full_counts(clock._monotonic())
@@ -145,7 +162,6 @@ class Transfer(Job):
             destination.note(carried, full_counts, clock)
             if self._had_room and carried.arrived == len(self._rows):
                 agent.gather()
-        return True
 
     def _carry(self, peer: Peer, full_counts: bool) -> Carried | None:
         """Returns None if every row was damaged."""

@@ -95,6 +95,8 @@ class Handover:
             taken, self._taken = self._taken, []
             if taken and self._is_own:
                 self._owe(Release([taken[0].row], "consumed", thread=threading.get_ident()))
+            elif self._is_own:
+                self.transaction.release()
         return taken
 
     def cancel(self) -> bool:

@@ -81,6 +81,7 @@ class AsyncQueueManager:
     @located
     def _start(self, borrowed: BorrowedLoop) -> None:
         try:
+            self._manager._receiver.owed.write_now()
             self._manager._runtime.start(borrowed)
         except BaseException:
             borrowed.end()

@@ -147,6 +147,10 @@ class SqliteTx(Tx):
     def run_many(self, sql: str, rows: Sequence[Sequence[Any]]) -> None:
         self.cursor.executemany(sql, rows)
 
+    def delete_if_held(self, row: Row) -> bool:
+        sql = "DELETE FROM wsr_mq_messages WHERE seq = ? AND holder = ? AND lane = ?"
+        return self.cursor.execute(sql, (row.seq, row.holder, row.lane)).rowcount == 1
+
     def record(self, events: Sequence[NewEvent]) -> None:
         self._record(events)
 

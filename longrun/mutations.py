@@ -145,7 +145,7 @@ MUTATIONS = {
     ),
     "a-late-handler-commits": Mutation(
         "Delivery._end",
-        "self.is_late() and not self.acknowledged",
+        "self._transaction.deadline and self.is_late() and not self.acknowledged",
         "False",
         "delivery/test_time_limit.py::test_under_run_until_idle_a_late_handler_fails_when_it_returns",
     ),

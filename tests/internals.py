@@ -6,6 +6,7 @@ a name that has moved then fails only the tests that use it, and the first relea
 
 import contextlib
 import pkgutil
+import sys
 import weakref
 
 LIMITS = {
@@ -108,3 +109,60 @@ def after_reading_subscriptions(monkeypatch, action):
         return found
 
     monkeypatch.setattr(subscriptions, "of_topic", read_then_act)
+
+
+def set_poll(monkeypatch, seconds):
+    """How often managers look at their stores unasked. A long time lays a lost wake-up bare."""
+    for name, module in list(sys.modules.items()):
+        if name.startswith("wsr_mq.") and "POLL" in vars(module):
+            monkeypatch.setattr(module, "POLL", seconds)
+
+
+def sleepers(qm, queue):
+    """How many receives and listeners have found nothing on the queue, and wait."""
+    line = qm._ledger.waiters.lines.get(queue)
+    return len(line.asleep) if line else 0
+
+
+def before_each_write(monkeypatch, qm, action):
+    """Runs `action` on the writer's thread, before it asks for the store's write lock."""
+    own_store = qm._ledger.store
+    write = type(own_store).write
+
+    def act_then_write(store, work, **options):
+        if store is own_store:
+            action()
+        return write(store, work, **options)
+
+    monkeypatch.setattr(type(own_store), "write", act_then_write)
+
+
+def record_queries(monkeypatch):
+    """Returns a list that gains the text of each statement that fetches rows, on either database."""
+    from wsr_mq._store.postgres.pipelined import ReadingTx
+    from wsr_mq._store.sqlite.tx import SqliteTx
+
+    queries = []
+
+    def recording(query):
+        def record(tx, sql, *values):
+            queries.append(sql)
+            return query(tx, sql, *values)
+
+        return record
+
+    for kind in (SqliteTx, ReadingTx):
+        monkeypatch.setattr(kind, "query", recording(kind.query))
+    return queries
+
+
+def delay_owed_settlements(monkeypatch, seconds):
+    """For so long, no thread writes an async receive's acknowledgement unasked."""
+    monkeypatch.setattr("wsr_mq._delivery.owed._HEAD_START", seconds)
+
+
+def forget_parsed_definitions():
+    """Empties the process's bounded cache of queue definitions."""
+    from wsr_mq._model.queue import load_queue
+
+    load_queue.cache_clear()

@@ -10,6 +10,7 @@ import threading
 
 import pytest
 from aio.tools import asleep, cancelled, soon, until
+from internals import before_each_write, delay_owed_settlements
 from support import bodies
 
 from wsr_mq import (
@@ -204,6 +205,7 @@ async def test_neither_the_store_nor_a_64_mib_body_is_touched_on_the_loop(new_fi
                 [receive] = await asleep(qm, [aqm.receive("q", selector="JMSPriority < 5")])
                 await aqm.send("q", body)
                 whole = (await soon(receive)).body == body
+                await aqm.receive("q", timeout=0)  # writes the acknowledgement
                 async with aqm.session() as session:
                     await session.send("q", 1, dedup_key="k")
                     await session.commit()
@@ -212,3 +214,15 @@ async def test_neither_the_store_nor_a_64_mib_body_is_touched_on_the_loop(new_fi
         finally:
             sys.setprofile(None)
     assert (whole, touched) == (True, set())
+
+
+@pytest.mark.xfail(strict=True, reason="aqm.session() writes the acknowledgement that is owed")
+async def test_a_session_that_is_opened_just_after_a_receive_writes_nothing_on_the_loop(qm, aqm, monkeypatch):
+    writers = set()
+    qm.send("q", "order")
+    delay_owed_settlements(monkeypatch, 0.5)
+    before_each_write(monkeypatch, qm, lambda: writers.add(threading.current_thread()))
+    await aqm.receive("q")
+    async with aqm.session() as session:
+        await session.send("out", "invoice")
+    assert writers and threading.current_thread() not in writers

@@ -1,4 +1,4 @@
-"""On SQLite, the commit that brings an idle job its message also claims it."""
+"""On SQLite, the commit that brings an idle listener or transfer its message also claims it."""
 
 import contextlib
 import itertools

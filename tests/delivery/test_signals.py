@@ -141,15 +141,16 @@ def live(open_manager, store):
 
 @pytest.mark.slow
 @pytest.mark.posix("signals")
-def test_after_the_grace_a_running_handler_is_timed_out_and_run_returns(live, store, spawn):
+def test_after_the_grace_a_running_handlers_message_is_back_and_run_returns(live, store, spawn):
     id = live.send("in", "order")
     child = spawn(HEAD + HANG_PAST_THE_GRACE, store)
     assert child.stdout.readline() == "handling\n"
     child.terminate()
     lines = [json.loads(line) for line in child.communicate(timeout=20)[0].splitlines()]
     stats = live.stats("in")
-    assert (child.returncode, stats.delayed, stats.last_error.type) == (0, 1, "HandlerTimeout")
-    assert "wait_for_the_gateway" in stats.last_error.traceback
+    assert (child.returncode, stats.ready, stats.last_error) == (0, 1, None)
+    (returned,) = logged(lines, "delivery.returned")
+    assert (returned["message_id"], "wait_for_the_gateway" in returned["exception"]) == (id, True)
     assert [line["message_id"] for line in logged(lines, "listener.stopping")] == [id]
     assert bodies(live, "out") == []
 

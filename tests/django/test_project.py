@@ -204,3 +204,38 @@ def test_under_gunicorn_each_order_is_charged_once(shop, preload):
             receipts = [receipt for order in orders for receipt in call(order)["receipts"]]
     assert len(receipts) == len(set(receipts)) == 30
     assert shop.evaluate("print(manager().depth('charges'), manager().depth('DMQ'))") == "0 0"
+
+
+HOLDING_SETUP = """
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+
+def hold(message, context):
+    with ThreadPoolExecutor() as pool:  # Python waits for its threads before it exits
+        print("handling", flush=True)
+        pool.submit(time.sleep, 60).result()
+
+
+def setup(qm):
+    qm.create_queue("reports", max_deliveries=1)
+    qm.listen("reports", hold)
+"""
+
+
+@on_both
+def test_the_worker_exits_after_its_grace_and_returns_the_message_uncounted(shop):
+    shop.append("queues.py", HOLDING_SETUP)
+    shop.run("manage.py", "migrate")
+    shop.evaluate("manager().send('reports', 'nightly')")
+    command = [sys.executable, "manage.py", "mq_worker", "--grace", "0.1"]
+    with subprocess.Popen(
+        command, cwd=shop.folder, env=shop.env, text=True, stdout=subprocess.PIPE
+    ) as worker:
+        try:
+            assert worker.stdout.readline() == "handling\n"
+            worker.terminate()
+            assert worker.wait(5) == 0  # 3 s, and some for a busy machine
+        finally:
+            worker.kill()
+    assert shop.evaluate("print(manager().receive('reports', timeout=0).delivery_count)") == "1"

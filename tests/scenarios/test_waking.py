@@ -3,9 +3,9 @@
 import sys
 import threading
 import time
-from collections import Counter
 
 import pytest
+from internals import sleepers
 from scenarios.tools import before_each_sleep, fill
 from support import drain, eventually, logged
 
@@ -22,24 +22,16 @@ def no_poll(set_constant):
     sys.setprofile(None)
 
 
-@pytest.fixture
-def idle(meter, main):
-    """Fifty listeners' threads, each of which has looked at its queue."""
-    main.listen("in", print, concurrency=50)
-    meter.statements.clear()
-    main.start()
-    threads = {thread.ident for thread in threading.enumerate() if thread.name == "wsr_mq in"}
-    assert len(threads) == 50
-    eventually(lambda: threads <= {thread for thread, _ in list(meter.statements)})
-    return threads
-
-
 @pytest.mark.slow
-def test_idle_listeners_take_no_write_lock_and_do_not_poll(meter, idle):
-    eventually(lambda: sum(thread not in idle for thread, _ in list(meter.statements)) >= 15)
-    looks = Counter(thread for thread, _ in list(meter.statements) if thread in idle)
-    starting = 1  # the write that lists the listener
-    assert (meter.write_locks() - starting, max(looks.values()) <= 2) == (0, True)
+def test_idle_listeners_take_no_write_lock_and_share_one_poll(meter, main):
+    for _ in range(50):
+        main.listen("in", print, concurrency=50)
+    main.start()
+    eventually(lambda: sleepers(main, "in") == 50)
+    meter.statements.clear()
+    eventually(lambda: len(meter.statements) >= 15)
+    pollers = {thread for thread, _ in list(meter.statements)}
+    assert (meter.write_locks(), len(pollers), len(meter.statements) < 50) == (0, 1, True)
 
 
 @pytest.mark.slow
@@ -55,7 +47,7 @@ def test_idle_listeners_rest_while_the_store_is_down_and_then_resume(logs, meter
     down = True
     clock.advance(1)  # wakes every listener
     eventually(lambda: failures("out") >= 3)
-    assert 0 < failures("in") <= 50 * 5
+    assert 0 < failures("in") <= 5  # not once for each of its workers
     down = False
     main.send("out", "order")
     eventually(lambda: main.depth("out") == 0)

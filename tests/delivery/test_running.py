@@ -1,4 +1,4 @@
-"""Running the background jobs: on the calling thread, on threads, and until a signal."""
+"""Running a manager: on the calling thread, in the background, and until a signal."""
 
 import signal
 import subprocess

@@ -166,3 +166,13 @@ def forget_parsed_definitions():
     from wsr_mq._model.queue import load_queue
 
     load_queue.cache_clear()
+
+
+def is_settled(qm):
+    """Whether a stop would have nothing to wait for."""
+    return qm._runtime.dispatcher.idle
+
+
+def give_up_on_unsettled(qm):
+    """Keeps a manager that is stuck from hanging in its close."""
+    qm._runtime.give_up()

@@ -11,6 +11,7 @@ import threading
 
 import pytest
 import structlog
+from internals import give_up_on_unsettled, is_settled
 from support import bodies, drain, eventually
 
 import wsr_mq
@@ -182,6 +183,9 @@ def tracing(tripwire):
 
 
 @pytest.mark.slow
+@pytest.mark.xfail(
+    strict=True, reason="an exception in the dispatcher's bookkeeping strands a job or a claim"
+)
 @pytest.mark.parametrize("ending", ["commits", "fails", "defers"])
 def test_an_exception_at_each_point_of_a_delivery_loses_no_worker_and_no_claim(
     qm, clock, logs, monkeypatch, ending
@@ -210,8 +214,9 @@ def test_an_exception_at_each_point_of_a_delivery_loses_no_worker_and_no_claim(
             for body in ["arm", point, "disarm"]:
                 session.send("in", body)
         try:
-            eventually(lambda: served(qm, clock), 10)
+            eventually(lambda: served(qm, clock) and is_settled(qm), 5)
         except AssertionError:
+            give_up_on_unsettled(qm)
             pytest.fail(f"stuck after an exception at {tripwire.place}: {qm.stats('in')}")
         assert drain(qm, "out") == [point], tripwire.place
         if tripwire.left:

@@ -45,7 +45,7 @@ class Job(abc.ABC):
         """Gives its holder up. The housekeeper returns whatever has not been settled."""
 
     @abc.abstractmethod
-    def abandon(self, how: How, error: BaseException) -> None:
+    def abandon(self, how: How, error: BaseException, *, with_stack: bool = True) -> None:
         """From another thread: ends it with a release, unless it has ended. What it does later is void."""
 
     @property
@@ -67,10 +67,12 @@ class Consumer(abc.ABC):
     queue: str
     selector: Selector | None = None
     capacity: int = 1  # jobs at once
+    shares_limits = False  # whether the end of one of its jobs may let another consumer go on
     shares_cycles = False  # whether it can claim with no look at the queue first, beside settlements
 
     def __init__(self, pool: Pool) -> None:
-        self.pool = pool  # runs its jobs
+        self.pool = pool  # runs its jobs, and whatever of theirs may block
+        self.joining_pool = pool  # ends a claim that has joined another thread's commit
         self.rests_until = 0.0  # by `time.monotonic`; till then a dispatcher claims nothing for it
         # Each slot in use belongs to one of these. There is no count that an interrupt could leave wrong.
         self.claims: set[Claim] = set()
@@ -138,6 +140,7 @@ class Claim:
     def take_after_a_look(self, waiter: Waiter | None) -> None:
         """In writes of its own, which can sweep, search by a selector, and pass over a suspect."""
         self._receiver.ledger.store.register_owner(self._identity.owner)
+        self.request.gives_way = waiter is not None  # the dispatcher has other queues to serve
         try:
             self.claimed = self._receiver.try_claim(self.request, waiter)
         except InvalidDestinationError:  # it idles until the queue is declared again
@@ -166,53 +169,60 @@ class Claim:
             self._identity.give_up(self._holder, self)
 
 
-def run_cycle(ledger: Ledger, jobs: Sequence[Job], claims: Sequence[Claim]) -> None:
-    """Closes each job, whatever happens. A claim is made only if there is a settlement to write."""
+def run_cycle(ledger: Ledger, jobs: Sequence[Job], claims: Sequence[Claim]) -> bool:
+    """Settles and closes the jobs. A claim is made only if there is a settlement to write.
+
+    A job must not fail the others of a shared cycle, nor keep them waiting for a lock. So if the write meets
+    either, this returns False and leaves the jobs open: each then needs a cycle of its own.
+    """
+    done = True
     try:
         for job in jobs:
             job.prepare()
-        _settle(ledger, jobs, claims)
+        done = _settle(ledger, jobs, claims, shared=not jobs[0].settles_alone)
     except BaseException:
         for claim in claims:
             claim.forget()
         raise
     finally:
-        for job in jobs:
-            job.close()
+        if done:
+            for job in jobs:
+                job.close()
+    return done
 
 
-def _settle(ledger: Ledger, jobs: Sequence[Job], claims: Sequence[Claim]) -> None:
-    """One settlement that fails must not take the others with it, so each then gets a write of its own.
-
-    There are two exceptions. A store that is down would only make each of them wait in turn. And an enlisted
-    function must not run twice, which is why its job is alone in its cycle.
-    """
+def _settle(ledger: Ledger, jobs: Sequence[Job], claims: Sequence[Claim], shared: bool) -> bool:
     settlements, enlists = [], False
     for job in jobs:
         if job.settlement:
             settlements.append(job.settlement)
             enlists |= isinstance(job.settlement, Commit) and bool(job.settlement.enlisted)
     if not settlements:
-        return
+        return True
     try:
-        ledger.write(partial(_write, settlements=settlements, claims=claims), own_commit=enlists)
+        ledger.write(
+            partial(_write, settlements=settlements, claims=claims, shared=shared), own_commit=enlists
+        )
     except Exception as error:
         for claim in claims:
             claim.forget()
+        # A store that is down would only make each job wait in turn.
         store_is_down = isinstance(error, StoreError) and error.error_code != "store_damaged"
-        if (len(settlements) > 1 or claims) and not (store_is_down or enlists):
-            for job in jobs:
-                _settle(ledger, [job], ())
-        else:
+        if shared and not store_is_down:
+            return False
+        # The claim may have been at fault. But an enlisted function must not run twice.
+        if store_is_down or enlists or not claims:
             for job in jobs:
                 job.write_failed(error)
-            _settle(ledger, jobs, ())
-    else:
-        for job in jobs:
-            job.written()
+        return _settle(ledger, jobs, (), shared)
+    for job in jobs:
+        job.written()
+    return True
 
 
-def _write(change: Change, settlements: Sequence[Settlement], claims: Sequence[Claim]) -> None:
+def _write(change: Change, settlements: Sequence[Settlement], claims: Sequence[Claim], shared: bool) -> None:
+    if shared:
+        change.tx.give_way()
     settle(change, settlements)
     for claim in claims:
         claim.take_in_passing(change)

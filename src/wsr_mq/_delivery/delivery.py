@@ -188,7 +188,9 @@ class Delivery(Job):
         """The handler has returned, or raised `error`."""
         if self._transaction.inherited:
             end_forked_child(error)
-        info = None if error is None else error_info(error)  # the error's own methods count as the handler's
+        info = None
+        if error is not None and (not self.ended or self.acknowledged):
+            info = error_info(error)  # the error's own methods count as the handler's time
         with self._lock:
             self._returned = True
             if not self.ended:
@@ -271,7 +273,7 @@ class Delivery(Job):
             self._decide(Release([self.row], "unseen"))
         self.hand_in(self)
 
-    def abandon(self, how: How, error: BaseException) -> None:
+    def abandon(self, how: How, error: BaseException, *, with_stack: bool = True) -> None:
         """Ends the delivery without its handler. A task is cancelled, unless it has acknowledged."""
         self.take_back_if_unseen()
         with self._lock:
@@ -279,7 +281,7 @@ class Delivery(Job):
                 return
             self._transaction.time_is_up()
             self._abandoned = True
-            self._fail(how, error, self.stack())
+            self._fail(how, error, self.stack() if with_stack else "")
             self.listener.note_abandoned(self)
             if self.loop is None:
                 self.listener.pool.disown(self._transaction.thread)

@@ -10,6 +10,7 @@ A job that has ended is settled in one of three ways:
   dispatcher's thread runs that. So does a worker that has no other job of its consumer to wait for, which
   then takes the next one itself: at `concurrency=1` no message changes threads.
 - One that runs the application's code in its commit, or waits for it, gets a cycle of its own, on a worker.
+  So does each job of a shared cycle that has failed, or has met a lock.
 - One that ends on an event loop or at a time limit is handed in, and goes one of those two ways.
 
 A claim is made in one of three ways, too. It shares a cycle with settlements. Or it has a write of its own,
@@ -18,12 +19,12 @@ after a look at the queue. Or it joins the commit that brings an idle consumer i
 
 from __future__ import annotations
 
+import contextlib
 import math
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Iterable, Sequence
-from functools import partial
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from wsr_mq._delivery.cycle import Claim, Consumer, Job, run_cycle
 from wsr_mq._delivery.housekeeper import POLL
@@ -34,10 +35,12 @@ from wsr_mq._ledger.waiters import Waiter
 from wsr_mq._model.errors import JMSException
 from wsr_mq._model.log import log
 from wsr_mq._model.message import error_info
-from wsr_mq._threads import Background, Pool, Wakeup
+from wsr_mq._store.contract import GaveWay
+from wsr_mq._threads import Background, Wakeup
 
 _CYCLE = 50  # jobs that a cycle settles, and that it claims. The others run while it commits.
 _JOIN_PATIENCE = 0.05  # seconds to wait for news of a joined commit, before asking the store
+_RECHECK = 1.0  # seconds for which a consumer is set aside, at most
 LONGEST_REST = 5  # seconds between tries while the store is down
 
 
@@ -59,22 +62,32 @@ class _ConsumerWaiter(Waiter):
         self._dispatcher = dispatcher
 
     def on_wake(self) -> bool:
-        self._dispatcher.on_wake(self.consumer)
-        return True
+        return self._dispatcher.on_wake(self.consumer)
 
     def join_commit(self, change: Change) -> None:
         self._dispatcher.join_commit(self.consumer, change)
 
 
+class _Join:
+    """A claim inside another thread's write, as the worker that ends it sees it."""
+
+    def __init__(self) -> None:
+        self.claims: list[Claim] = []  # one, unless the writer was interrupted or the slots had gone
+        self.committed = Wakeup()
+
+
 class Dispatcher:
-    def __init__(self, receiver: Receiver, settlers: Pool, may_claim: Callable[[], bool]) -> None:
+    """Where a method takes `free_soon`, its caller is a worker whose task is about to end."""
+
+    def __init__(self, receiver: Receiver, may_claim: Callable[[], bool]) -> None:
         self._receiver = receiver
         self._ledger = receiver.ledger
-        self._settlers = settlers  # for a job that must settle alone, and has no thread
         self._may_claim = may_claim
         self.thread = Background("dispatcher", self._step)
         self._waiters: dict[Consumer, _ConsumerWaiter] = {}
         self._runnable: dict[Consumer, None] = {}  # in the order in which they are served
+        self._held_up: dict[Consumer, None] = {}  # set aside, so that they cost the others nothing
+        self._recheck_at = math.inf  # by `time.monotonic`
         self._ended: deque[Job] = deque()  # for the next shared cycle
         self._unsettled: set[Job | Claim] = set()
         self._lock = threading.RLock()  # over slots; never held over I/O
@@ -86,12 +99,15 @@ class Dispatcher:
             wanted = dict.fromkeys(consumers)
             for consumer in self._waiters.keys() - wanted.keys():
                 self._runnable.pop(consumer, None)
+                self._held_up.pop(consumer, None)
                 self._ledger.waiters.leave(self._waiters.pop(consumer))
             for consumer in wanted:
                 if consumer not in self._waiters:
                     self._waiters[consumer] = _ConsumerWaiter(self, consumer)
                     self._ledger.waiters.join(self._waiters[consumer])
                     self.on_wake(consumer)
+
+    # For a shutdown
 
     def unsettled(self) -> list[Job | Claim]:
         """All that a stop has to wait for."""
@@ -106,50 +122,104 @@ class Dispatcher:
     def idle(self) -> bool:
         return not self._unsettled
 
+    @contextlib.contextmanager
+    def one_cycle(self) -> Iterator[None]:
+        """The jobs that are handed in meanwhile are settled together, unless a cycle is stuck."""
+        paused = self._sharing.acquire(timeout=_JOIN_PATIENCE)
+        try:
+            yield
+        finally:
+            if paused:
+                self._sharing.release()
+
+    def settle_ended(self) -> None:
+        """On the caller's thread, unless another is at it."""
+        if self._ended and self._sharing.acquire(blocking=False):
+            try:
+                self._shared_cycle(free_soon=False)
+            finally:
+                self._sharing.release()
+
     # Which consumers are runnable
 
-    def on_wake(self, consumer: Consumer) -> None:
-        if consumer.free_slots() > 0:  # or else the end of one of its jobs sees that it is awake
-            self._runnable[consumer] = None
-            self.thread.wake()
+    def on_wake(self, consumer: Consumer) -> bool:
+        """Returns whether it can claim now. If not, the end of one of its jobs sees that it is awake."""
+        if consumer.free_slots() <= 0:
+            return False
+        self._runnable[consumer] = None
+        self.thread.wake()
+        return not consumer.is_held_up()
+
+    def recheck(self) -> None:
+        """Whatever held a consumer up may be over."""
+        with self._lock:
+            self._runnable.update(self._held_up)
+            self._held_up.clear()
+            self._recheck_at = math.inf
+        self.thread.wake()
+
+    def wake_if_needed(self) -> None:
+        if self._ended or self._runnable:
+            self.thread.try_start()
 
     def _reconsider(self, consumer: Consumer) -> None:
-        if consumer.free_slots() > 0:
-            waiter = self._waiters.get(consumer)
-            if waiter and not waiter.asleep:
-                self._runnable[consumer] = None
+        """One of its slots may have come free."""
+        if consumer.free_slots() <= 0:
+            return
+        if consumer.shares_limits and self._held_up:  # those that have waited go first
+            self.recheck()
+        waiter = self._waiters.get(consumer)
+        if waiter and not waiter.asleep:
+            self._runnable[consumer] = None
 
     def _seconds_until_due(self, consumer: Consumer) -> float:
-        if consumer not in self._waiters or not self._may_claim():
+        if not self._may_claim():
             return math.inf
         if consumer.is_held_up():
             duration = consumer.held_up_for()
             return math.inf if duration is None else max(self._ledger.clock._real_seconds(duration), 0.001)
-        return consumer.rests_until and max(consumer.rests_until - time.monotonic(), 0)
+        return max(consumer.rests_until - time.monotonic(), 0)
 
-    def _seconds_until_work(self) -> float:
-        if self._ended:
-            return 0
-        return min(map(self._seconds_until_due, list(self._runnable)), default=math.inf)
+    def _is_due(self, consumer: Consumer) -> bool:
+        """Under the lock. A runnable consumer that is not due is set aside."""
+        if consumer not in self._waiters:
+            self._runnable.pop(consumer, None)
+            return False
+        seconds = self._seconds_until_due(consumer)
+        if seconds > 0 and consumer in self._runnable:
+            del self._runnable[consumer]
+            self._held_up[consumer] = None
+            due = time.monotonic() + min(seconds, _RECHECK)
+            if due < self._recheck_at:
+                self._recheck_at = due
+                self.thread.wake()
+        return seconds == 0
 
     # Slots
 
-    def _reserve(self, consumer: Consumer, most: int, claims: list[Claim]) -> int:
+    def _reserve(self, consumer: Consumer, claims: list[Claim], most: int, ending: Sequence[Job] = ()) -> int:
         """Under the lock. Returns how many slots it took, for a claim that the owner of `claims` must end.
 
-        It arms the waiter, so that what arrives from now on wakes the consumer again.
+        The claim may take over the slots of the jobs that are `ending` in the same write. The waiter is
+        armed, so that what arrives from now on wakes the consumer again.
         """
-        if self._seconds_until_due(consumer) > 0:
+        if not self._is_due(consumer):
             return 0
-        self._runnable.pop(consumer, None)
-        slots = min(consumer.free_slots(), most)
+        free = consumer.free_slots() + len(ending)
+        slots = min(free, most)
+        # A job that settles alone may take long about it, and leaves the other slots to other cycles.
+        leaves_others = slots < free and bool(ending) and ending[0].settles_alone
+        if not leaves_others:
+            self._runnable.pop(consumer, None)
         if slots <= 0:
             return 0
         claim = Claim(self._receiver, consumer, slots)
         claims.append(claim)
         self._unsettled.add(claim)
         consumer.occupy(claim)
-        self._waiters[consumer].arm()
+        consumer.jobs.difference_update(ending[:slots])
+        if not leaves_others:
+            self._waiters[consumer].arm()
         return slots
 
     def _start_jobs(self, claim: Claim, *, free_soon: bool) -> bool:
@@ -159,17 +229,18 @@ class Dispatcher:
         jobs: Sequence[Job] = ()
         try:
             jobs = claim.finish()
-            for job in jobs:
-                job.hand_in = self._hand_in
-        finally:
-            with self._lock:
-                consumer.jobs.update(jobs)
-                self._unsettled.update(jobs)
-                consumer.claims.discard(claim)
-                self._unsettled.discard(claim)
-                if waiter and not claim.exhausted:
-                    waiter.disarm()
-                self._reconsider(consumer)
+        except Exception as error:  # the housekeeper returns the rows
+            log_failure(self._ledger, error, consumer.queue)
+        for job in jobs:
+            job.hand_in = self._hand_in
+        with self._lock:
+            consumer.jobs.update(jobs)
+            self._unsettled.update(jobs)
+            consumer.claims.discard(claim)
+            self._unsettled.discard(claim)
+            if waiter and not claim.exhausted:
+                waiter.disarm()
+            self._reconsider(consumer)
         if jobs:
             consumer.pool.submit(self._work, consumer.start_tasks(jobs), free_soon=free_soon)
         if waiter and waiter.line.changed:
@@ -178,63 +249,75 @@ class Dispatcher:
 
     # Cycles
 
-    def _cycle(self, jobs: Sequence[Job], others: Iterable[Consumer], *, free_soon: bool) -> bool:
-        """Settles the jobs, and claims for their consumers and then for `others`. Returns whether it did."""
-        consumers: dict[Consumer, None] = {}
+    def _cycle(self, jobs: Sequence[Job], *, free_soon: bool) -> bool:
+        """Settles the jobs, and claims for their consumers. Returns whether it started a job.
+
+        A shared cycle also claims for the other runnable consumers.
+        """
+        alone = jobs[0].settles_alone
+        ending: dict[Consumer, list[Job]] = {}
+        for job in jobs:
+            ending.setdefault(job.consumer, []).append(job)
         claims: list[Claim] = []
-        room, started = _CYCLE, False
+        room = 1 if alone else _CYCLE
         with self._lock:
-            for job in jobs:
-                job.consumer.jobs.discard(job)
-                consumers[job.consumer] = None
-            own = list(consumers)
-            for consumer in others:
-                consumers[consumer] = None
+            consumers = ending if alone else {**ending, **self._runnable}
             for consumer in consumers:
                 if room and consumer.shares_cycles:
-                    room -= self._reserve(consumer, room, claims)
+                    room -= self._reserve(consumer, claims, room, ending.get(consumer, ()))
+        done, started = True, False
         try:
-            if jobs[0].settles_alone:  # so that its log lines have its variables
+            if alone:  # so that its log lines have its variables
                 jobs[0].variables.copy().run(run_cycle, self._ledger, jobs, claims)
             else:
-                run_cycle(self._ledger, jobs, claims)
+                done = run_cycle(self._ledger, jobs, claims)
         finally:
+            if not done:
+                self._settle_one_by_one(jobs)
             for claim in claims:
                 started |= self._start_jobs(claim, free_soon=free_soon and not started)
-            self._unsettled.difference_update(jobs)
-            for consumer in own:
-                self._reconsider(consumer)
+            if done:
+                self._unsettled.difference_update(jobs)
+                for consumer, own_jobs in ending.items():
+                    consumer.jobs.difference_update(own_jobs)
+                    self._reconsider(consumer)
         return started
 
-    def _shared_cycle(self, *, free_soon: bool) -> bool:
-        jobs: list[Job] = []
-        while self._ended and len(jobs) < _CYCLE:
-            jobs.append(self._ended.popleft())
-        return bool(jobs) and self._cycle(jobs, list(self._runnable), free_soon=free_soon)
+    def _settle_one_by_one(self, jobs: Sequence[Job]) -> None:
+        for job in jobs:
+            job.consumer.jobs.add(job)  # the claim that had taken its slot over has failed
+            job.settles_alone = True
+            self._hand_in(job)
 
-    def _look(self, consumers: Iterable[Consumer], *, free_soon: bool) -> None:
-        """Has the first of these that is due claim by itself."""
+    def _shared_cycle(self, *, free_soon: bool) -> bool:
+        most = _CYCLE if self._may_claim() else math.inf  # at a stop, no handler is kept waiting
+        jobs: list[Job] = []
+        while self._ended and len(jobs) < most:
+            jobs.append(self._ended.popleft())
+        return bool(jobs) and self._cycle(jobs, free_soon=free_soon)
+
+    def _look(self, *, free_soon: bool) -> None:
+        """Has the first runnable consumer that is due claim by itself."""
         claims: list[Claim] = []
         with self._lock:
-            for consumer in consumers:
-                if consumer not in self._waiters:
-                    self._runnable.pop(consumer, None)
-                elif self._reserve(consumer, _CYCLE, claims):
+            for consumer in list(self._runnable):
+                if self._reserve(consumer, claims, _CYCLE):
                     break
-            if not claims:
+            else:
                 return
-            [claim] = claims
-            waiter = self._waiters[claim.consumer]
+            waiter = self._waiters[consumer]
         try:
-            claim.take_after_a_look(waiter)
+            claims[0].take_after_a_look(waiter)
             waiter.failures = 0
+        except GaveWay:
+            consumer.rests_until = time.monotonic() + POLL
         except BaseException as error:
             waiter.failures += 1
-            claim.consumer.rests_until = time.monotonic() + rest_after(waiter.failures)
+            consumer.rests_until = time.monotonic() + rest_after(waiter.failures)
             if self._may_claim():
-                log_failure(self._ledger, error, waiter.queue)
+                log_failure(self._ledger, error, consumer.queue)
         finally:
-            self._start_jobs(claim, free_soon=free_soon)
+            self._start_jobs(claims[0], free_soon=free_soon)
 
     # On the dispatcher's thread
 
@@ -242,12 +325,15 @@ class Dispatcher:
         try:
             with self._sharing:
                 self._shared_cycle(free_soon=False)
-            if self._runnable and self._ledger.locked_out:
-                return 0 if self._ended else POLL
-            self._look(list(self._runnable), free_soon=False)
-            if not (self._may_claim() or self._ended):
-                return None
-            return min(self._seconds_until_work(), POLL)
+            if time.monotonic() >= self._recheck_at:
+                self.recheck()
+            if self._runnable:
+                if self._ledger.locked_out:
+                    return 0 if self._ended else POLL
+                self._look(free_soon=False)
+            if self._ended or self._runnable:
+                return 0
+            return self._recheck_at - time.monotonic() if self._may_claim() else None
         except BaseException as error:
             log_failure(self._ledger, error)
             return None if self._ledger.closed else POLL
@@ -263,13 +349,13 @@ class Dispatcher:
         self._settle_on_worker(job)
 
     def _settle_on_worker(self, job: Job) -> None:
-        consumer = job.consumer
         try:
             if job.settles_alone:
-                started = self._cycle([job], (), free_soon=True)
+                started = self._cycle([job], free_soon=True)
             else:
                 self._ended.append(job)
-                if not (len(self._ended) >= len(consumer.jobs) and self._sharing.acquire(False)):
+                is_last = len(self._ended) >= len(job.consumer.jobs)
+                if not (is_last and self._sharing.acquire(False)):
                     self.thread.try_start()
                     return
                 try:
@@ -277,19 +363,15 @@ class Dispatcher:
                 finally:
                     self._sharing.release()
             if not started and self._runnable and not self._ledger.locked_out:
-                self._look(list(self._runnable), free_soon=True)  # in their order, so that none is starved
+                self._look(free_soon=True)
         except BaseException as error:
-            log_failure(self._ledger, error, consumer.queue)
-        self._leave_the_rest()
-
-    def _leave_the_rest(self) -> None:
-        if self._ended or (self._runnable and self._seconds_until_work() < math.inf):
-            self.thread.try_start()
+            log_failure(self._ledger, error, job.consumer.queue)
+        self.wake_if_needed()
 
     def _hand_in(self, job: Job) -> None:
         """From a thread that must not block."""
         if job.settles_alone:
-            self._settlers.submit(self._settle_on_worker, [job])
+            job.consumer.pool.submit(self._settle_on_worker, [job])
         else:
             self._ended.append(job)
             self.thread.try_start()
@@ -303,24 +385,23 @@ class Dispatcher:
         """
         if consumer.selector or consumer.free_slots() <= 0 or self._seconds_until_due(consumer) > 0:
             return
-        committed = Wakeup()
-        made: list[Claim] = []
-        consumer.pool.submit(partial(self._end_joined, consumer, made), [committed])
+        join = _Join()
+        consumer.joining_pool.submit(self._end_joined, [join])
         with self._lock:
-            self._reserve(consumer, _CYCLE, made)
-        for claim in made:
+            self._reserve(consumer, join.claims, _CYCLE)
+        for claim in join.claims:
             claim.request.routine_only = True
             claim.take_in_passing(change)
-        change.on_commit.append(committed)
+        change.on_commit.append(join.committed)
 
-    def _end_joined(self, consumer: Consumer, made: list[Claim], committed: Wakeup) -> None:
+    def _end_joined(self, join: _Join) -> None:
         try:
-            if not committed.wait(_JOIN_PATIENCE):  # it is slow, has failed, or its thread was interrupted
+            if not join.committed.wait(_JOIN_PATIENCE):  # it is slow, has failed, or was interrupted
                 self._ledger.store.await_write()
-                for claim in made:
+                for claim in join.claims:
                     claim.keep_if_committed()
         except BaseException as error:
-            log_failure(self._ledger, error, consumer.queue)
-        for claim in made:
+            log_failure(self._ledger, error)
+        for claim in join.claims:
             self._start_jobs(claim, free_soon=True)
-        self._leave_the_rest()
+        self.wake_if_needed()

@@ -141,4 +141,5 @@ def run_job(job: Job) -> None:
 
 
 def settle_job(runtime: Runtime, job: Job, claims: Sequence[Claim] = ()) -> None:
+    job.settles_alone = True
     job.variables.copy().run(run_cycle, runtime.ledger, [job], claims)

@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 
 MOST_CONCURRENT = 10_000
 MOST_ABANDONED = 32  # threads of one listener
+_SETTLERS = 4  # threads, at most, for whatever may block in an async listener's deliveries
 _INSTANCE_LINGER = 60  # seconds that an idle thread stays, if it has an instance of a handler class
 
 OnApplicationError = Literal["reject", "rollback", "commit"]
@@ -107,10 +108,14 @@ class Listener(Consumer):
     def __init__(self, runtime: Runtime, options: ListenerOptions, number: int) -> None:
         self.is_async = is_async(options.handler)
         self.is_class = isinstance(options.handler, type)
-        pool = runtime.settlers if self.is_async else runtime.workers
-        if self.is_class and not self.is_async:
-            pool = Pool("worker", runtime.log_failure, limit=options.concurrency, linger=_INSTANCE_LINGER)
-        super().__init__(pool)
+        super().__init__(runtime.workers)
+        if self.is_async:
+            self.pool = Pool("settler", runtime.log_failure, limit=_SETTLERS)
+        elif self.is_class:
+            self.pool = Pool(
+                "worker", runtime.log_failure, limit=options.concurrency, linger=_INSTANCE_LINGER
+            )
+            self.joining_pool = self.pool
         self.runtime = runtime
         self.options = options
         self.number = number  # among its manager's listeners
@@ -180,4 +185,5 @@ class Listener(Consumer):
     def note_ended(self, delivery: Delivery) -> None:
         """An abandoned handler has returned after all."""
         self.abandoned.discard(delivery)
-        self.runtime.dispatcher.thread.wake()
+        if len(self.abandoned) >= MOST_ABANDONED - 1:
+            self.runtime.dispatcher.recheck()

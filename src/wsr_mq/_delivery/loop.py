@@ -61,6 +61,7 @@ class Loop:
         self.borrowed: BorrowedLoop | None = None
         self.deliveries: set[Delivery] = set()  # from their start here until their tasks are done
         self._own: asyncio.AbstractEventLoop | None = None
+        self._own_thread: threading.Thread | None = None
         self._closed = False
         self._lock = threading.RLock()
 
@@ -68,6 +69,13 @@ class Loop:
     def ended(self) -> bool:
         borrowed = self.borrowed
         return borrowed is not None and borrowed.ended
+
+    def blocked(self) -> asyncio.AbstractEventLoop | None:
+        """The loop that can do nothing while this thread waits, if there is one."""
+        if threading.current_thread() is self._own_thread:
+            return self._own
+        borrowed = self.borrowed
+        return borrowed.loop if borrowed and borrowed.stalled else None
 
     def start(self, deliveries: Sequence[Delivery]) -> None:
         """From any thread. One wake-up of the loop starts them all."""
@@ -129,6 +137,7 @@ class Loop:
 
     def _serve(self, loop: asyncio.AbstractEventLoop) -> None:
         """A handler may stop the loop, or start a task whose SystemExit does. The others still need it."""
+        self._own_thread = threading.current_thread()
         while True:
             with contextlib.suppress(BaseException):  # the task keeps the exception, for whoever awaits it
                 loop.run_forever()

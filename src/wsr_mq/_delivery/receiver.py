@@ -5,7 +5,6 @@ It always reads first, so an empty queue costs no write lock.
 
 from __future__ import annotations
 
-import contextlib
 import random
 import threading
 
@@ -18,7 +17,7 @@ from wsr_mq._ledger.claim import Claimed, ClaimRequest, Gated, Miss, Outcome, ch
 from wsr_mq._ledger.ledger import Ledger
 from wsr_mq._ledger.suspects import note_wait
 from wsr_mq._ledger.waiters import Waiter
-from wsr_mq._model.errors import JMSException
+from wsr_mq._model.errors import Guard
 from wsr_mq._store.contract import closed
 from wsr_mq._store.rows import READY, QueueProbe
 from wsr_mq._store.sql import PAGE, START
@@ -65,9 +64,14 @@ class Receiver:
         self._searches.pop(queue, None)
         self._routers.pop(queue, None)
         self.housekeeper.expect(queue, 0)
+        self.ledger.identity.streams.pop(queue, None)
 
     def _keep_only(self, queues: set[str]) -> None:
-        for queue in {*list(self._searches), *list(self._routers)} - queues:
+        for queue in {
+            *list(self._searches),
+            *list(self._routers),
+            *list(self.ledger.identity.streams),
+        } - queues:
             self.forget(queue)
 
     # Claiming
@@ -95,6 +99,8 @@ class Receiver:
         miss = Miss.EMPTY
 
         def work(change: Change) -> Outcome:
+            if request.gives_way:
+                change.tx.give_way()
             outcome = claim(change, request, seqs)
             if token and isinstance(outcome, Claimed):
                 token.check(committing=True)
@@ -103,7 +109,7 @@ class Receiver:
             return outcome
 
         while True:
-            probe = self._probe(request.queue)
+            probe = self._probe(request.queue, request.gives_way)
             check_destination(probe.queue, request.destination)
             if not probe.ready:
                 return miss
@@ -131,8 +137,14 @@ class Receiver:
             else:
                 return miss
 
-    def _probe(self, name: str) -> QueueProbe:
+    def _probe(self, name: str, gives_way: bool) -> QueueProbe:
         """Looks at a queue, once whatever was due on it has been swept."""
+
+        def sweep(change: Change) -> None:
+            if gives_way:
+                change.tx.give_way()
+            housekeeping.sweep(change, name)
+
         while True:
             probes = self.ledger.store.read(lambda tx: tx.probe([name]))
             if not probes:
@@ -142,7 +154,7 @@ class Receiver:
             if not probe.wake or probe.wake > self.ledger.clock._time():
                 self.housekeeper.expect(name, probe.wake)
                 return probe
-            self.ledger.write(lambda change: housekeeping.sweep(change, name))
+            self.ledger.write(sweep)
 
     def _find(self, queue: str, wanted: Wanted, limit: int, tried: set[int]) -> list[int]:
         search = self._searches.get(queue, {}).get(wanted) or Search(self.ledger.store, queue, wanted)
@@ -165,10 +177,11 @@ class Receiver:
         waiter.line.changed = False
         if not waiter.line.asleep:
             return
-        with contextlib.suppress(JMSException):  # what was claimed must be returned, and the poll looks again
-            probe = self._probe(waiter.queue)
-            if probe.ready and probe.queue.delivers:
-                self._route(waiter.queue)
+        with Guard():  # what was claimed must reach its caller, and the poll looks again
+            for probe in self.ledger.store.read(lambda tx: tx.probe([waiter.queue])):
+                self.housekeeper.expect(waiter.queue, probe.wake)
+                if probe.ready and probe.queue.delivers:
+                    self._route(waiter.queue)
 
     def _wake_for_ready(self, queue: str) -> None:
         line = self.ledger.waiters.lines.get(queue)

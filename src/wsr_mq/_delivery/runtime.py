@@ -35,7 +35,7 @@ from wsr_mq._threads import Background, Pool
 CLEAN_UP = 2.0  # seconds that a shutdown waits where it cannot wait for ever
 _QUIET_STOP = 0.1  # seconds that a stop waits before it logs what for
 _LAST_COMMITS = 1.0  # seconds
-_SETTLERS = 4  # threads that do the blocking work of async deliveries
+_TOLD = 50  # deliveries of which a shutdown logs the wait, and takes the stack
 
 
 class Closable(Protocol):
@@ -64,8 +64,7 @@ class Runtime:
         self._bridge_closed = False
         self.loop = Loop()
         self.workers = Pool("worker", self.log_failure)
-        self.settlers = Pool("settler", self.log_failure, limit=_SETTLERS)
-        self.dispatcher = Dispatcher(self.receiver, self.settlers, self._may_claim)
+        self.dispatcher = Dispatcher(self.receiver, self._may_claim)
         self.listeners = [Listener(self, old.options, old.number) for old in self.listeners]
         self._housekeeper = Background("housekeeper", self._keep_house)
         self._timer = Background("timer", self._keep_time)
@@ -121,8 +120,9 @@ class Runtime:
     def refresh(self) -> None:
         """There may be new transfer queues or links, or the clock has jumped."""
         self.receiver.housekeeper.hurry()
-        for thread in (self._housekeeper, self._timer, self.dispatcher.thread):
-            thread.wake()
+        self.dispatcher.recheck()
+        self._housekeeper.wake()
+        self._timer.wake()
 
     def links_changed(self) -> None:
         self._enrol()
@@ -147,6 +147,7 @@ class Runtime:
                 self.started = False
                 raise
             self._enrol()
+            self.dispatcher.recheck()
         self._try_to_publish()
 
     # The housekeeper's thread
@@ -208,6 +209,7 @@ class Runtime:
                 sleep = min(sleep, self._watch(listener))
             for pool in self._pools():
                 pool.wake_one()  # in case a thread could not be started
+            self.dispatcher.wake_if_needed()
         except BaseException as error:
             self.log_failure(error)
         if self.started or not (self.dispatcher.idle or self.ledger.closed):
@@ -217,7 +219,7 @@ class Runtime:
         return None
 
     def _pools(self) -> set[Pool]:
-        return {self.workers, self.settlers, *(listener.pool for listener in list(self.listeners))}
+        return {self.workers, *(listener.pool for listener in list(self.listeners))}
 
     def _watch(self, listener: Listener) -> float:
         """Returns how many real seconds may pass before the next look."""
@@ -273,12 +275,13 @@ class Runtime:
         logged = False
         while True:
             waited = time.monotonic() - began
-            awaited = [each for each in self.dispatcher.unsettled() if self._can_wait_for(each, waited)]
+            blocked = self.loop.blocked()
+            awaited = [job for job in self.dispatcher.unsettled() if self._can_wait_for(job, waited, blocked)]
             if not awaited or self.started:
                 break
             if waited > _QUIET_STOP and not logged:
                 logged = True
-                for job in awaited:
+                for job in awaited[:_TOLD]:
                     if isinstance(job, Delivery) and job.began is not None and not job.ended:
                         job.log("warning", "listener.stopping")
             if time.monotonic() >= deadline:
@@ -291,10 +294,9 @@ class Runtime:
             # Its last write may wait for a lock that an abandoned handler holds.
             self._housekeeper.join(min(_LAST_COMMITS, deadline - time.monotonic()))
 
-    def _can_wait_for(self, job: Job | Claim, waited: float) -> bool:
-        borrowed = self.loop.borrowed
-        if borrowed and borrowed.stalled:
-            if isinstance(job, Delivery) and job.loop is borrowed.loop and not job.ended:
+    def _can_wait_for(self, job: Job | Claim, waited: float, blocked_loop: object) -> bool:
+        if blocked_loop:
+            if isinstance(job, Delivery) and job.loop is blocked_loop and not job.ended:
                 return False
             if waited > CLEAN_UP:  # a plain handler may need the loop too
                 return False
@@ -307,9 +309,12 @@ class Runtime:
     def end_grace(self, grace: float) -> None:
         """Returns the messages of the jobs that still run to their queues."""
         text = f"it ran past the grace of {grace:g} s at shutdown: make it quicker, or raise the grace"
-        for job in self.dispatcher.unsettled():
-            if isinstance(job, Job):
-                job.abandon("stopped", HandlerTimeout(text, queue=job.consumer.queue))
+        running = [job for job in self.dispatcher.unsettled() if isinstance(job, Job) and not job.settlement]
+        with self.dispatcher.one_cycle():  # so that all are safe in the store before any is logged
+            for count, job in enumerate(running):
+                job.abandon(
+                    "stopped", HandlerTimeout(text, queue=job.consumer.queue), with_stack=count < _TOLD
+                )
 
     def has_abandoned(self) -> bool:
         return any(listener.abandoned for listener in self.listeners)
@@ -329,6 +334,7 @@ class Runtime:
                 if isinstance(job, Delivery):
                     job.take_back_if_unseen()
             self.loop.end_those_on_closed_loops()
+            self.dispatcher.settle_ended()  # no thread can be started any more
             return self.dispatcher.idle
 
         _wait_until(settled, seconds)

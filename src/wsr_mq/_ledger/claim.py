@@ -40,6 +40,7 @@ class ClaimRequest:
     selector: Selector | None = None
     destination: str | None = None  # for a transfer, where the queue must lead
     gate: CrashGate | None = None  # for a listener
+    gives_way: bool = False  # it raises `GaveWay` rather than wait long for another transaction's lock
     routine_only: bool = False  # for a claim that joins another's commit
 
 

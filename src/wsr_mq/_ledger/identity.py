@@ -26,7 +26,7 @@ class Identity:
         self._holders: dict[str, weakref.ref[object]] = {}
         self._messages = itertools.count(1)
         self._serials = itertools.count(1)
-        self._streams: dict[str, tuple[str, Iterator[int]]] = {}
+        self.streams: dict[str, tuple[str, Iterator[int]]] = {}  # by transfer queue; one may be dropped
 
     def message_id(self) -> str:
         return f"ID:{self.owner}-{next(self._messages):07x}"
@@ -62,9 +62,8 @@ class Identity:
 
     def number(self, transfer_queue: str) -> tuple[str, int]:
         """The next (stream, number) by which a peer will recognise a message."""
-        if transfer_queue not in self._streams:
-            self._streams.setdefault(transfer_queue, (self.token(), itertools.count()))
-        stream, numbers = self._streams[transfer_queue]
+        found = self.streams.get(transfer_queue)
+        stream, numbers = found or self.streams.setdefault(transfer_queue, (self.token(), itertools.count()))
         return stream, next(numbers)
 
 

@@ -72,6 +72,7 @@ class Agents:
 
 
 class Agent(Consumer):
+    shares_limits = True
     link: Link
     destination: Destination
 
@@ -85,22 +86,22 @@ class Agent(Consumer):
         self.destination = link.destinations.setdefault(self.route.remote_queue, Destination())
         self.link = link
 
-    def is_held_up(self) -> bool:
+    def _waits_for_another(self) -> bool:
         busy = self.link.busy_agents()
         if len(busy) >= _REQUESTS:
             return True
-        retry_at = self.destination.retry_at
-        if retry_at is None:
-            return False
         # One request at a time finds out whether the trouble is over.
-        probing = any(agent.destination is self.destination for agent in busy)
-        return probing or self.ledger.clock._monotonic() < retry_at
+        in_trouble = self.destination.retry_at is not None
+        return in_trouble and any(agent.destination is self.destination for agent in busy)
+
+    def is_held_up(self) -> bool:
+        retry_at = self.destination.retry_at
+        backs_off = retry_at is not None and self.ledger.clock._monotonic() < retry_at
+        return backs_off or self._waits_for_another()
 
     def held_up_for(self) -> int | None:
         retry_at = self.destination.retry_at
-        if retry_at is None or any(
-            agent.destination is self.destination for agent in self.link.busy_agents()
-        ):
+        if retry_at is None or self._waits_for_another():
             return None
         return retry_at - self.ledger.clock._monotonic()
 
@@ -147,7 +148,7 @@ class Transfer(Job):
             return False
         return self._ending.acquire(blocking=False)
 
-    def abandon(self, how: How, error: BaseException) -> None:
+    def abandon(self, how: How, error: BaseException, *, with_stack: bool = True) -> None:
         if self._ending.acquire(blocking=False):
             self.settlement = Release(self._rows, how, error_info(error))
             self.settles_alone = False

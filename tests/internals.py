@@ -161,13 +161,6 @@ def delay_owed_settlements(monkeypatch, seconds):
     monkeypatch.setattr("wsr_mq._delivery.owed._HEAD_START", seconds)
 
 
-def forget_parsed_definitions():
-    """Empties the process's bounded cache of queue definitions."""
-    from wsr_mq._model.queue import load_queue
-
-    load_queue.cache_clear()
-
-
 def is_settled(qm):
     """Whether a stop would have nothing to wait for."""
     return qm._runtime.dispatcher.idle

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import threading
 import weakref
 from collections.abc import Callable, Collection, Iterator, Sequence
 from datetime import timedelta
@@ -40,6 +41,7 @@ from wsr_mq._model.selector import Selector, parse_selector
 from wsr_mq._model.text import quoted
 from wsr_mq._model.transfer import Parcel, Peer, Receipt
 from wsr_mq._store import Location, open_store
+from wsr_mq._store.contract import inside_commit
 from wsr_mq._transfer.agent import Agents
 
 if TYPE_CHECKING:
@@ -117,7 +119,22 @@ class QueueManager:
         self.close()
 
     def close(self) -> None:
-        """Stops, rolls back the open sessions, and closes the store. Closing again does nothing."""
+        """Stops, rolls back the open sessions, and closes the store. Closing again does nothing.
+
+        Where the caller cannot wait for the handlers, a thread does so, and then closes.
+        """
+        if in_call.get() == "enlisted":
+            raise inside_commit()
+        if self._ledger.closed:
+            return
+        if in_call.get() != "busy" and (self._runtime.may_wait() or self._runtime.stepping):
+            self._close()
+            return
+        self._runtime.begin_close()
+        threading.Thread(target=self._close, name="wsr_mq close", daemon=True).start()
+
+    @located
+    def _close(self) -> None:
         self._runtime.close()
         self._runtime.close_bridge()
         for session in list(self._sessions):
@@ -220,7 +237,7 @@ class QueueManager:
         messages = Receive(self._receiver, queue, 1, timeout, selector).wait(None)
         return messages[0] if messages else None
 
-    @_public
+    @located
     def session(self) -> Session:
         self._ledger.check_open()
         return Session(self._receiver, self._sessions)
@@ -344,9 +361,10 @@ class QueueManager:
     def _stop(self, timeout: Duration | None, interrupted_a_call: bool) -> None:
         seconds = None if timeout is None else micros(timeout, "timeout") / SECOND
         self._runtime.begin_stop()
-        if not interrupted_a_call:  # or else it may hold a lock that the handlers need
+        # A call that was interrupted may hold a lock that the handlers need.
+        if not interrupted_a_call and self._runtime.may_wait():
             self._receiver.owed.write_now()
-            self._runtime.wait_for_handlers(seconds)
+            self._runtime.wait(seconds)
 
     @_public
     def run(self, grace: Duration | None = None) -> None:

@@ -104,7 +104,7 @@ class Background:
 
 
 class Pool:
-    """Runs tasks, each as soon as there is a thread for it. A task must not raise.
+    """Runs tasks, each as soon as there is a thread for it.
 
     Waking a thread costs more than a short task. So a submit wakes only one, and each thread wakes one more
     when it takes a task and sees another waiting. If tasks block, that chain gives each of them a thread. If
@@ -117,12 +117,12 @@ class Pool:
     def __init__(
         self,
         name: str,
-        on_failure: Callable[[RuntimeError], None],
+        on_failure: Callable[[BaseException, object], None],
         limit: float = math.inf,
         linger: float = 1,
     ) -> None:
         self._name = name
-        self._on_failure = on_failure  # when a thread cannot be started
+        self._on_failure = on_failure  # with the item whose task raised, or None if no thread could be had
         self._limit = limit
         self._linger = linger  # seconds that a thread stays idle before it ends
         self._tasks: deque[tuple[Callable[[Any], object], Any]] = deque()
@@ -152,7 +152,7 @@ class Pool:
                 elif len(self._threads) < self._limit:
                     self._add_thread()
         except RuntimeError as error:
-            self._on_failure(error)
+            self._on_failure(error, None)
 
     def _add_thread(self) -> None:
         wakeup = Wakeup()
@@ -182,8 +182,18 @@ class Pool:
                 if not self._tasks and (not woken or dismissals != self._dismissals):
                     self._threads.discard(me)
                     return
-            while me in self._threads and self._run_one():
-                pass
+            while me in self._threads:
+                try:
+                    function, item = self._tasks.popleft()
+                except IndexError:
+                    break
+                try:
+                    if self._tasks:
+                        self.wake_one()
+                    function(item)
+                except BaseException as error:
+                    self._on_failure(error, item)
+                del function, item
             if me not in self._threads:
                 self.wake_one()
                 return
@@ -191,13 +201,3 @@ class Pool:
                 self._idle[wakeup] = None
                 if self._tasks or dismissals != self._dismissals:
                     wakeup.set()
-
-    def _run_one(self) -> bool:
-        try:
-            function, item = self._tasks.popleft()
-        except IndexError:
-            return False
-        if self._tasks:
-            self.wake_one()
-        function(item)
-        return True

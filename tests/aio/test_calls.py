@@ -205,7 +205,6 @@ async def test_neither_the_store_nor_a_64_mib_body_is_touched_on_the_loop(new_fi
                 [receive] = await asleep(qm, [aqm.receive("q", selector="JMSPriority < 5")])
                 await aqm.send("q", body)
                 whole = (await soon(receive)).body == body
-                await aqm.receive("q", timeout=0)  # writes the acknowledgement
                 async with aqm.session() as session:
                     await session.send("q", 1, dedup_key="k")
                     await session.commit()
@@ -216,7 +215,6 @@ async def test_neither_the_store_nor_a_64_mib_body_is_touched_on_the_loop(new_fi
     assert (whole, touched) == (True, set())
 
 
-@pytest.mark.xfail(strict=True, reason="aqm.session() writes the acknowledgement that is owed")
 async def test_a_session_that_is_opened_just_after_a_receive_writes_nothing_on_the_loop(qm, aqm, monkeypatch):
     writers = set()
     qm.send("q", "order")

@@ -183,9 +183,6 @@ def tracing(tripwire):
 
 
 @pytest.mark.slow
-@pytest.mark.xfail(
-    strict=True, reason="an exception in the dispatcher's bookkeeping strands a job or a claim"
-)
 @pytest.mark.parametrize("ending", ["commits", "fails", "defers"])
 def test_an_exception_at_each_point_of_a_delivery_loses_no_worker_and_no_claim(
     qm, clock, logs, monkeypatch, ending

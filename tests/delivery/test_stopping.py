@@ -125,7 +125,6 @@ def test_diagnose_sees_no_failure_in_a_return(qm, hang):
     assert (diagnosis.state, diagnosis.queue, diagnosis.error) == ("waiting", "in", None)
 
 
-@pytest.mark.xfail(strict=True, reason="it says that nobody has taken the message")
 def test_diagnose_names_the_shutdown_that_returned_a_message(qm, hang):
     qm.listen("in", hang)
     id = qm.send("in", "hang")
@@ -278,3 +277,21 @@ def test_a_delivery_with_no_limit_is_logged_after_ten_minutes_and_at_doubling_in
     assert all("wait_for_the_gateway" in str(line) for line in lines)
     hang.release()
     eventually(lambda: qm.depth("out") == 2)
+
+
+def test_a_close_in_a_handler_lets_the_running_handlers_commit(open_manager, store):
+    qm, together = open_manager("closing", store), threading.Barrier(3, timeout=20)
+    qm.create_queue("in")
+
+    @qm.listener("in", concurrency=3)
+    def handle(message, context):
+        together.wait()
+        if message.body == 0:
+            qm.close()
+        together.wait()
+
+    ids = [qm.send("in", number) for number in range(3)]
+    qm.run()
+    qm.close()
+    again = open_manager("closing", store)
+    assert [again.events(id)[-1].kind for id in ids] == ["message.consumed"] * 3

@@ -6,7 +6,6 @@ import threading
 import tracemalloc
 
 import pytest
-from internals import forget_parsed_definitions
 from support import drain, eventually
 
 from wsr_mq import ConfigurationError
@@ -151,11 +150,8 @@ def test_an_instance_of_a_handler_class_stays_on_the_thread_that_made_it(live, c
     assert len({bean for bean, _ in uses}) <= 2 * concurrency
 
 
-KEEPS_ITS_STREAM = pytest.mark.xfail(strict=True, reason="the numbering of a deleted transfer queue is kept")
-
-
 @pytest.mark.slow
-@pytest.mark.parametrize("use", ["receive", "selector", pytest.param("transfer", marks=KEEPS_ITS_STREAM)])
+@pytest.mark.parametrize("use", ["receive", "selector", "transfer"])
 def test_a_deleted_queue_leaves_no_memory_behind(live, open_manager, connect, use):
     peer = open_manager("peer", ":memory:")
     peer.create_queue("in")
@@ -173,7 +169,6 @@ def test_a_deleted_queue_leaves_no_memory_behind(live, open_manager, connect, us
                 live.create_queue(name)
                 live.receive(name, timeout=0.001, selector="n = 1" if use == "selector" else None)
             live.delete_queue(name)
-        forget_parsed_definitions()
         gc.collect()
         library = tracemalloc.Filter(True, "*/wsr_mq/*")
         return len(tracemalloc.take_snapshot().filter_traces([library]).traces)

@@ -116,6 +116,7 @@ class Claim:
         self.slots = slots
         self.request = consumer.request(slots)
         self.claimed: Claimed | None = None
+        self.jobs: Sequence[Job] = ()
         self.exhausted = False  # the queue had nothing more for it
         self._receiver = receiver
         self._identity = receiver.ledger.identity
@@ -160,13 +161,15 @@ class Claim:
             self.claimed = claimed
 
     def finish(self) -> Sequence[Job]:
-        try:
-            if self.claimed is None:
-                return ()
+        """Hands the rows over to new jobs."""
+        if self.claimed:
             self._receiver.housekeeper.received += len(self.claimed.rows)
-            return self.consumer.make_jobs(self.request, self.claimed)
-        finally:
-            self._identity.give_up(self._holder, self)
+            self.jobs = self.consumer.make_jobs(self.request, self.claimed)
+        self.close()
+        return self.jobs
+
+    def close(self) -> None:
+        self._identity.give_up(self._holder, self)
 
 
 def run_cycle(ledger: Ledger, jobs: Sequence[Job], claims: Sequence[Claim]) -> bool:

@@ -118,9 +118,9 @@ class Delivery(Job):
                 self.awaitable = result
             if not self.ended:
                 await self.awaitable
-        except GeneratorExit:  # its loop was closed under it, and the timer has seen to the delivery
-            raise
         except BaseException as error:  # a SystemExit would otherwise stop the loop
+            if self.loop and self.loop.is_closed():  # the task is being destroyed, and the timer sees to it
+                raise
             failure = error
         if self._end(failure):
             if self.settles_alone:
@@ -143,7 +143,7 @@ class Delivery(Job):
         transaction.taken.append(Taken(self.row, message))
         self.context = Context(ledger, transaction, self._is_stopping)
         with self._lock:
-            if self.ended:
+            if self.ended or self.closed:
                 return False
             self.began = ledger.clock._monotonic()
             self.listener.running[self] = None
@@ -238,7 +238,7 @@ class Delivery(Job):
         self.settles_alone = False
         if self.began is not None:
             self.context._over = True
-            del self.listener.running[self]
+            self.listener.running.pop(self, None)
             self.settles_alone = self._needs_own_cycle(settlement)
 
     def _needs_own_cycle(self, settlement: Settlement) -> bool:
@@ -330,6 +330,7 @@ class Delivery(Job):
 
     def close(self) -> None:
         self.closed = True
+        self.listener.running.pop(self, None)
         self._transaction.release()
         if self._instances is not None and self._call:
             self._instances.append(self._call)

@@ -226,11 +226,7 @@ class Dispatcher:
         """Ends a claim, however its write went. Returns whether it got anything."""
         consumer = claim.consumer
         waiter = self._waiters.get(consumer)
-        jobs: Sequence[Job] = ()
-        try:
-            jobs = claim.finish()
-        except Exception as error:  # the housekeeper returns the rows
-            log_failure(self._ledger, error, consumer.queue)
+        jobs = claim.finish()
         for job in jobs:
             job.hand_in = self._hand_in
         with self._lock:
@@ -249,7 +245,7 @@ class Dispatcher:
 
     # Cycles
 
-    def _cycle(self, jobs: Sequence[Job], *, free_soon: bool) -> bool:
+    def _cycle(self, jobs: Sequence[Job], claims: list[Claim], *, free_soon: bool) -> bool:
         """Settles the jobs, and claims for their consumers. Returns whether it started a job.
 
         A shared cycle also claims for the other runnable consumers.
@@ -258,30 +254,50 @@ class Dispatcher:
         ending: dict[Consumer, list[Job]] = {}
         for job in jobs:
             ending.setdefault(job.consumer, []).append(job)
-        claims: list[Claim] = []
         room = 1 if alone else _CYCLE
         with self._lock:
             consumers = ending if alone else {**ending, **self._runnable}
             for consumer in consumers:
                 if room and consumer.shares_cycles:
                     room -= self._reserve(consumer, claims, room, ending.get(consumer, ()))
-        done, started = True, False
-        try:
-            if alone:  # so that its log lines have its variables
-                jobs[0].variables.copy().run(run_cycle, self._ledger, jobs, claims)
-            else:
-                done = run_cycle(self._ledger, jobs, claims)
-        finally:
-            if not done:
-                self._settle_one_by_one(jobs)
-            for claim in claims:
-                started |= self._start_jobs(claim, free_soon=free_soon and not started)
-            if done:
-                self._unsettled.difference_update(jobs)
-                for consumer, own_jobs in ending.items():
-                    consumer.jobs.difference_update(own_jobs)
-                    self._reconsider(consumer)
+        if alone:  # so that its log lines have its variables
+            done = jobs[0].variables.copy().run(run_cycle, self._ledger, jobs, claims)
+        else:
+            done = run_cycle(self._ledger, jobs, claims)
+        if not done:
+            self._settle_one_by_one(jobs)
+        started = False
+        for claim in claims:
+            started |= self._start_jobs(claim, free_soon=free_soon and not started)
+        if done:
+            self._unsettled.difference_update(jobs)
+            for consumer, own_jobs in ending.items():
+                consumer.jobs.difference_update(own_jobs)
+                self._reconsider(consumer)
         return started
+
+    def drop(self, *items: object) -> None:
+        """After an error in the library's own work on these jobs and claims, such as a lack of memory.
+
+        Their slots are freed and their holders given up, so the housekeeper returns their messages.
+        """
+        for item in items:
+            if isinstance(item, _Join):
+                self.drop(*item.claims)
+            elif isinstance(item, Claim):
+                self.drop(*item.jobs)
+            if not isinstance(item, Job | Claim):
+                continue
+            item.close()
+            consumer = item.consumer
+            with self._lock:
+                consumer.jobs.discard(item)
+                consumer.claims.discard(item)
+                self._unsettled.discard(item)
+                if consumer in self._waiters:
+                    self._waiters[consumer].disarm()
+                self._reconsider(consumer)
+        self.thread.wake()
 
     def _settle_one_by_one(self, jobs: Sequence[Job]) -> None:
         for job in jobs:
@@ -292,22 +308,36 @@ class Dispatcher:
     def _shared_cycle(self, *, free_soon: bool) -> bool:
         most = _CYCLE if self._may_claim() else math.inf  # at a stop, no handler is kept waiting
         jobs: list[Job] = []
-        while self._ended and len(jobs) < most:
-            jobs.append(self._ended.popleft())
-        return bool(jobs) and self._cycle(jobs, free_soon=free_soon)
+        claims: list[Claim] = []
+        try:
+            while self._ended and len(jobs) < most:
+                jobs.append(self._ended.popleft())
+            return bool(jobs) and self._cycle(jobs, claims, free_soon=free_soon)
+        except BaseException:
+            self.drop(*jobs, *claims)
+            raise
 
     def _look(self, *, free_soon: bool) -> None:
         """Has the first runnable consumer that is due claim by itself."""
         claims: list[Claim] = []
-        with self._lock:
-            for consumer in list(self._runnable):
-                if self._reserve(consumer, claims, _CYCLE):
-                    break
-            else:
-                return
-            waiter = self._waiters[consumer]
         try:
-            claims[0].take_after_a_look(waiter)
+            with self._lock:
+                for consumer in list(self._runnable):
+                    if self._reserve(consumer, claims, _CYCLE):
+                        break
+                else:
+                    return
+                waiter = self._waiters[consumer]
+            self._try_to_claim(claims[0], waiter)
+            self._start_jobs(claims[0], free_soon=free_soon)
+        except BaseException:
+            self.drop(*claims)
+            raise
+
+    def _try_to_claim(self, claim: Claim, waiter: _ConsumerWaiter) -> None:
+        consumer = claim.consumer
+        try:
+            claim.take_after_a_look(waiter)
             waiter.failures = 0
         except GaveWay:
             consumer.rests_until = time.monotonic() + POLL
@@ -316,8 +346,6 @@ class Dispatcher:
             consumer.rests_until = time.monotonic() + rest_after(waiter.failures)
             if self._may_claim():
                 log_failure(self._ledger, error, consumer.queue)
-        finally:
-            self._start_jobs(claims[0], free_soon=free_soon)
 
     # On the dispatcher's thread
 
@@ -341,17 +369,15 @@ class Dispatcher:
     # On a worker's thread
 
     def _work(self, job: Job) -> None:
-        try:
-            if not job.variables.run(job.run):
-                return
-        except BaseException as error:  # of the library's own, as the job has caught its handler's
-            log_failure(self._ledger, error, job.consumer.queue)
-        self._settle_on_worker(job)
+        if job.variables.run(job.run):
+            self._settle_on_worker(job)
 
     def _settle_on_worker(self, job: Job) -> None:
+        claims: list[Claim] = []
+        started = False
         try:
             if job.settles_alone:
-                started = self._cycle([job], free_soon=True)
+                started = self._cycle([job], claims, free_soon=True)
             else:
                 self._ended.append(job)
                 is_last = len(self._ended) >= len(job.consumer.jobs)
@@ -362,10 +388,11 @@ class Dispatcher:
                     started = self._shared_cycle(free_soon=True)
                 finally:
                     self._sharing.release()
-            if not started and self._runnable and not self._ledger.locked_out:
-                self._look(free_soon=True)
-        except BaseException as error:
-            log_failure(self._ledger, error, job.consumer.queue)
+        except BaseException:
+            self.drop(*claims)  # and the pool drops the job
+            raise
+        if not started and self._runnable and not self._ledger.locked_out:
+            self._look(free_soon=True)
         self.wake_if_needed()
 
     def _hand_in(self, job: Job) -> None:
@@ -395,13 +422,10 @@ class Dispatcher:
         change.on_commit.append(join.committed)
 
     def _end_joined(self, join: _Join) -> None:
-        try:
-            if not join.committed.wait(_JOIN_PATIENCE):  # it is slow, has failed, or was interrupted
-                self._ledger.store.await_write()
-                for claim in join.claims:
-                    claim.keep_if_committed()
-        except BaseException as error:
-            log_failure(self._ledger, error)
+        if not join.committed.wait(_JOIN_PATIENCE):  # it is slow, has failed, or was interrupted
+            self._ledger.store.await_write()
+            for claim in join.claims:
+                claim.keep_if_committed()
         for claim in join.claims:
             self._start_jobs(claim, free_soon=True)
         self.wake_if_needed()

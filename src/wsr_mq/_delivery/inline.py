@@ -125,8 +125,9 @@ def claim_one(runtime: Runtime, consumer: Consumer) -> Job | None:
     claim = Claim(runtime.receiver, consumer, slots=1)
     try:
         claim.take_after_a_look(None)
-    finally:
         jobs = claim.finish()
+    finally:
+        claim.close()
     return jobs[0] if jobs else None
 
 

@@ -110,10 +110,10 @@ class Listener(Consumer):
         self.is_class = isinstance(options.handler, type)
         super().__init__(runtime.workers)
         if self.is_async:
-            self.pool = Pool("settler", runtime.log_failure, limit=_SETTLERS)
+            self.pool = Pool("settler", runtime.on_pool_failure, limit=_SETTLERS)
         elif self.is_class:
             self.pool = Pool(
-                "worker", runtime.log_failure, limit=options.concurrency, linger=_INSTANCE_LINGER
+                "worker", runtime.on_pool_failure, limit=options.concurrency, linger=_INSTANCE_LINGER
             )
             self.joining_pool = self.pool
         self.runtime = runtime

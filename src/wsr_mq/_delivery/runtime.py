@@ -27,7 +27,7 @@ from wsr_mq._delivery.listener import Listener, ListenerOptions
 from wsr_mq._delivery.loop import BorrowedLoop, Loop, loop_ended
 from wsr_mq._delivery.receiver import Receiver
 from wsr_mq._ledger import workers
-from wsr_mq._model.errors import HandlerTimeout, JMSException, in_call
+from wsr_mq._model.errors import HandlerTimeout, JMSException
 from wsr_mq._model.log import log
 from wsr_mq._model.message import ErrorInfo
 from wsr_mq._threads import Background, Pool
@@ -63,7 +63,7 @@ class Runtime:
         self._bridge: Closable | None = None
         self._bridge_closed = False
         self.loop = Loop()
-        self.workers = Pool("worker", self.log_failure)
+        self.workers = Pool("worker", self.on_pool_failure)
         self.dispatcher = Dispatcher(self.receiver, self._may_claim)
         self.listeners = [Listener(self, old.options, old.number) for old in self.listeners]
         self._housekeeper = Background("housekeeper", self._keep_house)
@@ -78,6 +78,10 @@ class Runtime:
 
     def log_failure(self, error: BaseException) -> None:
         log_failure(self.ledger, error)
+
+    def on_pool_failure(self, error: BaseException, item: object) -> None:
+        self.dispatcher.drop(item)
+        self.log_failure(error)
 
     def _may_claim(self) -> bool:
         return self.started and not self.loop.ended
@@ -244,20 +248,18 @@ class Runtime:
         for thread in (self._housekeeper, self._timer, self.dispatcher.thread):
             thread.wake()
 
-    def wait_for_handlers(self, timeout: float | None) -> None:
+    def may_wait(self) -> bool:
         """A handler cannot wait for handlers, nor for another manager's, which may be waiting for it."""
         delivery = deliveries.current.get()
-        if delivery is None or delivery.closed:
-            self.wait(timeout)
+        return delivery is None or delivery.closed
 
-    def close(self) -> None:
-        """Unlike a stop it waits beneath a call that sleeps, or the handlers would find the store gone."""
+    def begin_close(self) -> None:
         self._closing = True
         self.begin_stop()
-        if in_call.get() == "busy":
-            self.loop.close()
-            return
-        self.wait_for_handlers(None)
+
+    def close(self) -> None:
+        self.begin_close()
+        self.wait(None)
         # What is left on a loop could not be waited for.
         cut_short = [delivery for delivery in list(self.loop.deliveries) if not delivery.acknowledged]
         for delivery in cut_short:

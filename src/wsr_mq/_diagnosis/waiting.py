@@ -5,7 +5,7 @@ from __future__ import annotations
 from wsr_mq._diagnosis.remedies import make_room
 from wsr_mq._diagnosis.sources import Sources
 from wsr_mq._model.clock import SECOND, to_datetime
-from wsr_mq._model.events import DEFERRED, Event, WorkerInfo
+from wsr_mq._model.events import DEFERRED, RETURNED, Event, WorkerInfo
 from wsr_mq._model.inspection import MessageStatus
 
 
@@ -77,8 +77,11 @@ def _reason(found: MessageStatus, last: Event, failed: bool) -> tuple[str, list[
     listeners = [(each.worker, each.stalled) for each in found.listeners]
     if listeners and all(stalled or len(info.handling) >= info.concurrency for info, stalled in listeners):
         return _all_busy(name, *listeners[0])
+    again = " again" if failed else ""
+    if last.kind == RETURNED:
+        again = " since a shutdown cut its delivery short, and returned it uncounted"
     return (
-        f"nobody has taken it from {name!r}{' again' if failed else ''}",
+        f"nobody has taken it from {name!r}{again}",
         [f"is there a listener or receiver on {name!r}, whose selector matches it?", run],
     )
 

@@ -25,7 +25,7 @@ from wsr_mq._ledger.views import FailureState, cause_of, failure_state, header_o
 from wsr_mq._model.codec import dumps, encode_body
 from wsr_mq._model.errors import ConfigurationError, IllegalStateError, InvalidDestinationError
 from wsr_mq._model.events import PURGED, REDRIVEN
-from wsr_mq._model.queue import Queue, check_count
+from wsr_mq._model.queue import Queue, check_count, forget_queue
 from wsr_mq._model.transfer import HORIZON
 from wsr_mq._store import subscriptions
 from wsr_mq._store.rows import ASLEEP, HELD, STATES, Row
@@ -53,7 +53,7 @@ def delete(ledger: Ledger, name: str, force: bool) -> None:
 
 
 def _delete(change: Change, name: str, force: bool) -> None:
-    change.queue(name)
+    queue = change.queue(name)
     count = change.tx.count(name, "TRUE")  # with the instances that wait
     if count and not force:
         raise IllegalStateError(
@@ -72,6 +72,7 @@ def _delete(change: Change, name: str, force: bool) -> None:
     change.tx.drop_queue(name)
     change.tx.drop_values(queue_keys(name))
     change.stirred.add(name)
+    forget_queue(queue)
 
 
 def _purge(change: Change, rows: list[Row]) -> None:

@@ -22,6 +22,7 @@ from wsr_mq._model.errors import (
     QueueFullError,
     StoreError,
     TransactionRolledBackError,
+    in_call,
 )
 from wsr_mq._model.events import CONSUMED, DEFERRED, RETURNED, TRANSFERRED
 from wsr_mq._model.message import ErrorInfo, error_info
@@ -183,12 +184,15 @@ def _enlist(change: Change, function: Callable[[Any], object]) -> None:
 
 
 def _call_enlisted(function: Callable[[Any], object], connection: Any) -> None:
-    pid = os.getpid()
+    pid, outer = os.getpid(), in_call.get()
     try:
+        in_call.set("enlisted")
         check_ran(function(connection))
     except BaseException as error:
         end_if_forked(pid, error)
         raise
+    finally:
+        in_call.set(outer)
     end_if_forked(pid, None)
 
 

@@ -140,7 +140,7 @@ T = TypeVar("T")
 # Whether this thread or task is inside one of the library's calls. If it is, and yet the application makes
 # another, that comes from a signal handler or an enlisted function, and the first call may be holding a lock.
 # A call that is "asleep" holds none.
-in_call: ContextVar[Literal["no", "busy", "asleep"]] = ContextVar("wsr_mq.in_call", default="no")
+in_call: ContextVar[Literal["no", "busy", "asleep", "enlisted"]] = ContextVar("wsr_mq.in_call", default="no")
 
 
 def located(method: Callable[P, T]) -> Callable[P, T]:

@@ -6,7 +6,6 @@ durations into microseconds. The fields of a `Queue` are stored as JSON, and so 
 
 from __future__ import annotations
 
-import functools
 import json
 import math
 import re
@@ -134,14 +133,27 @@ class Queue:
         return json.dumps(attrs.asdict(self))
 
 
-@functools.lru_cache(2**16)
+_loaded: dict[str, Queue] = {}  # by stored text
+
+
+def forget_queue(queue: Queue) -> None:
+    """It has been deleted."""
+    _loaded.pop(queue.dumps(), None)
+
+
 def load_queue(text: str) -> Queue:
+    queue = _loaded.get(text)
+    if queue:
+        return queue
     try:
         fields = json.loads(text)
         queue = Queue(**{**fields, "backoff": Backoff(**fields["backoff"])})
         check_choice(queue.kind, "kind", Kind)
     except (ValueError, TypeError, KeyError, ConfigurationError):
         raise damaged_definition() from None
+    if len(_loaded) >= 2**16:
+        _loaded.clear()
+    _loaded[text] = queue
     return queue
 
 

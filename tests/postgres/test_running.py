@@ -11,7 +11,7 @@ from pathlib import Path
 
 import psycopg
 import pytest
-from cluster import UNPRIVILEGED, Cluster, free_port, program, reachable
+from postgres.pooler import behind_pgbouncer
 from scenarios.tools import fill, size, sql
 from support import bodies, drain, eventually
 
@@ -40,7 +40,7 @@ def test_a_slow_handler_renews_its_lease_and_holds_no_transaction(open_shop, sto
 
 
 def test_a_notification_wakes_another_manager_without_the_poll(open_shop, monkeypatch):
-    for module in ("_delivery.receiver", "_delivery.runner", "_delivery.housekeeper"):
+    for module in ["_delivery.dispatcher", "_delivery.housekeeper", "_delivery.receive", "_delivery.runtime"]:
         monkeypatch.setattr(f"wsr_mq.{module}.POLL", 600)
     sender, receiver = open_shop(lease=3600), open_shop(lease=3600)
     receiver.listen("in", lambda message, context: context.send("out", message.body))
@@ -98,30 +98,16 @@ def test_racing_writers_strand_no_group_overfill_no_queue_and_repeat_no_key(open
 
 
 def test_all_works_behind_pgbouncer_where_no_notification_arrives(open_shop, logs):
-    pgbouncer, port = program("pgbouncer"), free_port()
-    with contextlib.closing(Cluster("fsync=off")) as cluster:
-        Path(cluster.folder, "users").write_text('"tester" ""\n')
-        Path(cluster.folder, "pool.ini").write_text(
-            f"[databases]\npostgres = host=127.0.0.1 port={cluster.port}\n[pgbouncer]\n"
-            f"listen_addr = 127.0.0.1\nlisten_port = {port}\nunix_socket_dir =\nauth_type = trust\n"
-            "auth_file = users\npool_mode = transaction\ndefault_pool_size = 3\n"
-        )
-        url = cluster.url.replace(str(cluster.port), str(port))
-        with subprocess.Popen([pgbouncer, "-q", "pool.ini"], cwd=cluster.folder, **UNPRIVILEGED) as pooler:
-            try:
-                eventually(lambda: reachable(url))
-                with open_shop(url) as a, open_shop(url) as b, psycopg.connect(url) as app:
-                    workout([a, b])
-                    app.execute("CREATE TABLE invoices (id INTEGER)")
-                    a.send("out", 7, connection=app, properties={"n": 7})
-                    app.commit()
-                    with b.session() as session:
-                        body = session.receive("out", selector="n = 7", timeout=20).body
-                        session.enlist(lambda db: db.execute("INSERT INTO invoices VALUES (%s)", [body]))
-                    assert app.execute("SELECT id FROM invoices").fetchall() == [(7,)]
-                    assert app.execute("SELECT pg_listening_channels()").fetchall() == []
-            finally:
-                pooler.kill()
+    with behind_pgbouncer(3) as url, open_shop(url) as a, open_shop(url) as b, psycopg.connect(url) as app:
+        workout([a, b])
+        app.execute("CREATE TABLE invoices (id INTEGER)")
+        a.send("out", 7, connection=app, properties={"n": 7})
+        app.commit()
+        with b.session() as session:
+            body = session.receive("out", selector="n = 7", timeout=20).body
+            session.enlist(lambda db: db.execute("INSERT INTO invoices VALUES (%s)", [body]))
+        assert app.execute("SELECT id FROM invoices").fetchall() == [(7,)]
+        assert app.execute("SELECT pg_listening_channels()").fetchall() == []
 
 
 def pages_for_receives(shop, count=20):

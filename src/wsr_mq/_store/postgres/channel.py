@@ -5,18 +5,19 @@ It drives libpq's pipeline itself: psycopg's cursors have no timeout, and cost m
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import itertools
 import os
 import re
 import select
 import time
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from typing import Any, NoReturn
 
 import psycopg
 from psycopg.adapt import PyFormat, Transformer
-from psycopg.pq import DiagnosticField, ExecStatus
+from psycopg.pq import DiagnosticField, ExecStatus, TransactionStatus
 from psycopg.pq.abc import PGresult
 
 from wsr_mq._model.errors import IllegalStateError
@@ -27,6 +28,8 @@ Statement = tuple[str, Sequence[Any]]
 _PREPARED = 300  # statements that a connection keeps planned
 _READ_ONLY_LIFE = 1  # seconds; then a new connection finds out whether the address leads to a writer
 _GREETING = "SELECT pg_backend_pid(), current_setting('transaction_read_only') = 'on', pg_is_in_recovery()"
+# It holds for one transaction, as a pooler needs. `SET TRANSACTION` would warn where there is no `BEGIN`.
+_READ_COMMITTED: Statement = ("SET transaction_isolation = 'read committed'", ())
 
 
 @functools.lru_cache(1024)
@@ -132,8 +135,13 @@ class Channel:
             self._keep_until = time.monotonic() + _READ_ONLY_LIFE
 
     def exchange(self, statements: Sequence[Statement], schema: str) -> list[Any]:
-        """Returns the last statement's rows. Outside a transaction, the statements are one."""
+        """Returns the last statement's rows. Outside a transaction, the statements are one.
+
+        That one is READ COMMITTED, whatever the server's default.
+        """
         pg, dump = self._pg, self._values
+        if pg.transaction_status == TransactionStatus.IDLE and not statements[0][0].startswith("BEGIN"):
+            statements = [_READ_COMMITTED, *statements]
         self.in_step = False
         pg.enter_pipeline_mode()
         commands: list[str | None] = []  # for each that prepares a statement, its text
@@ -208,6 +216,26 @@ class Channel:
     def expired(self) -> bool:
         """A session that cannot write may stay so for life, wherever the address has come to lead."""
         return time.monotonic() > self._keep_until
+
+    @contextlib.contextmanager
+    def lend(self) -> Iterator[Connection]:
+        """For an enlisted function. Its row factory, adapters and handlers are taken off afterwards."""
+        connection = self.connection
+        attributes = dict(vars(connection))
+        for name, value in attributes.items():
+            if isinstance(value, list):
+                setattr(connection, name, list(value))
+        try:
+            yield connection
+        finally:
+            vars(connection).update(attributes)
+            if connection.prepare_threshold is not None:  # psycopg now has prepared statements of its own
+                self._keep_until = 0
+
+    def deallocate(self) -> None:
+        """Drops every prepared statement. The library's are prepared again as they are needed."""
+        self.exchange([("DEALLOCATE ALL", ())], "")
+        self._prepared.clear()
 
     def notifications(self) -> set[str]:
         """The payloads that other connections have sent."""

@@ -10,7 +10,6 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import psycopg
-from psycopg.rows import tuple_row
 
 from wsr_mq._model.queue import Queue, load_queue
 from wsr_mq._store.contract import LOCK_WAIT, enlist_failed
@@ -47,6 +46,20 @@ _MARK = (
     f"INSERT INTO wsr_mq_commits AS old VALUES (?, ?, {NOW}) ON CONFLICT (session) DO UPDATE "
     "SET last_number = CASE WHEN old.last_number > 0 THEN excluded.last_number END, at = excluded.at"
 )
+
+# What an enlisted function leaves in the session must not reach the connection's next user. `DISCARD ALL`
+# would drop the library's own plans, and cannot share a round trip with the COMMIT. Behind a pooler it must:
+# once a round trip ends outside a transaction, the session is another client's.
+_OWN_ROLE: list[Statement] = [("RESET SESSION AUTHORIZATION", ()), ("RESET ROLE", ())]
+_CLEAN_SESSION: list[Statement] = [
+    ("RESET ALL", ()),
+    *_OWN_ROLE,
+    ("CLOSE ALL", ()),
+    ("UNLISTEN *", ()),
+    ("DISCARD TEMP", ()),
+    ("DISCARD SEQUENCES", ()),
+    ("SELECT pg_advisory_unlock_all()", ()),
+]
 
 
 class ReadingTx(PostgresTx):
@@ -189,28 +202,36 @@ class WritingTx(ReadingTx):
     def enlist(self, function: Callable[[Any], object]) -> None:
         connection = self._channel.connection
         try:
-            function(connection)
+            with self._channel.lend():
+                function(connection)
             if connection.info.transaction_status != psycopg.pq.TransactionStatus.INTRANS:
                 raise ended_by_function()
-            self.query("CLOSE guard")  # fails if this is no longer the same transaction
+            self._add("CLOSE guard")  # fails if this is no longer the same transaction
+            self._waiting += _OWN_ROLE
+            self._drop_functions_statements()
         except psycopg.Error as error:
             if connection.closed:
                 raise self._channel.address.failure(error) from error
             if _ENDED in str(error) or error.sqlstate == "34000":
                 raise ended_by_function() from None
             raise
-        finally:
-            connection.row_factory = tuple_row
+
+    def _drop_functions_statements(self) -> None:
+        if self.query("SELECT 1 FROM pg_prepared_statements WHERE from_sql LIMIT 1"):
+            self._channel.deallocate()
 
     def front(self, queue: str, limit: int, now: int) -> list[Row]:
         if self.enlisted:
-            self._add(f"{_PLAN}, set_config('role', NULL, true)")
+            self._add(_PLAN)
         return super().front(queue, limit, now)
 
     def commit(self) -> None:
+        if self.enlisted and not self._channel.direct:
+            # A COMMIT that fails would give the session back to the pooler before `end` has cleaned it.
+            self._add("SET CONSTRAINTS ALL IMMEDIATE")
         self._add("COMMIT")
-        if self.enlisted:  # what a function has set must not reach the connection's next user
-            self._waiting += [("RESET ALL", ()), ("RESET ROLE", ())]
+        if self.enlisted:
+            self._waiting += _CLEAN_SESSION
         self.committing = True
         try:
             self._exchange()
@@ -218,4 +239,15 @@ class WritingTx(ReadingTx):
             if self.enlisted and (error.sqlstate or "").startswith(_DEFERRED):
                 raise enlist_failed(error) from error
             raise
+        self.open = False
+
+    def end(self) -> None:
+        if not (self.enlisted and self.open and self._channel.in_step):
+            super().end()
+            return
+        # Locks and prepared statements outlast a rollback. The new transaction keeps a pooler's session.
+        self._waiting = [("ROLLBACK", ()), ("BEGIN ISOLATION LEVEL READ COMMITTED", ())]
+        self._drop_functions_statements()
+        self._waiting = [("ROLLBACK", ()), *_CLEAN_SESSION]
+        self._exchange()
         self.open = False

@@ -30,9 +30,9 @@ with wsr_mq.QueueManager("shop", ":memory:", clock=wsr_mq.testing.VirtualClock()
         try:
             use()
         except wsr_mq.ConfigurationError as error:
-            assert f"wsr_mq[{extra}]" in str(error), error
+            assert f"the {extra!r} extra" in str(error), error
         else:
             sys.exit(f"a feature worked without the {extra} extra")
 
 command = subprocess.run([sys.executable, "-m", "wsr_mq", "demo"], capture_output=True, text=True)
-assert command.returncode == 1 and "wsr_mq[cli]" in command.stderr, command
+assert command.returncode == 1 and 'pip install "click' in command.stderr, command

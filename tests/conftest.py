@@ -120,3 +120,12 @@ def system(open_manager, clock, connect):
 def logs():
     with structlog.testing.capture_logs() as lines:
         yield lines
+
+
+@pytest.fixture
+def unconfigured_structlog():
+    """`capture_logs` leaves it marked as configured. Unmarked, lines go to `logging`, and so to `caplog`."""
+    before = structlog.get_config()
+    structlog.reset_defaults()
+    yield
+    structlog.configure(**before)

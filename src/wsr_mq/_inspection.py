@@ -71,7 +71,7 @@ def inspectors(targets: Sequence[Inspectable]) -> list[Inspector]:
 @attrs.frozen
 class BodyStart:
     format: int
-    data: bytes
+    data: bytes = attrs.field(repr=False)
     size: int  # of the whole body
 
 

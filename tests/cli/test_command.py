@@ -68,7 +68,7 @@ def test_without_the_extra_one_line_says_what_to_install():
     code = "import sys; sys.modules['click'] = None; from wsr_mq.__main__ import main; main()"
     result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     [line] = result.stderr.splitlines()
-    assert (result.returncode, "pip install 'wsr_mq[cli]'" in line) == (1, True)
+    assert (result.returncode, 'pip install "click' in line) == (1, True)
 
 
 @pytest.mark.posix("signals")

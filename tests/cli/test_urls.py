@@ -128,4 +128,4 @@ def test_only_a_url_needs_the_http_extra(shop, nobody):
     )
     assert (local.returncode, remote.returncode) == (0, 1)
     [line] = remote.stderr.splitlines()
-    assert "wsr_mq[http]" in line
+    assert 'pip install "lxml' in line

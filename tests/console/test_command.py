@@ -97,7 +97,7 @@ def test_beyond_loopback_it_warns_that_there_is_no_tls(start):
 @pytest.mark.parametrize("arguments", [("console", "shop.db"), ("demo", "kept", "--console")])
 def test_a_missing_extra_says_what_to_install(start, tmp_path, missing, arguments):
     script = f"import sys; sys.modules[{missing!r}] = None; from wsr_mq.__main__ import main; main()"
-    assert "wsr_mq[console]" in refusal(start(*arguments, python=("-c", script)))
+    assert 'pip install "flask' in refusal(start(*arguments, python=("-c", script)))
     assert not (tmp_path / "kept").exists()
 
 

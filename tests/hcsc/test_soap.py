@@ -465,4 +465,4 @@ def test_the_hub_imports_without_the_extra_and_its_xml_parts_say_what_to_install
     program = f"import sys; sys.modules[{missing!r}] = None; url = {service.url!r}; from wsr_mq.hcsc import *"
     result = subprocess.run([sys.executable, "-c", f"{program}; print('in'); {use}"], capture_output=True)
     assert result.stdout == b"in\n"
-    assert b"pip install 'wsr_mq[http]'" in result.stderr.splitlines()[-1]
+    assert b'pip install "lxml' in result.stderr.splitlines()[-1]

@@ -138,7 +138,7 @@ def test_a_message_that_does_not_terminate_is_no_failure():
         (sheet(top='<xsl:import href="PLACE"/>'), "<a/>", "denied"),
         ('<!DOCTYPE a [<!ENTITY e SYSTEM "PLACE">]>' + sheet("&e;"), "<a/>", "DTD"),
         (sheet(), '<!DOCTYPE a [<!ENTITY e SYSTEM "PLACE">]><a>&e;</a>', "DTD"),
-        (sheet(), '<!DOCTYPE a SYSTEM "PLACE"><a>&e;</a>', "not defined"),
+        (sheet(), '<!DOCTYPE a SYSTEM "PLACE"><a>&e;</a>', "undeclared entity"),
     ],
     ids=["document", "named by body", "write", "include", "import", "entity", "body's entity", "body's DTD"],
 )

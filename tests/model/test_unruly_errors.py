@@ -112,7 +112,8 @@ def annotate(message, context):
 
 
 @pytest.mark.filterwarnings("error")
-def test_any_annotation_shows_on_the_console(qm, capsys):
+def test_any_annotation_shows_on_the_console(qm, configure, capsys):
+    configure()  # or else pytest's handlers on the root logger would get the lines
     fail_once(qm, annotate)
     lines = [line for line in capsys.readouterr().out.splitlines() if not line.startswith("  ")]
     for event, line in zip(EVENTS, lines, strict=True):

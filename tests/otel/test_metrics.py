@@ -8,7 +8,13 @@ from internals import set_limit, watch_for_collection
 from opentelemetry.semconv._incubating.metrics import messaging_metrics
 from support import eventually
 
-from wsr_mq import QueueFullError, QueueManager, TransactionRolledBackError, run_until_idle
+from wsr_mq import (
+    InvalidDestinationError,
+    QueueFullError,
+    QueueManager,
+    TransactionRolledBackError,
+    run_until_idle,
+)
 
 DEPTH, AGE = "wsr_mq.queue.depth", "wsr_mq.queue.oldest_age"
 SENT = messaging_metrics.MESSAGING_CLIENT_SENT_MESSAGES
@@ -228,3 +234,24 @@ def test_a_series_is_collected_at_zero_before_it_grows(main, sdk, name, grown):
     after = sample()
     assert set(before.values()) == {0}
     assert sum(after[series] for series in before) == grown
+
+
+def test_sends_and_receives_are_timed(main, sdk):
+    main.send("out", 1)
+    with main.session() as session:
+        session.send("out", 2)
+    main.receive("out")
+    points = sdk.points("messaging.client.operation.duration")
+    assert {p.attributes["messaging.operation.name"]: p.count for p in points} == {"send": 2, "receive": 1}
+    assert all(0 < p.sum < 20 and p.attributes["messaging.destination.name"] == "out" for p in points)
+
+
+def test_unknown_destinations_share_one_series(main, sdk):
+    for number in range(20):
+        with pytest.raises(InvalidDestinationError):
+            main.send(f"reply-{number}", 1)
+        with pytest.raises(InvalidDestinationError), main.session() as session:
+            session.send(f"other-{number}", 1)
+    assert sdk.values("messaging.client.sent.messages", "error.type") == {"main/InvalidDestinationError": 40}
+    [point] = sdk.points("messaging.client.operation.duration")
+    assert point.count == 40 and "messaging.destination.name" not in point.attributes

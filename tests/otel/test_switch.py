@@ -42,7 +42,7 @@ def test_a_missing_extra_says_what_to_install():
         except ImportError as error:
             print(error)
     """)
-    assert "pip install 'wsr_mq[otel]'" in line
+    assert 'pip install "opentelemetry-api' in line
 
 
 def test_the_global_providers_may_be_set_before_or_after():

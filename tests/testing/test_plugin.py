@@ -127,16 +127,17 @@ def send_one(qm, queue):
     qm.send(queue, "x")
 
 
-def test_it(mq_simulation, mq_manager, capsys):
+def test_it(mq_simulation, mq_manager, capsys, caplog):
+    caplog.set_level("INFO")
     mq_simulation.add("shop", lambda qm: send_one(qm, "simulated"))
     mq_simulation.run()
-    simulated = capsys.readouterr().out
+    simulated = capsys.readouterr().out + caplog.text
     assert "from the context" in simulated and "from the application" in simulated
     assert "delivery.failed" not in simulated
 
     send_one(mq_manager, "real")
     run_until_idle(mq_manager)
-    assert "delivery.failed" in capsys.readouterr().out
+    assert "delivery.failed" in caplog.text
 
 
 def teardown_module():

@@ -287,4 +287,4 @@ for use in (lambda: wsr_mq.http, lambda: wsr_mq.QueueManager("a", ":memory:").co
     except wsr_mq.ConfigurationError as error:
         print(error)
 """
-    assert subprocess.check_output([sys.executable, "-c", script], text=True).count("wsr_mq[http]") == 2
+    assert subprocess.check_output([sys.executable, "-c", script], text=True).count("urllib3>=") == 2

@@ -5,7 +5,6 @@ from __future__ import annotations
 import errno
 import io
 import os
-import re
 import sys
 
 import click
@@ -13,9 +12,7 @@ import click
 from wsr_mq._cli import altering, changing, console, demo, health, instances, looking, run, send, tracing
 from wsr_mq._cli.output import log_to_stderr
 from wsr_mq._model.errors import JMSException
-from wsr_mq._model.text import printable
-
-_PASSWORD = re.compile(r"(:/+[^:/@]*:).*(?=@)|(password=)[^&\s]*", re.IGNORECASE)
+from wsr_mq._model.text import printable, without_passwords
 
 
 @click.group(
@@ -84,5 +81,5 @@ def _is_broken_pipe_on_windows(error: Exception) -> bool:
 
 def _fail(text: str, status: int) -> int:
     # Any argument may be quoted in an error, and a store's URL may be given in the wrong place.
-    click.echo("wsr-mq: " + _PASSWORD.sub(r"\1\2***", printable(text)), err=True)
+    click.echo("wsr-mq: " + without_passwords(printable(text)), err=True)
     return status

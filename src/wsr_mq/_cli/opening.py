@@ -110,7 +110,7 @@ def _open_remotes(
     places: Sequence[str], token_env: Sequence[str], ca: Sequence[str], timeout: float
 ) -> list[Inspectable]:
     urls = list(dict.fromkeys(place.rstrip("/") for place in places))
-    if any(re.search(r"://[^/]*@|[?#]", url) for url in urls):
+    if any(re.search(r"[@?#]", url) for url in urls):
         raise click.UsageError(f"a URL may hold no login or query, which others could see: use {_TOKEN}")
     variables, files = _by_url("--token-env", token_env, urls), _by_url("--ca", ca, urls)
     if not urls:

@@ -19,6 +19,7 @@ from rich.table import Table
 from rich.text import Text
 
 from wsr_mq._cli.bodies import kind_of
+from wsr_mq._model.log import FallbackRenderer
 from wsr_mq._model.message import Message
 from wsr_mq._model.text import printable
 
@@ -28,7 +29,7 @@ def log_to_stderr() -> None:
         processors=[
             structlog.processors.add_log_level,
             structlog.processors.TimeStamper(fmt="iso"),
-            structlog.dev.ConsoleRenderer(colors=False, exception_formatter=structlog.dev.plain_traceback),
+            FallbackRenderer(colors=False, exception_formatter=structlog.dev.plain_traceback),
         ],
         # Looked up for each line, because a progress bar stands in for it.
         logger_factory=lambda *_: structlog.PrintLogger(sys.stderr),

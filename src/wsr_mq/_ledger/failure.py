@@ -20,7 +20,7 @@ from wsr_mq._model.calls import SERVICE, common_id_of
 from wsr_mq._model.clock import SECOND
 from wsr_mq._model.codec import dumps
 from wsr_mq._model.fate import FailureKind, Fate, fate
-from wsr_mq._model.message import ErrorInfo
+from wsr_mq._model.message import ErrorInfo, without_traceback
 from wsr_mq._model.queue import Queue
 from wsr_mq._store import instances as table
 from wsr_mq._store.rows import ASLEEP, PARKED, Row
@@ -165,7 +165,7 @@ def fail(
 def _record_fate(change: Change, kind: str, row: Row, facts: Facts, error: ErrorInfo | None) -> None:
     change.record(kind, row, facts, error)
     if error:  # the attempt's own line has logged the traceback
-        error = attrs.evolve(error, traceback="")
+        error = without_traceback(error)
     change.log("error", kind, row, facts, error)
 
 

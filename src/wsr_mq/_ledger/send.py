@@ -42,7 +42,7 @@ class Draft:
 
     row: Row
     header: Header
-    body: bytes
+    body: bytes = attrs.field(repr=False)
     persistent: bool = True  # whether its commit must be synced
     parent: str = ""  # the id of the message that was being handled
     successor: bool = False  # whether its parent is a dead message that it replaces

@@ -119,6 +119,19 @@ class MissingExtraError(ConfigurationError, ImportError):
     error_code = "missing_extra"
 
 
+# As in pyproject.toml. wsr_mq is on no package index, so advice to install `wsr_mq[extra]` could fail, or
+# fetch a stranger's package of that name.
+_PACKAGES = {
+    "cli": ["click>=8.2", "rich>=13.9"],
+    "console": ["flask>=3.1", "cheroot>=10.0.1,<12"],
+    "django": ["django>=5.2"],
+    "http": ["lxml>=5", "urllib3>=2.7", "cheroot>=10.0.1,<12"],
+    "otel": ["opentelemetry-api>=1.30"],
+    "postgres": ["psycopg[binary]>=3.2.1"],
+    "testing": ["pytest>=8", "hypothesis>=6.100"],
+}
+
+
 @contextlib.contextmanager
 def needs(extra: str) -> Iterator[None]:
     """Has a failed import inside it say what to install."""
@@ -127,8 +140,9 @@ def needs(extra: str) -> Iterator[None]:
     except MissingExtraError:
         raise
     except ImportError as error:
+        packages = " ".join(f'"{package}"' for package in _PACKAGES[extra])
         raise MissingExtraError(
-            f"this feature needs the {extra!r} extra ({error}): pip install 'wsr_mq[{extra}]'",
+            f"this feature needs the {extra!r} extra ({error}): pip install {packages}",
             linked_exception=error,
         ) from error
 

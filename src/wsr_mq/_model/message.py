@@ -15,6 +15,7 @@ from typing import Any, ClassVar, Literal
 import attrs
 
 from wsr_mq._model.errors import Guard
+from wsr_mq._model.stand_ins import slot, stand_in
 from wsr_mq._model.text import cut, text_of, type_name
 
 Property = str | bool | int | float
@@ -31,13 +32,16 @@ def _cut_traceback(text: str) -> str:
     return cut(text, 8000)
 
 
-@attrs.frozen
+@attrs.frozen(slots=False)
 class ErrorInfo:
     """A failure, cut to a size that is safe to store. `type` is the exception's class name."""
 
     type: str
     text: str = attrs.field(converter=_cut_text)
     traceback: str = attrs.field(default="", repr=False, converter=_cut_traceback)
+
+    # No field, so that it is not stored or compared. `error_info` sets it, for the log.
+    _stand_in: ClassVar[BaseException | None] = None
 
     def __str__(self) -> str:
         return f"{self.type}: {self.text}"
@@ -47,18 +51,22 @@ def error_info(error: BaseException) -> ErrorInfo:
     """Never raises, whatever the exception's own methods do."""
     name = type_name(error)
     text = text_of(error)
-    was_raised = _slot(error, "traceback") is not None
-    return ErrorInfo(type=name, text=text, traceback=_formatted(error) if was_raised else "")
+    was_raised = slot(error, "traceback") is not None
+    info = ErrorInfo(type=name, text=text, traceback=_formatted(error) if was_raised else "")
+    object.__setattr__(info, "_stand_in", stand_in(error))
+    return info
 
 
-def _slot(error: BaseException, name: str) -> Any:
-    """What the interpreter stored as `__name__`, past any property of a subclass."""
-    return vars(BaseException)[f"__{name}__"].__get__(error)
+def without_traceback(info: ErrorInfo) -> ErrorInfo:
+    """For a line that need not repeat the text. A record of `logging` still gets its `exc_info`."""
+    brief = attrs.evolve(info, traceback="")
+    object.__setattr__(brief, "_stand_in", info._stand_in)
+    return brief
 
 
 def _formatted(error: BaseException) -> str:
     with Guard():
-        lines = traceback.format_exception(type(error), error, _slot(error, "traceback"))
+        lines = traceback.format_exception(type(error), error, slot(error, "traceback"))
         return "".join(map(_cut_text, lines))
     # One exception of the chain misbehaves, so none of them is asked for more than its text.
     parts: dict[int, str] = {}
@@ -67,16 +75,16 @@ def _formatted(error: BaseException) -> str:
         frames = "".join(map(_cut_text, _frames(link)))
         last = _cut_text(f"{type_name(link)}: {text_of(link)}")
         parts[id(link)] = f"Traceback (most recent call last):\n{frames}{last}\n"
-        link = _slot(link, "cause" if _slot(link, "suppress_context") else "context")
+        link = slot(link, "cause" if slot(link, "suppress_context") else "context")
     return "\nThat led to:\n\n".join(reversed(parts.values()))
 
 
 def _frames(error: BaseException) -> list[str]:
     with Guard():  # reading the source runs its module's loader
-        return traceback.format_tb(_slot(error, "traceback"))
+        return traceback.format_tb(slot(error, "traceback"))
     return [
         f'  File "{frame.f_code.co_filename}", line {line}, in {frame.f_code.co_name}\n'
-        for frame, line in traceback.walk_tb(_slot(error, "traceback"))
+        for frame, line in traceback.walk_tb(slot(error, "traceback"))
     ]
 
 
@@ -94,9 +102,12 @@ class DeadInfo:
 
 @attrs.frozen(slots=False)  # a frozen class with slots takes twice as long to build
 class Message:
-    """A body with its headers. The fields from `id` on are filled in when it is received."""
+    """A body with its headers. The fields from `id` on are filled in when it is received.
 
-    body: Any
+    Its `repr` leaves out the body, because that is what tracebacks and careless log lines show.
+    """
+
+    body: Any = attrs.field(repr=False)
     properties: Mapping[str, Property] = attrs.field(factory=dict, kw_only=True)
     priority: int = attrs.field(default=DEFAULT_PRIORITY, kw_only=True)
     correlation_id: str | None = attrs.field(default=None, kw_only=True)

@@ -8,6 +8,7 @@ import re
 from wsr_mq._model.errors import Guard
 
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_PASSWORD = re.compile(r"(:/+[^:/@]*:).*(?=@)|(password=)[^&\s]*", re.IGNORECASE)
 
 
 def _exact(text: str) -> str:
@@ -44,12 +45,18 @@ def spell_out(match: re.Match[str]) -> str:
     return ascii(match[0])[1:-1]
 
 
+def without_passwords(text: str) -> str:
+    """Hides whatever may be the password of a URL in it."""
+    return _PASSWORD.sub(r"\1\2***", text)
+
+
 def quoted(value: object) -> str:
-    """A value as an error's text shows it."""
+    """A value as an error's text shows it. It may be a URL that was given in the wrong place."""
     with Guard():
         if isinstance(value, int) and value.bit_length() > 128:
             return "a huge integer"
-        return cut(_exact(repr(value[:240] if isinstance(value, str | bytes) else value)), 240)
+        text = _exact(repr(value[:4000] if isinstance(value, str | bytes) else value))
+        return cut(without_passwords(cut(text, 4100)), 240)
     return f"<a {type_name(value)} whose __repr__ failed>"
 
 

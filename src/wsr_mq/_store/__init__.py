@@ -23,7 +23,8 @@ _KEYWORD = (
     r"|m(in|ax)_protocol_version"
 )
 _NO_PATH = re.compile(
-    rf"://|^\s*((file|sqlite3?|postgres(ql)?)(\+\w+)?:|:memory:.|({_KEYWORD})\s*=)|\s(host|dbname|password)\s*=",
+    rf"://|^\s*((file|sqlite3?|postgres(ql)?)(\+\w+)?:|:memory:.|({_KEYWORD})\s*=)|\s(host|dbname|password)\s*="
+    r"|^(//)?[^/\\:@]+:[^/\\].*@",  # user:password@host, with no scheme
     re.IGNORECASE,
 )
 _REMEDY = 'give a path, ":memory:" or a str that begins with "postgresql://"'

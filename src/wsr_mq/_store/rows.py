@@ -40,7 +40,7 @@ class Row:
     ttl: int  # its own lifetime, as opposed to its queue's default
     header: str  # JSON
     format: int
-    body: bytes
+    body: bytes = attrs.field(repr=False)
     parts: str  # the key of a body that is stored apart
     stream: str  # with `number`, what lets a peer recognise it
     number: int

@@ -70,6 +70,9 @@ class _FinalResponse(HTTPResponse):
             super().begin()
         if self.status in (204, 304) and self.headers.get("Content-Length", "0") != "0":
             self.will_close = True  # http.client does not read such content
+        # urllib3 would log a malformed head, with the URL's query.
+        self.headers.defects.clear()
+        self.headers.set_payload("")
 
 
 class Poster:
@@ -139,12 +142,15 @@ class Poster:
                 linked_exception=error,
             ) from None
         except (OSError, ValueError, HTTPException, urllib3.exceptions.HTTPError) as error:
+            # The system's errors are safe to show. A parser's quote the answer, which may echo the request.
             cause = error.__cause__ or error
-            raise NetworkError(
-                f"the request to {self.url} failed ({type(cause).__name__}: {cut(str(cause), 300)}): "
-                "check the URL, the server and the network",
-                linked_exception=error,
-            ) from None
+            from_system = isinstance(cause, OSError)
+            why = type(cause).__name__ + (f": {cut(str(cause), 300)}" if from_system else "")
+            failure = NetworkError(
+                f"the request to {self.url} failed ({why}): check the URL, the server and the network",
+                linked_exception=error if from_system else None,
+            )
+        raise failure
 
     def _kept(self) -> HTTPConnection | None:
         for connection in _drain(self._idle.get(os.getpid(), [])):
@@ -244,8 +250,20 @@ def _parse_url(url: str) -> urllib3.util.Url:
         if isinstance(url, str) and url.isprintable():
             parts = urllib3.util.parse_url(url)
             if parts.scheme in ("http", "https") and parts.host and " " not in parts.host and parts.port != 0:
+                _check_hides_no_password(parts)
                 return parts
     raise ConfigurationError("the URL is not valid: give http://host:port/path or https://host:port/path")
+
+
+def _check_hides_no_password(parts: urllib3.util.Url) -> None:
+    """A bare /, ? or # in a password ends the host early. Errors would show the pieces as port and path."""
+    after_host = f"{parts.path}{parts.query}{parts.fragment}"
+    shown = unquote(f"{parts.host}{parts.path}").lower()
+    if "@" in after_host or "@" in unquote(parts.host or "") or "password=" in shown:
+        raise ConfigurationError(
+            "the URL could hide a password: write http://user:password@host:port/path, and percent-encode "
+            "any @, /, ? or # in the password, and any @ after the host"
+        )
 
 
 def check_headers(headers: Mapping[str, str]) -> Mapping[str, str]:

@@ -73,7 +73,7 @@ def open_envelope(data: bytes, charset: str | None) -> tuple[list[Element], Elem
         raise WireFault(str(error)) from None
     if root.tag != f"{SOAP}Envelope":
         code = "soap:VersionMismatch" if root.tag.endswith("}Envelope") else "soap:Client"
-        raise WireFault(f"the root is {quoted(root.tag)}: send a SOAP 1.1 Envelope", code)
+        raise WireFault("the root is not a SOAP 1.1 Envelope: send one", code)
     header, body = _child(root, f"{SOAP}Header"), _child(root, f"{SOAP}Body")
     if body is None:
         raise WireFault("the envelope has no Body: add one")
@@ -88,7 +88,8 @@ def _child(parent: Element | None, tag: str) -> Element | None:
 def _only(elements: list[Element]) -> Element | None:
     """A second element is refused, as two readers might not take the same one."""
     if len(elements) > 1:
-        raise WireFault(f"{quoted(elements[1].tag)} is one element too many: remove it")
+        # Its name is not shown, as it may be part of a body.
+        raise WireFault(f"line {elements[1].sourceline} has one element too many: remove it")
     return elements[0] if elements else None
 
 

@@ -8,7 +8,7 @@ import re
 from typing import Any, TypeAlias
 
 from wsr_mq._model.errors import needs
-from wsr_mq._model.text import cut, quoted
+from wsr_mq._model.text import quoted
 
 with needs("http"):
     from lxml import etree as etree
@@ -56,9 +56,22 @@ def parse(data: bytes, charset: str | None = None) -> Element:
         root = etree.fromstring(data, _parser(encoding, None))
         if len(data) > _MAX_DEPTH * len("<a></a>") and root.xpath(_TOO_DEEP):
             raise XmlError(f"the XML's nesting is over the limit of {_MAX_DEPTH} levels: flatten it")
-    except (etree.XMLSyntaxError, UnicodeDecodeError) as error:
-        raise XmlError(f"the XML is not well-formed: {cut(str(error), 300)}") from None
-    return root
+        return root
+    except etree.XMLSyntaxError as error:
+        line, column = error.position
+        name = error_name(error.code)  # type: ignore[attr-defined]
+        why = f"{name} at line {line}, column {column}"
+    except UnicodeDecodeError as error:
+        why = f"byte {error.start} cannot be decoded as {error.encoding}"
+    raise XmlError(f"the XML is not well-formed: {why}")  # out here, so that the parser's error is not kept
+
+
+def error_name(code: int) -> str:
+    """What libxml2 calls an error, such as "tag name mismatch". Its own text would quote the document."""
+    for name, value in vars(etree.ErrorTypes).items():
+        if name.isupper() and value == code:
+            return str(name).removeprefix("ERR_").replace("_", " ").lower()
+    return f"error {code}"
 
 
 def _for_libxml2(data: bytes, charset: str | None) -> tuple[bytes, str | None]:

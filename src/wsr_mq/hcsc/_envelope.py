@@ -90,7 +90,8 @@ def _read_answer(answer: Answer) -> str:
     data, charset, parts = unpack_related(answer.content_type, answer.data)
     root = read_xml(data, charset)
     if root.tag not in _VERSIONS or (body := root.find(root.tag.removesuffix("Envelope") + "Body")) is None:
-        raise ValueError(f"it has no Envelope with a Body; its root is {quoted(root.tag)}")
+        is_page = root.tag.rpartition("}")[2].lower() == "html"  # any other name may be part of a body
+        raise ValueError("it has no Envelope with a Body" + ("; its root is 'html'" if is_page else ""))
     _inline(body, parts)
     if (fault := next((child for child in body if child.tag in _FAULTS), None)) is not None:
         raise _read_fault(fault)
@@ -105,7 +106,7 @@ def _inline(body: etree._Element, parts: Mapping[str, bytes]) -> None:
     for include in list(body.iter(_INCLUDE)):
         name = include.get("href", "").removeprefix("cid:")
         if (part := parts.get(unquote(name), parts.get(name))) is None:
-            raise ValueError(f"it lacks the MTOM part {quoted(name)}")
+            raise ValueError(f"it lacks the MTOM part that line {include.sourceline} names")
         if (size := size + len(part) * 4 // 3) > MAX_BODY:  # a part may be named many times
             raise ValueError(_TOO_LARGE)
         parent = include.getparent()

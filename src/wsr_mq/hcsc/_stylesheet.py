@@ -14,7 +14,7 @@ from lxml import etree
 
 from wsr_mq._model.errors import ConfigurationError, MessageFormatError
 from wsr_mq._model.text import quoted
-from wsr_mq._wire.xml import SHIFT_JIS, WINDOWS_31J
+from wsr_mq._wire.xml import SHIFT_JIS, WINDOWS_31J, error_name
 from wsr_mq.hcsc._errors import TransformError
 from wsr_mq.hcsc._xml import as_output, read_content, read_xml
 
@@ -24,6 +24,11 @@ _PARAMETER = re.compile(r"([^\W\d][\w.-]*:)?[^\W\d][\w.-]*")
 _LXML_KEYWORDS = ("_input", "profile_run")
 _ONLY_READ_FILES = etree.XSLTAccessControl(  # type: ignore[call-arg]
     read_file=True, write_file=False, create_dir=False, read_network=False, write_network=False
+)
+# The words of libxslt's complaints at run time that cannot hold a value.
+_NO_VALUE = re.compile(
+    r"^runtime error, element '[^']*'|^Variable '[^']*' has not been declared|^The called template .*"
+    r"|infinite template recursion|not a valid (QName|NCName)|Cannot add attributes to [a-z -]+|\bdenied$"
 )
 # lxml can make a document with several roots only as a stylesheet's result.
 _UNWRAP = f"""<transform version="1.0" xmlns="{_XSL[1:-1]}">
@@ -50,8 +55,15 @@ class Sources(etree.Resolver):
 
     def resolve(self, url: str, public_id: str, context: Any) -> Any:  # type: ignore[override]
         """It never returns None, which would let libxml2 load the URL itself."""
-        data = self.modules.get(url) or etree.tostring(self._read(urljoin(self.url, url)).getroottree())
-        return self.resolve_string(data, context, base_url=url)
+        try:
+            data = self.modules.get(url) or etree.tostring(self._read(urljoin(self.url, url)).getroottree())
+            return self.resolve_string(data, context, base_url=url)
+        except ValueError:
+            name = url.removeprefix(urljoin(self.url, "."))
+            if any(name.encode() in module for module in self.modules.values()):
+                raise
+        # The stylesheet does not spell out the name, so it may have come from the body.
+        raise ValueError("a file whose name was computed is denied, missing or not XML")
 
     def _add_module(self, root: etree._Element, chain: list[str]) -> dict[str, str]:
         """`chain` is the URLs that led to it, its own last. Returns the attributes of xsl:output in force."""
@@ -107,24 +119,30 @@ class Stylesheet:
 
     def apply(self, body: object) -> str | bytes:
         document = self._document(body)
-        try:
-            result = self._run(document, **self._parameters)
-        except (ValueError, etree.XSLTError) as error:
-            cause = error if isinstance(error, ValueError) else _complaints(self._run) or error
-            raise TransformError(
-                f"the stylesheet failed ({cause}): check it against the body", linked_exception=error
-            ) from error
+        result = self._result(document)
         method, encoding = self._sources.method, self._sources.encoding
         if method != "text":
             return as_output(bytes(result), method, encoding) if encoding else as_output(str(result), method)
         text = bytes(result).decode()  # str() would edit a text that begins like an XML declaration
         try:
             return as_output(text.encode(encoding), method, encoding) if encoding else as_output(text, method)
-        except UnicodeEncodeError as error:
-            raise TransformError(
-                f"the result does not fit its encoding ({error}): name another in xsl:output",
-                linked_exception=error,
-            ) from error
+        except UnicodeEncodeError as error:  # it holds all of the text, so it is not kept
+            position = error.start
+        raise TransformError(
+            f"character {position} of the result does not fit its encoding: name another in xsl:output"
+        )
+
+    def _result(self, document: etree._ElementTree) -> Any:
+        try:
+            return self._run(document, **self._parameters)
+        except ValueError as error:  # from `Sources`
+            cause = str(error)
+        except re.error:  # from EXSLT
+            cause = "a regular expression is not valid"
+        except etree.XSLTError:
+            cause = _why_it_failed(self._run)
+        # Raised out here, so that lxml's error, which may quote the body, is not chained.
+        raise TransformError(f"the stylesheet failed ({cause}): check it against the body")
 
     def _document(self, body: object) -> etree._ElementTree:
         try:
@@ -177,6 +195,21 @@ def _encodings(name: str, is_text: bool) -> tuple[str, str | None]:
     else:
         etree.XMLParser(encoding=name)  # libxslt would write UTF-8 under a name that it does not know
     return "UTF-8" if is_text else name, None if name.lower() in ("utf-8", "utf8") else name
+
+
+def _why_it_failed(run: Any) -> str:
+    """libxslt's complaints may quote the body, so only the words that are known to be safe are passed on."""
+    entries = list(run.error_log)
+    if entries and not any(entry.message.startswith("runtime error") for entry in entries):
+        return str(entries[-1].message.strip())  # an xsl:message stopped it, in its author's words
+    causes = []
+    for entry in entries:
+        safe = _NO_VALUE.search(entry.message)
+        if entry.domain == etree.ErrorDomains.XPATH:
+            causes.append(error_name(entry.type))
+        elif safe:
+            causes.append(safe[0])
+    return "; ".join(list(dict.fromkeys(causes))[-5:]) or "libxslt names no cause"
 
 
 def _complaints(run: Any) -> str:

@@ -25,6 +25,7 @@ _REMARKS = rb"(?:\s|<!--(?:[^-]|-[^-])*-->|<\?(?:[^?]|\?(?!>))*\?>)*"
 _EMPTY_DOCTYPE = re.compile(
     rb"""(%b)(?i:<!DOCTYPE)\s(?:[^"'\[>]|"[^"]*"|'[^']*')*(?:\[%b\]\s*)?>""" % (_REMARKS, _REMARKS)
 )
+_SURROGATE = re.compile("[\ud800-\udfff]")
 _MAX_PROLOG = 2**16  # bytes in which a DOCTYPE is looked for; `parse` refuses any that is left
 
 
@@ -83,10 +84,17 @@ def read_content(source: object) -> tuple[Element, bool]:
 
 
 def _decoded(output: _Output) -> str:
+    return output.body if isinstance(output.body, str) else _decode(output.body, output.charset or "utf-8")
+
+
+def _decode(data: bytes, encoding: str) -> str:
     try:
-        return output.body if isinstance(output.body, str) else output.body.decode(output.charset or "utf-8")
+        return data.decode(encoding)
     except LookupError as error:
-        raise XmlError(str(error)) from None
+        why = str(error)
+    except UnicodeDecodeError as error:  # it holds all of the bytes, so it is not kept
+        why = f"byte {error.start} cannot be decoded as {encoding}"
+    raise XmlError(why)
 
 
 def _read_html(text: str) -> tuple[Element, bool]:
@@ -102,8 +110,10 @@ def _read_html(text: str) -> tuple[Element, bool]:
 def _split(source: object, charset: str | None) -> tuple[bytes, bytes, str | None]:
     """The XML declaration, the rest without a DOCTYPE that declares nothing, and their charset."""
     if isinstance(source, bytes) and (wide := list(filter(source.startswith, _WIDE))):
-        source = source.decode(_WIDE[wide[0]])
+        source = _decode(source, _WIDE[wide[0]])
     if isinstance(source, str):
+        if _SURROGATE.search(source):
+            raise XmlError("it has a lone surrogate, which XML cannot hold")
         source, charset = source.removeprefix("\ufeff").lstrip().encode(), "utf-8"
     if not isinstance(source, bytes):
         raise ValueError(f"it is of the type {type(source).__name__}, not str or bytes")

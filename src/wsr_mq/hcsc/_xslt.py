@@ -54,8 +54,9 @@ def _read(path: str | os.PathLike[str]) -> bytes:
     try:
         return Path(path).read_bytes()
     except (OSError, ValueError) as error:
-        raise ConfigurationError(
-            f"the stylesheet {quoted(path)} cannot be read ({error}): give a file's path, or the XSLT itself",
+        why = getattr(error, "strerror", None) or error  # not the path, which may be a URL with a password
+        failure = ConfigurationError(
+            f"the stylesheet {quoted(path)} cannot be read ({why}): give a file's path, or the XSLT itself",
             error_code="bad_stylesheet",
-            linked_exception=error,
-        ) from error
+        )
+    raise failure

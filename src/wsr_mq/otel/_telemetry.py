@@ -21,7 +21,7 @@ from wsr_mq._manager import QueueManager
 from wsr_mq._model import events
 from wsr_mq._model.calls import CALL_ID
 from wsr_mq._model.codec import TRACE_CONTEXT, trace_context
-from wsr_mq._model.errors import Guard
+from wsr_mq._model.errors import Guard, InvalidDestinationError, QueueFullError, QueuePausedError
 from wsr_mq._model.log import log
 from wsr_mq._model.message import ErrorInfo, Message, Reason, error_info
 from wsr_mq._model.text import cut
@@ -83,6 +83,13 @@ class Telemetry:
             "The time of a handler and its commit",
             explicit_bucket_boundaries_advisory=_SECONDS,
         )
+        self._operations = meter.create_histogram(
+            "messaging.client.operation.duration",
+            "s",
+            "The time of a send or a receive",
+            explicit_bucket_boundaries_advisory=_SECONDS,
+        )
+        self._known: set[str] = set()  # the destinations that have been seen to exist
         self._zeroed: set[tuple[str, str]] = set()  # (queue, kind)
         # They report for as long as this holds them.
         self._gauges = Gauges(manager, meter, meters, self._guard, self._start_at_zero)
@@ -94,6 +101,7 @@ class Telemetry:
         if (key := (stats.queue, stats.kind)) in self._zeroed:
             return
         self._zeroed.add(key)
+        self._known.add(stats.queue)
         place = place_of(self._manager, stats.queue)
         self._all_failures.add(0, place)
         self._sent.add(0, self._labels("send", stats.queue))
@@ -125,17 +133,33 @@ class Telemetry:
                 _W3C.inject(fields)
                 if carried := trace_context(fields):
                     draft.carry(carried)
+            began = time.perf_counter()
             try:
                 id = add()
             except Exception as error:
                 with self._guard:
-                    _mark(span, info := error_info(error))
-                    self._sent.add(1, {**labels, "error.type": info.type})
+                    seconds = time.perf_counter() - began
+                    info = error_info(error)
+                    _mark(span, info)
+                    refused = {**labels, "error.type": info.type}
+                    if not self._exists(draft.row.queue, error):
+                        del refused["messaging.destination.name"]
+                    self._sent.add(1, refused)
+                    self._operations.record(seconds, refused)
                 raise
+            self._known.add(draft.row.queue)
+            with self._guard:
+                self._operations.record(time.perf_counter() - began, labels)
             if id != draft.row.id:
                 with self._guard:
                     span.set_attributes({"messaging.message.id": id, "wsr_mq.duplicate": True})
             return id
+
+    def _exists(self, destination: str, refusal: Exception) -> bool:
+        """The SDK keeps a series for good, and a peer's `reply_to` can be any name. So unknown ones share."""
+        if isinstance(refusal, InvalidDestinationError) and refusal.error_code == "unknown_queue":
+            return False
+        return destination in self._known or isinstance(refusal, QueueFullError | QueuePausedError)
 
     def sent(self, drafts: Sequence[Draft]) -> None:
         with self._guard:
@@ -155,6 +179,7 @@ class Telemetry:
         span = self._start_span(labels, details, parent=parent, senders=senders, began=began)
         with self._made_current(span), self._guard:
             self._consumed.add(len(messages), labels)
+            self._operations.record(max(0, time.time_ns() - began) / 1e9, labels)
 
     def process(self, message: Message) -> EndProcess:
         """The span stays current for good, as the context variables are this delivery's alone."""

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+from collections.abc import Mapping
 from typing import Any
 
 import psycopg
@@ -36,9 +38,7 @@ class Address:
             given = conninfo_to_dict(url)
         except (psycopg.Error, UnicodeError):
             given = None  # raised below, so that the error, which quotes the URL, is not chained
-        # With a bare @ or / in the password, the rest of it is taken for one of these.
-        parts = ("host", "port") if "%40" in url else ("host", "port", "dbname")
-        if given is None or any("@" in str(given.get(part, "")) for part in parts):
+        if given is None or _may_hide_password(url, given):
             raise ConfigurationError(
                 "the store's URL is malformed: write postgresql://user:password@host:port/database, "
                 "and percent-encode any @, / or % in a part"
@@ -49,6 +49,10 @@ class Address:
 
     def failure(self, error: psycopg.Error) -> StoreError:
         state = error.sqlstate or ""
+        if state:
+            # The server's further lines may quote a row or a parameter. The error itself is cut, because
+            # it is chained to ours, and so appears in tracebacks.
+            error.args = (str(error).partition("\n")[0],)
         code, remedy = _UNREACHABLE
         if not is_loss(error):
             matches = [(code, remedy) for starts, code, remedy in _REMEDIES if state.startswith(starts)]
@@ -58,6 +62,23 @@ class Address:
             error_code=code,
             linked_exception=error,
         )
+
+
+def _may_hide_password(url: str, given: Mapping[str, Any]) -> bool:
+    """Whether libpq may have taken some of a password for another part, which errors would then show."""
+    # The login ends at the first @, unless a / comes before that. Any other @ may be its true end.
+    login, _, rest = url.partition("://")[2].partition("@")
+    if "@" in rest or (rest and ("/" in login or re.search(r"[?&]password=", login))):
+        return True
+    if "@" in f"{given.get('host', '')}{given.get('port', '')}":
+        return True
+    # In user:password without a host, the password is the port. With its colon encoded, it is in the user.
+    port_is_number = re.fullmatch(r"[\d,\s]*", str(given.get("port", "")))
+    if "password" not in given and (not port_is_number or ":" in str(given.get("user", ""))):
+        return True
+    # As in /shop&password=..., where a ? was meant.
+    others = [str(value) for name, value in given.items() if not name.endswith("password")]
+    return any(re.search(r"password\s*=", value, re.IGNORECASE) for value in others)
 
 
 def is_loss(error: psycopg.Error) -> bool:

@@ -28,7 +28,7 @@ def run(bench):
                 for message in session.receive_many("charges", STEP):
                     session.reject(message, "no such card")
         last, large = fill(qm, "orders", READY), qm.send("files", "x" * 64 * 2**20)
-        client = Client(wsgi_app(qm, token="secret", allow_changes=True))
+        client = Client(wsgi_app(qm, token="a-secret-for-benchmarks", allow_changes=True))
         group = "m=0&queue=DMQ&source=charges&reason=rejected&error_type=Rejected"
         pages = {
             "Overview": "/",
@@ -46,7 +46,9 @@ def run(bench):
             times = []
             for _ in range(bench.reps):
                 start = time.perf_counter()
-                answer = client.get(path, headers={"Authorization": "Bearer secret"}, follow_redirects=True)
+                answer = client.get(
+                    path, headers={"Authorization": "Bearer a-secret-for-benchmarks"}, follow_redirects=True
+                )
                 times.append(time.perf_counter() - start)
                 assert answer.status_code == 200, path
             bench.line(name, f"{figure(max(times) * 1000)} ms", f"{figure(len(answer.data) / 1024)} KiB")

@@ -18,7 +18,7 @@ MUTATIONS = {
         "scenarios/test_crashes.py::test_a_poison_message_runs_to_its_limit_and_takes_no_other_with_it",
     ),
     "no-duplicate-check": Mutation(
-        "accept",
+        "_accept_step",
         "contains(known[stream], number)",
         "False",
         "scenarios/test_links.py::test_a_process_killed_mid_transfer_loses_and_repeats_nothing",

@@ -169,3 +169,15 @@ def is_settled(qm):
 def give_up_on_unsettled(qm):
     """Keeps a manager that is stuck from hanging in its close."""
     qm._runtime.give_up()
+
+
+def before_each_step_of_a_transfer(monkeypatch, receiver, action):
+    """Calls `action` before each commit that stores transferred messages, with no lock held."""
+    write = receiver._ledger.write
+
+    def watched(work, **options):
+        if "waiting" in getattr(work, "keywords", ()):
+            action()
+        return write(work, **options)
+
+    monkeypatch.setattr(receiver._ledger, "write", watched)

@@ -17,7 +17,7 @@ from wsr_mq._delivery.receiver import Receiver
 from wsr_mq._delivery.runtime import Runtime
 from wsr_mq._delivery.session import Session
 from wsr_mq._ledger import admin, claim, definitions, reports, send, topics, workers
-from wsr_mq._ledger.accept import Published, accept
+from wsr_mq._ledger.accept import accept
 from wsr_mq._ledger.housekeeping import keep_for
 from wsr_mq._ledger.ledger import Ledger
 from wsr_mq._ledger.reports import Filters
@@ -407,11 +407,11 @@ class QueueManager:
     @_public
     def accept(self, batch: Sequence[Parcel]) -> list[Receipt]:
         """The receiving end of a transfer. Applications call it only from a peer of their own making."""
-        return self._accept(batch, None)
+        return accept(self._ledger, batch, None, check_bodies=True)
 
-    def _accept(self, batch: Sequence[Parcel], allowed: Collection[str] | None) -> list[Receipt]:
-        published: Published = {}
-        return self._ledger.write(lambda change: accept(change, self.name, batch, allowed, published))
+    def _accept(self, batch: Sequence[Parcel], allowed: Collection[str]) -> list[Receipt]:
+        """For the server, which has checked the bodies as it read them."""
+        return accept(self._ledger, batch, allowed, check_bodies=False)
 
 
 def run_until_idle(

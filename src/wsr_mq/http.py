@@ -75,9 +75,24 @@ def wsgi_app(
     queues: Iterable[str] = (),
     token: str | None = None,
     inspect_token: str | None = None,
+    authenticated: bool = False,
 ) -> Callable[[dict[str, Any], Callable[..., Any]], Iterable[bytes]]:
-    """The same endpoint, to mount in a WSGI server. TLS, timeouts and access are then up to that."""
-    return _app(manager, _writable(queues, inspect_token), token, inspect_token)
+    """The same endpoint, to mount in a WSGI server. TLS and timeouts are then up to that.
+
+    `queues` need a `token`, or `authenticated=True` to say that the server checks its clients.
+    """
+    names = _writable(queues, inspect_token)
+    app = _app(manager, names, token, inspect_token)
+    if type(authenticated) is not bool:
+        raise ConfigurationError(f"authenticated is {quoted(authenticated)}: give True or False")
+    if names and token is None and not authenticated:
+        raise ConfigurationError(
+            "anyone who can reach the application could write to the queues: give a token, or "
+            "authenticated=True if its server checks clients",
+            error_code="unguarded_server",
+            manager=manager.name,
+        )
+    return app
 
 
 def _writable(queues: Iterable[str], inspect_token: str | None) -> frozenset[str]:

@@ -18,7 +18,7 @@ from wsr_mq import QueueManager
 pytestmark = pytest.mark.slow
 expect.set_options(timeout=30_000)
 
-TOKEN = "open-sesame"
+TOKEN = "open-sesame-open-sesame"
 PREFIX = "/ops/mq"
 
 

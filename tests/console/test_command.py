@@ -65,10 +65,10 @@ def test_the_printed_address_signs_in_and_a_signal_ends_it_with_no_token_logged(
 
 
 def test_a_given_token_opens_it_and_is_never_printed(start):
-    process = start("console", "shop.db", "--port", 0, token="open sesame")
+    process = start("console", "shop.db", "--port", 0, token="open sesame, if you please")
     address = process.stdout.readline().strip()
-    assert get(address, headers={"Authorization": "Bearer open sesame"}).status_code == 200
-    assert get(address, params={"token": "open sesame"}).status_code == 200
+    assert get(address, headers={"Authorization": "Bearer open sesame, if you please"}).status_code == 200
+    assert get(address, params={"token": "open sesame, if you please"}).status_code == 200
     process.terminate()
     assert "sesame" not in address + "".join(process.communicate())
 
@@ -121,3 +121,16 @@ def test_the_running_demo_leaves_each_case_as_it_was_diagnosed(start, tmp_path):
                 assert (found.state, found.manager) == (expected.state, expected.manager)
         for manager in played:
             manager.close()
+
+
+def test_a_short_token_is_refused(start):
+    assert "at least 16" in refusal(start("console", "shop.db", "--port", 0, token="short"))
+
+
+@pytest.mark.parametrize(("length", "status"), [(10, b"401"), (2**20, b"400")])
+def test_the_line_before_a_chunk_has_a_limit(start, length, status):
+    port = urlsplit(start("console", "shop.db", "--port", 0).stdout.readline()).port
+    head = b"POST / HTTP/1.1\r\nHost: x\r\nContent-Type: application/x-www-form-urlencoded\r\n"
+    with socket.create_connection(("127.0.0.1", port), timeout=10) as client:
+        client.sendall(head + b"Transfer-Encoding: chunked\r\n\r\n1;" + b"a" * length + b"\r\nx\r\n0\r\n\r\n")
+        assert client.recv(100).split()[1] == status

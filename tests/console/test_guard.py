@@ -12,7 +12,7 @@ from wsr_mq import ConfigurationError, QueueManager, run_until_idle
 from wsr_mq.console import wsgi_app
 from wsr_mq.testing import VirtualClock
 
-TOKEN = "open-sesame"
+TOKEN = "open-sesame-open-sesame"
 BEARER = {"Authorization": f"Bearer {TOKEN}"}
 MARKUP = "\"'><xss a=1>{{7*7}}&amp;注文"
 CONTROLS = f"</textarea>{MARKUP}\x00\x1b\u202e"
@@ -160,7 +160,7 @@ def test_a_cookie_cannot_be_prolonged_and_ends_with_its_time_or_its_token(qm, ap
 
     assert status(app, cookie) == 200
     assert status(app, cookie.replace("=", "=9", 1)) == 401
-    assert status(wsgi_app(qm, token="another"), cookie) == 401
+    assert status(wsgi_app(qm, token="another" * 3), cookie) == 401
     later = time.time() + 12 * 3600 + 1
     monkeypatch.setattr(time, "time", lambda: later)
     assert status(app, cookie) == 401
@@ -261,3 +261,9 @@ def test_no_odd_value_in_a_query_or_a_form_is_a_server_error(client):
                 ):
                     failed.append((method, path, name, repr(sent.get(name))[:20]))
     assert failed == []
+
+
+def test_a_token_has_at_least_16_characters(qm):
+    with pytest.raises(ConfigurationError, match="at least 16"):
+        wsgi_app(qm, token="t" * 15)
+    assert wsgi_app(qm, token="t" * 16).test_client().get("/?token=" + "t" * 16).status_code == 303

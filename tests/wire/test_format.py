@@ -287,10 +287,11 @@ def test_a_dtd_is_refused_in_any_encoding_before_it_is_read(url, hub, codec):
     assert (status, b"has a DTD" in answer, hub.depth("requests")) == (400, True, 0)
 
 
-def test_long_json_that_is_malformed_dies_at_its_first_delivery(url, hub):
-    post(url, envelope(body=f'<mq:Payload format="json">{"[" * 2**21}</mq:Payload>'))
-    post(url, envelope(1))
-    assert (hub.receive("requests", timeout=0).body, hub.depth("DMQ")) == (TEA, 1)
+@pytest.mark.parametrize("text", ["[" * 101 + "]" * 101, "[NaN]", "1e999", "[1,]"], ids=lambda text: text[:5])
+def test_long_json_is_held_to_the_rules_of_short_json(url, hub, text):
+    status, answer = post(url, envelope(body=f'<mq:Payload format="json">{text}{" " * 2**21}</mq:Payload>'))
+    assert (status, [found[2] for found in replies(answer)]) == (400, ["wsrm:InvalidMessageParameters"])
+    assert (hub.depth("requests"), hub.depth("DMQ")) == (0, 0)
 
 
 def test_the_headers_validate_against_the_oasis_schema(shop, hub, url, fake):

@@ -66,7 +66,7 @@ def mutated(text, chance):
 
 @pytest.mark.parametrize("seed", range(3))
 def test_a_damaged_request_is_refused_or_gives_a_sound_message(hub, seed):
-    chance, app, statuses = random.Random(seed), wsgi_app(hub, queues=["requests"]), []
+    chance, app, statuses = random.Random(seed), wsgi_app(hub, queues=["requests"], authenticated=True), []
     for number in range(500):
         spoil = chance.choice(["fields", "fields", "envelope", "envelope", "batch", "type"])
         text = envelope(

@@ -266,3 +266,11 @@ def test_the_wsgi_application_works_in_another_server(hub, shop, stack, monkeypa
     assert [post(url, LONE)[0], post(url, envelope(1), authorization=None)[0]] == [200, 401]
     assert post(url, iter([]))[0] == 411  # wsgiref does not decode chunks
     assert bodies(hub, "requests") == ["order", TEA]
+
+
+def test_the_wsgi_application_takes_writes_only_if_somebody_checks_clients(hub):
+    with pytest.raises(ConfigurationError, match="authenticated=True") as caught:
+        wsgi_app(hub, queues=["requests"], inspect_token=TOKEN)
+    assert caught.value.error_code == "unguarded_server"
+    with pytest.raises(ConfigurationError, match="True or False"):
+        wsgi_app(hub, queues=["requests"], authenticated="no")

@@ -20,12 +20,10 @@ from wsr_mq._cli.options import Command
 from wsr_mq._cli.output import say
 from wsr_mq._inspection import Inspectable
 from wsr_mq._model.errors import ConfigurationError, needs
-from wsr_mq._model.tokens import check_token
+from wsr_mq._model.tokens import check_console_token
 
 _TOKEN = "WSR_MQ_CONSOLE_TOKEN"
 _THREADS = 32  # a browser opens spare connections, and each holds a thread until it times out
-_MAX_HEAD = 64 * 2**10  # bytes
-_MAX_BODY = 16 * 2**20  # bytes; over the console's own limit, so that its page explains the usual excess
 
 
 def address_options(port: int) -> Callable[[Command], Command]:
@@ -85,7 +83,7 @@ def serve(managers: Sequence[Inspectable], host: str, port: int, allow_changes: 
 def _given_token() -> str:
     token = os.environ.get(_TOKEN, "").strip()
     try:
-        return token and check_token(token)
+        return token and check_console_token(token)
     except ConfigurationError as error:
         raise click.ClickException(f"{_TOKEN}: {error}") from None
 
@@ -93,14 +91,13 @@ def _given_token() -> str:
 @contextlib.contextmanager
 def _listening(app: Any, host: str, port: int) -> Iterator[tuple[str, int]]:
     """Cheroot keeps no access log, which would hold the token of a sign-in."""
-    from cheroot import wsgi
+    from wsr_mq._cli.console_server import ConsoleServer
 
     try:
         address = str(socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0][4][0])
-        server = wsgi.Server(
+        server = ConsoleServer(
             (address, port), app, _THREADS, server_name="wsr_mq", request_queue_size=128, shutdown_timeout=1
         )
-        server.max_request_header_size, server.max_request_body_size = _MAX_HEAD, _MAX_BODY
         server.prepare()
     except (OSError, UnicodeError) as error:
         raise click.ClickException(

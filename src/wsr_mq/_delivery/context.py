@@ -11,8 +11,8 @@ from structlog.typing import FilteringBoundLogger
 from wsr_mq._delivery.transaction import TIME_IS_UP, Transaction
 from wsr_mq._ledger.change import log_keys
 from wsr_mq._ledger.ledger import Ledger
+from wsr_mq._ledger.passage import publication_id
 from wsr_mq._ledger.send import SendOptions
-from wsr_mq._ledger.topics import publication_id
 from wsr_mq._model.calls import STEP_ID
 from wsr_mq._model.clock import Duration, micros
 from wsr_mq._model.codec import make_header

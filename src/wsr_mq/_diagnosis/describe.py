@@ -25,7 +25,7 @@ def at_hub(event: Event) -> bool:
 
 def sender_of(event: Event) -> str | None:
     """The manager that the message came from, if this is its arrival by transfer."""
-    arrives = event.kind in (events.ACCEPTED, events.PUBLISHED)
+    arrives = event.kind in (events.ACCEPTED, events.PUBLISHED, events.REPEATED)
     return without_annotations(event).facts.get("sender") if arrives else None
 
 
@@ -51,6 +51,7 @@ def describe(event: Event) -> str:
         events.PUBLISHED: f"published to {queue}"
         + (f" from {fact('sender')}" if fact("sender") else "")
         + f": {_copies(fact('copies'))}",
+        events.REPEATED: f"reached {queue} from {fact('sender')}, which had published it already",
         events.TRANSFERRED: f"left {queue} for {fact('peer')}",
         events.CONSUMED: f"consumed from {queue}",
         events.DELIVERY_FAILED: f"delivery {fact('deliveries')} from {queue} {outcome}",

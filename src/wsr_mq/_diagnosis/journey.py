@@ -142,6 +142,8 @@ class Journey:
     def _published(self) -> Diagnosis:
         """Its copies have journeys of their own."""
         topic, where = self._last.queue, f"on {self._last.manager!r}"
+        if self._last.facts.get("repeated"):
+            return self._says("completed", f"it had already reached {topic!r} by another way")
         if self._last.facts["copies"]:
             return self._says("completed", f"it was published to {topic!r}")
         checks = [

@@ -7,7 +7,7 @@ from collections.abc import Collection, Sequence
 import attrs
 
 from wsr_mq._diagnosis.describe import at_hub, sender_of
-from wsr_mq._model.events import ACCEPTED, PUBLISHED, SENT, STEP, Event, without_annotations
+from wsr_mq._model.events import ACCEPTED, PUBLISHED, REPEATED, SENT, STEP, Event, without_annotations
 
 _TEXTS = (
     *("parent", "successor_of", "sender", "peer", "peer_queue", "dead_queue", "reason"),
@@ -26,6 +26,9 @@ def to_steer_by(event: Event) -> Event:
     kind, copies = event.kind, sound.pop("copies", 0)
     if kind == PUBLISHED:
         kind, sound["copies"] = ACCEPTED if sender_of(event) else SENT, copies
+    elif kind == REPEATED:
+        kind = ACCEPTED
+        sound.update(copies=0, repeated=True)
     return attrs.evolve(event, kind=kind, facts=sound, annotated=())
 
 

@@ -5,22 +5,27 @@ It knows parcels, and not how they came. A sender repeats a parcel until it has 
 "accepted" without being stored. They are kept as ranges, because numbers have gaps and come out of order:
 a high-water mark would drop a late message. They never age, because a redrive can come at any time.
 
+A batch is stored in steps, one commit each, because a topic multiplies its rows and other writers wait. Room
+may appear between two steps. So that none overtakes a refused parcel, later ones for its queue are refused.
+
 The invariant: a message and the memory of its number commit together.
 """
 
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
+from functools import partial
 from typing import Literal
 
 import attrs
 
-from wsr_mq._ledger import topics
+from wsr_mq._ledger import passage, topics
 from wsr_mq._ledger.change import Change, place_of, unknown_queue
+from wsr_mq._ledger.ledger import Ledger
 from wsr_mq._ledger.send import Draft, open_for_sending, open_subscribers, places_for
-from wsr_mq._model.codec import TRACE_CONTEXT, check_size, make_header, trace_context
+from wsr_mq._model.codec import TRACE_CONTEXT, check_encoded, check_size, dumps, make_header, trace_context
 from wsr_mq._model.errors import InvalidDestinationError, MessageFormatError, QueueFullError, QueuePausedError
-from wsr_mq._model.events import ACCEPTED
+from wsr_mq._model.events import ACCEPTED, REPEATED
 from wsr_mq._model.queue import MAX_NAME, check_name
 from wsr_mq._model.transfer import HORIZON, Parcel, Range, Receipt, contains, merged
 from wsr_mq._store.rows import Row, new_row
@@ -30,20 +35,71 @@ Published = dict[tuple[str, int], Draft]  # by (stream, number)
 _MAX_NUMBER = 2**63 - 1  # the number after the last must fit a BIGINT too
 
 
+# What one commit may write to topics. A publication's copies always share one, however many they are.
+_STEP_ROWS = 1000
+_STEP_BYTES = 16 * 2**20
+
+
+@attrs.frozen
+class _Step:
+    """What one commit did."""
+
+    receipts: list[Receipt]
+    refusals: dict[tuple[str, str], Receipt]  # the first so far, by the (manager, queue) that it was for
+
+
 def accept(
+    ledger: Ledger, batch: Sequence[Parcel], allowed: Collection[str] | None, *, check_bodies: bool
+) -> list[Receipt]:
+    """A queue outside `allowed` counts as missing. Bodies need no check if the wire's reader has made it."""
+    ledger.check_open()
+    parcels, rejections = _check_all(batch, check_bodies)
+    receipts: list[Receipt] = []
+    refusals: dict[tuple[str, str], Receipt] = {}
+    while len(receipts) < len(parcels):
+        published: Published = {}  # it outlasts a repeated write
+        work = partial(
+            _accept_step,
+            waiting=parcels[len(receipts) :],
+            allowed=allowed,
+            published=published,
+            earlier=refusals,
+        )
+        step = ledger.write(work)
+        receipts += step.receipts
+        refusals = step.refusals
+    return receipts + rejections
+
+
+def _first_step(change: Change, parcels: Sequence[Parcel]) -> Sequence[Parcel]:
+    """As many as one commit takes, and at least one. Each subscription is counted as if it matched."""
+    rows = size = 0
+    for count, parcel in enumerate(parcels):
+        queue = change.find_queue(parcel.queue)
+        if queue and queue.kind == "topic":
+            copies = len(topics.selector_texts(change, queue.name))
+            rows += copies
+            size += copies * (len(parcel.body) + len(dumps(parcel.header)))
+        else:
+            rows += 1
+        if count and (rows > _STEP_ROWS or size > _STEP_BYTES):
+            return parcels[:count]
+    return parcels
+
+
+def _accept_step(
     change: Change,
-    manager: str,
-    batch: Sequence[Parcel],
+    waiting: Sequence[Parcel],
     allowed: Collection[str] | None,
     published: Published,
-) -> list[Receipt]:
-    """A queue outside `allowed` counts as missing. `published` outlasts a repeated write."""
-    parcels, rejections = _check_all(batch)
+    earlier: dict[tuple[str, str], Receipt],
+) -> _Step:
+    parcels = _first_step(change, waiting)
     numbers: dict[str, list[int]] = {}  # by stream
     for parcel in parcels:
         numbers.setdefault(parcel.stream, []).append(parcel.number)
     if change.tx.many_writers:
-        change.lock(_places(change, parcels, published), [f"stream {stream}" for stream in numbers])
+        _lock(change, parcels, published)
 
     known: dict[str, list[Range]] = {}
     new: dict[str, set[int]] = {}
@@ -53,51 +109,61 @@ def accept(
         new[stream] = set()
 
     receipts = []
+    refusals = dict(earlier)
     for parcel in parcels:
         stream, number = parcel.stream, parcel.number
-        try:
-            # A duplicate comes first: refusing one would tell the sender that it never arrived.
-            if number not in new[stream] and not contains(known[stream], number):
-                _store(change, manager, parcel, allowed, published)
-                new[stream].add(number)
+        destination = parcel.manager, parcel.queue
+        # A duplicate comes first: refusing one would tell the sender that it never arrived.
+        if number in new[stream] or contains(known[stream], number):
             receipts.append(Receipt(stream, number))
-        except (InvalidDestinationError, QueueFullError, QueuePausedError) as error:
-            receipts.append(_failure(parcel, "refused", error))
+        elif destination in refusals:
+            receipts.append(attrs.evolve(refusals[destination], stream=stream, number=number))
+        else:
+            try:
+                _store(change, parcel, allowed, published)
+                new[stream].add(number)
+                receipts.append(Receipt(stream, number))
+            except (InvalidDestinationError, QueueFullError, QueuePausedError) as error:
+                refusals[destination] = _failure(parcel, "refused", error)
+                receipts.append(refusals[destination])
 
     if not any(new.values()) and any(receipt.outcome == "accepted" for receipt in receipts):
         change.tx.touch()  # the commit that stored these duplicates may not have reached the disk
     for stream, ranges in known.items():
         singles = [(number, number) for number in new[stream]]
         change.tx.replace_ranges(stream, set(ranges), set(merged(ranges + singles)))
-    return receipts + rejections
+    return _Step(receipts, refusals)
 
 
-def _check_all(batch: Sequence[Parcel]) -> tuple[list[Parcel], list[Receipt]]:
+def _check_all(batch: Sequence[Parcel], check_bodies: bool) -> tuple[list[Parcel], list[Receipt]]:
     """The sound parcels, and a rejection for each other. A number that comes twice gets one verdict."""
     checked = []
     rejections = {}
     for parcel in batch:
         try:
             checked.append(_checked(parcel))
+            if check_bodies:
+                check_encoded(parcel.format, parcel.body)
         except MessageFormatError as error:
             rejections[parcel.stream, parcel.number] = _failure(parcel, "rejected", error)
     sound = [parcel for parcel in checked if (parcel.stream, parcel.number) not in rejections]
     return sound, list(rejections.values())
 
 
-def _places(change: Change, parcels: Sequence[Parcel], published: Published) -> list[tuple[str, str]]:
-    """What to lock before the parcels are stored."""
+def _lock(change: Change, parcels: Sequence[Parcel], published: Published) -> None:
     places = []
+    keys = [f"stream {parcel.stream}" for parcel in parcels]
     for parcel in parcels:
         queue = change.find_queue(parcel.queue)
         if queue is None:
             continue
         if queue.kind == "topic":
             places += places_for(change, _publication(parcel, published))
+            keys += passage.keys_to_lock(queue.name, parcel.id)
         else:
             _, lane = place_of(queue, parcel.header)
             places.append((queue.name, lane))
-    return places
+    change.lock(places, keys)
 
 
 def _failure(parcel: Parcel, outcome: Literal["refused", "rejected"], error: Exception) -> Receipt:
@@ -122,9 +188,8 @@ def _checked(parcel: Parcel) -> Parcel:
     return parcel if header == parcel.header else attrs.evolve(parcel, header=header)
 
 
-def _store(
-    change: Change, manager: str, parcel: Parcel, allowed: Collection[str] | None, published: Published
-) -> None:
+def _store(change: Change, parcel: Parcel, allowed: Collection[str] | None, published: Published) -> None:
+    manager = change.identity.manager
     if parcel.manager != manager:
         raise InvalidDestinationError(
             f"the peer is the manager {manager!r}, not {parcel.manager!r}: correct the call to connect()"
@@ -132,11 +197,18 @@ def _store(
     if allowed is not None and parcel.queue not in allowed:
         raise unknown_queue(parcel.queue)
     queue = open_for_sending(change, parcel.queue)
-    if queue.kind == "topic":
-        draft = _publication(parcel, published)
-        topics.publish(change, draft, open_subscribers(change, draft), {"sender": parcel.sender})
+    facts = {"sender": parcel.sender}
+    if queue.kind != "topic":
+        row = _row(parcel)
+        if queue.ttl and not row.expires:
+            row.expires = change.now + queue.ttl
+        change.add(queue, row, parcel.header, parcel.body, ACCEPTED, facts)
+    elif passage.has_passed(change, queue.name, parcel.id):
+        change.record_arrival(REPEATED, _row(parcel), parcel.header, facts)
     else:
-        change.add(queue, _row(parcel), parcel.header, parcel.body, ACCEPTED, {"sender": parcel.sender})
+        draft = _publication(parcel, published)
+        topics.publish(change, draft, open_subscribers(change, draft), facts)
+        passage.remember(change, queue.name, parcel.id)
 
 
 def _row(parcel: Parcel) -> Row:
@@ -151,5 +223,8 @@ def _row(parcel: Parcel) -> Row:
 def _publication(parcel: Parcel, published: Published) -> Draft:
     key = parcel.stream, parcel.number
     if key not in published:
-        published[key] = Draft(row=_row(parcel), header=parcel.header, body=parcel.body, sender=parcel.sender)
+        stamp = passage.stamp_for(parcel.id, parcel.stream, parcel.number)
+        published[key] = Draft(
+            row=_row(parcel), header=parcel.header, body=parcel.body, sender=parcel.sender, stamp=stamp
+        )
     return published[key]

@@ -18,7 +18,8 @@ from wsr_mq._model.clock import Clock
 
 
 class Identity:
-    def __init__(self, clock: Clock) -> None:
+    def __init__(self, clock: Clock, manager: str) -> None:
+        self.manager = manager
         # The time comes first so that new ids land together in an index.
         self.owner = f"{clock._time() // 1_000_000:09x}{clock._entropy(8).hex()}"
         # This owner's open claims and transactions; any other holder of its is lost. Weak, so that one which

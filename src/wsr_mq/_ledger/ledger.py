@@ -58,7 +58,7 @@ class Ledger:
         self.store = store
         self.clock = clock
         self.waiters = Waiters()
-        self.identity = Identity(clock)
+        self.identity = Identity(clock, self.name)
         self.gate = suspects.PROCESS
         self.closed = False
         self.spent_keys: list[str] = []  # to be deleted together
@@ -151,6 +151,6 @@ class Ledger:
 
     def start_anew(self) -> None:
         """In a forked child."""
-        self.identity = Identity(self.clock)
+        self.identity = Identity(self.clock, self.name)
         self.unfinished = Unfinished()
         self.waiters.reset()

@@ -16,7 +16,7 @@ from typing import Literal, TypedDict
 from wsr_mq._ledger.change import Change
 from wsr_mq._ledger.failure import last_error_key
 from wsr_mq._ledger.ledger import Ledger
-from wsr_mq._ledger.topics import COPY
+from wsr_mq._ledger.passage import COPY
 from wsr_mq._ledger.views import body_or_bytes, cause_of, event_of, message_of, pin_of, stored_error
 from wsr_mq._model.clock import SECOND, to_datetime
 from wsr_mq._model.errors import ConfigurationError

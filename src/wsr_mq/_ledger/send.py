@@ -47,6 +47,7 @@ class Draft:
     parent: str = ""  # the id of the message that was being handled
     successor: bool = False  # whether its parent is a dead message that it replaces
     sender: str = ""  # the manager that it came from, for a publication by transfer
+    stamp: str = ""  # for its copies' ids, if its own may not be unique
     copies: dict[str, Row] = attrs.Factory(dict)  # of a publication, by queue
     first_call_id: str = ""  # of the earlier send that it turned out to repeat
 

@@ -7,12 +7,12 @@ and settlements know nothing of topics. The invariant: all the copies of a publi
 from __future__ import annotations
 
 import functools
-import re
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import attrs
 
+from wsr_mq._ledger import passage
 from wsr_mq._ledger.change import Change, Facts, queue_keys
 from wsr_mq._ledger.views import as_next_delivery
 from wsr_mq._model.errors import InvalidDestinationError
@@ -24,15 +24,6 @@ from wsr_mq._store.rows import Row
 
 if TYPE_CHECKING:
     from wsr_mq._ledger.send import Draft
-
-# A copy's id is its publication's, then this and a number. Unlike a header, that crosses to any peer.
-COPY = "~"
-_COPIED = re.compile(f"({COPY}[0-9]+)+$")
-
-
-def publication_id(message_id: str) -> str:
-    """For a message that is no copy, its own id."""
-    return _COPIED.sub("", message_id) if COPY in message_id else message_id
 
 
 def _topic(change: Change, name: str) -> Queue:
@@ -53,6 +44,7 @@ def delete(change: Change, name: str) -> None:
     table.drop(change.tx, topic=name)
     change.tx.drop_queue(name)
     change.tx.drop_values(queue_keys(name))
+    passage.forget_topic(change, name)
 
 
 def subscriptions(change: Change, topic: str) -> dict[str, str | None]:
@@ -87,22 +79,35 @@ def _parsed(texts: tuple[str, ...]) -> list[Selector | None]:
     return [parse_selector(text) for text in texts]
 
 
-def subscribers(change: Change, draft: Draft) -> list[Queue]:
-    """The queues that get a copy."""
-    topic = draft.row.queue
+def selector_texts(change: Change, topic: str) -> dict[str, str]:
+    """By subscribed queue. They are read once in a write."""
     if topic not in change.subscriptions:
         change.subscriptions[topic] = table.of_topic(change.tx, topic)
+    return change.subscriptions[topic]
+
+
+def subscribers(change: Change, draft: Draft) -> list[Queue]:
+    """The queues that get a copy."""
     message = as_next_delivery(draft.row)
-    texts = change.subscriptions[topic]
+    texts = selector_texts(change, draft.row.queue)
     selectors = _parsed(tuple(texts.values()))
     queues = []
     for name, selector in zip(texts, selectors, strict=True):
         if not selector or selector.matches(message):
             queue = change.queue(name)
-            leads_back = draft.sender and queue.remote_manager == draft.sender
+            leads_back = draft.sender and _leads_back(draft, queue)
             if not leads_back:
                 queues.append(queue)
     return queues
+
+
+def _leads_back(draft: Draft, queue: Queue) -> bool:
+    """Whether the queue leads to a topic that the publication has passed on its way here."""
+    if queue.kind != "transfer":
+        return False
+    if queue.remote_manager == draft.sender and passage.is_from_unnamed_topic(draft.row.id):
+        return True  # it may, and that manager would publish it again
+    return passage.names_topic(draft.row.id, queue.remote_manager, queue.remote_queue)
 
 
 def publish(change: Change, draft: Draft, queues: Sequence[Queue], facts: Facts) -> None:
@@ -124,8 +129,12 @@ def _copy_for(change: Change, draft: Draft, queue: Queue) -> Row:
     """The draft keeps its copies: if the write is repeated, one must not take a second transfer number."""
     if queue.name not in draft.copies:
         row = draft.row
-        id = f"{row.id}{COPY}{len(draft.copies) + 1}"
-        if len(id) > MAX_NAME:
-            id = change.identity.message_id()
+        number = len(draft.copies) + 1
+        if queue.kind == "transfer":
+            id = passage.travelling_id(row.id, draft.stamp, change.identity.manager, row.queue, number)
+        else:
+            id = f"{row.id}{passage.COPY}{number}"
+            if len(id) > MAX_NAME:
+                id = passage.shortened(row.id) + f"{passage.COPY}{number}"
         draft.copies[queue.name] = attrs.evolve(row, id=id, trace_id=row.trace_id or row.id, dedup="")
     return draft.copies[queue.name]

@@ -13,10 +13,11 @@ from __future__ import annotations
 import json
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from wsr_mq._model.errors import MessageFormatError
+from wsr_mq._model.json_check import WINDOW, check_json, windows
 from wsr_mq._model.message import DEFAULT_PRIORITY
 from wsr_mq._model.queue import MAX_NAME, check_name
 from wsr_mq._model.selector import is_identifier
@@ -26,6 +27,7 @@ TEXT, BYTES, JSON = 0, 1, 2
 
 MAX_BODY = 64 * 2**20
 _MAX_NESTING = 100
+_SURE_TO_FIT = MAX_BODY // 8  # no value is stored in over eight times the size that a quick look gives it
 _MAX_PROPERTIES = 256
 _MAX_HEADER = 64 * 2**10  # for all the properties together, and for each other header
 
@@ -53,11 +55,13 @@ def encode_body(body: object) -> tuple[int, bytes]:
     if type(body) is bytes:
         format, data = BYTES, body
     elif type(body) is str:
-        check_size(len(body))  # before a copy is made
+        if len(body) > _SURE_TO_FIT:
+            check_size(_stored_size(body, str))  # before a copy is made
         format, data = TEXT, body.encode("utf-8", "surrogatepass")
     else:
         try:
-            _measure(body, _MAX_NESTING, {})
+            if _measure(body, _MAX_NESTING, {}, False) > _SURE_TO_FIT:
+                check_size(_measure(body, _MAX_NESTING, {}, True))
         except _Unfit as unfit:
             raise MessageFormatError(printable(f"{unfit.path()} {unfit}")) from None
         try:
@@ -66,6 +70,36 @@ def encode_body(body: object) -> tuple[int, bytes]:
             raise MessageFormatError(f"the body is not JSON ({error}): send the value as text") from None
     check_size(len(data))
     return format, data
+
+
+def _stored_size(text: str, escape: Callable[[str], str]) -> int:
+    """Its bytes once escaped, counted without a whole copy. Raises as soon as they pass the limit."""
+    size = 0
+    for start in range(0, len(text), WINDOW):
+        size += len(_utf8(escape(text[start : start + WINDOW])))
+        check_size(size)
+    return size
+
+
+def _json_escape(text: str) -> str:
+    return _to_json(text)[1:-1]
+
+
+def check_encoded(format: int, data: bytes) -> None:
+    """Holds a body that another program encoded to the rules of a send. Its size is checked apart."""
+    if format not in (TEXT, BYTES, JSON):
+        raise MessageFormatError(f"the body's format is {quoted(format)}: send text, bytes or JSON")
+    try:
+        if format == JSON:
+            check_json(data, _MAX_NESTING)
+        elif format == TEXT and not data.isascii():
+            for _ in windows(data):
+                pass
+    except ValueError:  # its text could quote the body
+        raise MessageFormatError(
+            f"the body is not what its format says: give UTF-8 text, or JSON of up to {_MAX_NESTING} levels "
+            "with finite numbers"
+        ) from None
 
 
 def decode_body(format: int, data: bytes) -> Any:
@@ -129,11 +163,16 @@ class _Unfit(Exception):
         return cut("body" + "".join(reversed(self._steps)), 240)
 
 
-def _measure(value: Any, levels: int, seen: dict[tuple[int, int], int]) -> int:
-    """Checks a JSON value and returns a lower bound of its size. `seen` keeps shared parts cheap."""
+def _measure(value: Any, levels: int, seen: dict[tuple[int, int], int], closely: bool) -> int:
+    """Checks a JSON value and returns a lower bound of its size. `seen` keeps shared parts cheap.
+
+    `closely` takes longer, and also counts escapes, wide characters and the digits of floats.
+    """
     kind = type(value)
     if kind is str:
-        return len(value) + 2
+        return (_stored_size(value, _json_escape) if closely else len(value)) + 2
+    if closely and kind is float:
+        return len(repr(value))
     if kind is int:
         return int.bit_length(value) // 4 + 1
     if kind is bool or value is None or (kind is float and math.isfinite(value)):
@@ -156,10 +195,12 @@ def _measure(value: Any, levels: int, seen: dict[tuple[int, int], int]) -> int:
         for key in value:
             if type(key) is not str:
                 raise _Unfit(f"has the key {quoted(key)}: JSON keys must be str")
-            size += len(key) + 3
+            size += (_stored_size(key, _json_escape) if closely else len(key)) + 3
     try:
         for item in items:
-            size += _measure(item, levels - 1, seen) + 1
+            size += _measure(item, levels - 1, seen, closely) + 1
+            if size > MAX_BODY:
+                break
     except _Unfit as unfit:
         unfit.inside(value, item)
         raise

@@ -17,6 +17,7 @@ from wsr_mq._model.queue import Kind, Side
 
 SENT = "message.sent"
 PUBLISHED = "message.published"
+REPEATED = "publication.repeated"
 ACCEPTED = "message.accepted"
 DELIVERY_FAILED = "delivery.failed"
 DEFERRED = "delivery.deferred"
@@ -40,7 +41,7 @@ ANNOTATIONS = " "
 # With one of these a message begins a stay on a queue.
 ARRIVALS = frozenset({SENT, ACCEPTED, REDRIVEN})
 # After one of these the message is no longer on this manager.
-FINAL = frozenset({PUBLISHED, CONSUMED, TRANSFERRED, DISCARDED, PURGED})
+FINAL = frozenset({PUBLISHED, REPEATED, CONSUMED, TRANSFERRED, DISCARDED, PURGED})
 
 
 @attrs.frozen

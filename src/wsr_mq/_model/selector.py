@@ -20,6 +20,7 @@ from typing import Any, NamedTuple
 from wsr_mq._model.calls import CALL_ID
 from wsr_mq._model.clock import from_datetime
 from wsr_mq._model.errors import InvalidSelectorError
+from wsr_mq._model.like import compile_like
 from wsr_mq._model.message import Message
 
 
@@ -69,7 +70,14 @@ def of_call(call_id: str) -> Selector:
     return selector
 
 
-_parsed = functools.lru_cache(1024)(Selector)
+# A parsed selector is up to a hundred times the size of its text, so few long ones are kept.
+_LONG = 500  # characters
+_parsed_short = functools.lru_cache(1024)(Selector)
+_parsed_long = functools.lru_cache(8)(Selector)
+
+
+def _parsed(text: str) -> Selector:
+    return _parsed_long(text) if len(text) > _LONG else _parsed_short(text)
 
 
 def parse_selector(selector: str | Selector | None) -> Selector | None:
@@ -219,77 +227,6 @@ def string_test(operand: Evaluate, test: Callable[[str], bool]) -> Evaluate:
         return isinstance(value, str) and test(value)
 
     return evaluate
-
-
-# LIKE without backtracking.
-#
-# The `%` signs cut a pattern into pieces of fixed length. The first and last are anchored, and taking each of
-# the others at its leftmost place is never wrong, so a value is read once.
-
-
-class _Piece:
-    """A run of characters, in which None stands for `_`."""
-
-    def __init__(self, characters: list[str | None]) -> None:
-        self.length = len(characters)
-        self._literal = "".join(filter(None, characters))
-        self._places: dict[str | None, int] = {}  # a bit for each index at which the character stands
-        if None in characters:
-            for index, character in enumerate(characters):
-                self._places[character] = self._places.get(character, 0) | 1 << index
-
-    def find(self, value: str, start: int, stop: int) -> int:
-        """The index at which the piece first lies within value[start:stop], or -1."""
-        if not self._places:
-            return value.find(self._literal, start, stop)
-        # Shift-and: bit i is set while the piece's first i + 1 characters match the latest ones read.
-        places = self._places
-        anything = places[None]
-        whole = 1 << (self.length - 1)
-        alive = 0
-        for index in range(start, stop):
-            alive = (alive << 1 | 1) & (places.get(value[index], 0) | anything)
-            if alive >= whole:
-                return index + 1 - self.length
-        return -1
-
-
-def compile_like(pattern: str, escape: str | None) -> Callable[[str], bool]:
-    """Raises ValueError if the pattern ends with an escape character that escapes nothing."""
-    runs: list[list[str | None]] = [[]]
-    characters = iter(pattern)
-    for character in characters:
-        if character == escape:
-            escaped = next(characters, None)
-            if escaped is None:
-                raise ValueError("the pattern ends with its escape character")
-            runs[-1].append(escaped)
-        elif character == "%":
-            runs.append([])
-        else:
-            runs[-1].append(None if character == "_" else character)
-
-    head, *middle = map(_Piece, runs)
-
-    def matches_whole(value: str) -> bool:
-        return len(value) == head.length and head.find(value, 0, head.length) == 0
-
-    if not middle:  # the pattern has no %
-        return matches_whole
-    tail = middle.pop()
-
-    def matches(value: str) -> bool:
-        start, stop = head.length, len(value) - tail.length
-        if start > stop or head.find(value, 0, start) < 0 or tail.find(value, stop, len(value)) < 0:
-            return False
-        for piece in middle:
-            found = piece.find(value, start, stop)
-            if found < 0:
-                return False
-            start = found + piece.length
-        return True
-
-    return matches
 
 
 # Tokens. Names and numbers are spelled as in Java, and strings as in SQL.

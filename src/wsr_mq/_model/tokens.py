@@ -9,6 +9,7 @@ import re
 from wsr_mq._model.errors import ConfigurationError
 
 _TOKEN = re.compile(r"[!-~]([ -~]{0,4094}[!-~])?")
+_MIN_CONSOLE_TOKEN = 16  # characters
 
 
 def check_token(token: str) -> str:
@@ -16,6 +17,16 @@ def check_token(token: str) -> str:
         raise ConfigurationError(
             "the token is not valid: give 1 to 4,096 ASCII characters, with no line break and no space at "
             "either end, such as secrets.token_urlsafe() makes"
+        )
+    return token
+
+
+def check_console_token(token: str) -> str:
+    """A person may choose this one, and nothing limits the guesses at it."""
+    if len(check_token(token)) < _MIN_CONSOLE_TOKEN:
+        raise ConfigurationError(
+            f"the console's token is short enough to guess: give at least {_MIN_CONSOLE_TOKEN} characters, "
+            "such as secrets.token_urlsafe() makes"
         )
     return token
 

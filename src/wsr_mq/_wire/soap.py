@@ -1,7 +1,7 @@
 """The SOAP envelopes of a transfer, as docs/wire.md describes them: requests, responses and faults.
 
 It does no I/O. A request carries one parcel, and a response answers for all the requests of one HTTP body.
-The reader checks form and types only. Whether the values make a message is for the ledger's `accept` to say.
+The reader checks form and types, the body's too. Whether the values make a message is for `accept` to say.
 
 The invariant: a message counts as delivered only if a response names its group and number, with no fault.
 """
@@ -20,7 +20,7 @@ from typing import Any, NamedTuple
 from xml.sax.saxutils import escape
 
 from wsr_mq._model.clock import from_datetime, to_datetime
-from wsr_mq._model.codec import BYTES, JSON, TEXT, decode_body, dumps, encode_body
+from wsr_mq._model.codec import BYTES, JSON, TEXT, check_encoded, dumps
 from wsr_mq._model.errors import MessageFormatError
 from wsr_mq._model.text import cut, quoted, spell_out
 from wsr_mq._model.transfer import HORIZON, Parcel, Range, Receipt, merged
@@ -285,11 +285,7 @@ def _payload(body: Element) -> tuple[int, bytes]:
         if encoding:
             data = data.translate(None, b" \t\r\n")
             data = base64.b64decode(data, validate=True)
-        # Longer JSON could take gigabytes to check. If it is bad, it dies at its first delivery.
-        if format == JSON and len(data) <= SMALL:
-            encode_body(decode_body(JSON, data))
-        elif format != BYTES:
-            decode_body(TEXT, data)
+        check_encoded(format, data)
     except (ValueError, MessageFormatError):
         raise WireFault(
             "mq:Payload is not what its attributes say: give valid base64, UTF-8 text, or JSON of up to "

@@ -13,7 +13,7 @@ from urllib.parse import urlencode, urlsplit
 from flask import Flask, abort, redirect, render_template, request
 from werkzeug import Response
 
-from wsr_mq._model.tokens import check_token, is_token
+from wsr_mq._model.tokens import check_console_token, is_token
 
 _SIGNED_IN = 12 * 3600  # seconds
 _PREFIX = re.compile(r"(/[\w~-][\w.~-]*)+", re.ASCII)
@@ -27,7 +27,7 @@ _HEADERS = {
 
 
 def install(app: Flask, token: str) -> None:
-    check_token(token)
+    check_console_token(token)
 
     def signed(text: str) -> str:
         return hmac.new(token.encode(), f"wsr_mq console {text}".encode(), hashlib.sha256).hexdigest()

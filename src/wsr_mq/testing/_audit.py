@@ -8,6 +8,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime
 
+from wsr_mq._ledger.passage import publication_id
 from wsr_mq._model import events as kinds
 from wsr_mq._model.clock import SECOND, from_datetime
 from wsr_mq._model.events import Event
@@ -35,6 +36,7 @@ class Audit:
         self._commits = self._rows("SELECT id, queue, rejected, sent FROM wsr_mq_sim_commits ORDER BY rowid")
         self._present = self._rows("SELECT id, queue FROM wsr_mq_messages")
         self._published = [event for event in events if event.kind == kinds.PUBLISHED]
+        self._repeats = [event for event in events if event.kind == kinds.REPEATED]
         self._consumed = Counter((name, id) for name, id, _, rejected, _ in self._commits if not rejected)
         # A receive by hand, or by a process's step, enlists no witness, so here history has to be believed.
         self._consumed |= Counter(
@@ -68,6 +70,10 @@ class Audit:
         accounted |= {id for _, id in self._consumed}
         accounted |= {e.message_id for e in self._events if e.kind in (kinds.DISCARDED, kinds.PURGED)}
         accounted |= {e.message_id for e in self._published}  # each copy is accounted for on its own
+        passed = {(e.manager, e.queue, publication_id(e.message_id)) for e in self._published}
+        for e in self._repeats:  # a copy may be dropped only by a topic that has had its publication
+            if (e.manager, e.queue, publication_id(e.message_id)) in passed:
+                accounted.add(e.message_id)
         for id in dict.fromkeys(accepted):
             if id not in accounted:
                 yield f"{id} was accepted and is lost: it is on no queue, and nothing committed or deleted it"
@@ -84,7 +90,7 @@ class Audit:
         for e in self._published:
             if (count := copies[e.manager, e.message_id]) != e.facts["copies"]:
                 yield f"{e.message_id} was published to {e.facts['copies']} queues, and reached {count}"
-        publications = Counter((e.manager, e.queue, e.message_id) for e in self._published)
+        publications = Counter((e.manager, e.queue, publication_id(e.message_id)) for e in self._published)
         for (manager, topic, id), count in publications.items():
             if count > 1:
                 yield f"{id} was published {count} times on {topic!r} of {manager!r}"
@@ -227,8 +233,9 @@ class Audit:
             queue, group = self._queues.get((manager, name)), json.loads(header or "{}").get("group")
             if queue and id not in died and (queue.ordered or group is not None):
                 joined[(manager, name), id] = "" if queue.ordered else group, turn
-        for event in self._published:
-            arrived[event.manager, event.queue].append(event.message_id)
+        for event in self._events:
+            if event.kind in (kinds.PUBLISHED, kinds.REPEATED):
+                arrived[event.manager, event.queue].append(event.message_id)
         consumed: dict[Place, list[str]] = defaultdict(list)
         for event in self._events:
             if event.kind == kinds.CONSUMED:

@@ -287,11 +287,11 @@ MUTATIONS = {
         "queue",
         "ledger/test_topics.py::test_if_one_queue_refuses_the_send_raises_and_none_gets_a_copy",
     ),
-    "a-publication-returns-to-its-sender": Mutation(
-        "subscribers",
-        "queue.remote_manager == draft.sender",
-        "False",
-        "scenarios/test_topics.py::test_a_publication_goes_on_to_others_and_not_back_to_its_sender",
+    "a-publication-passes-a-topic-twice": Mutation(
+        "remember",
+        "if serial:",
+        "if False:",
+        "scenarios/test_meshes.py::test_each_subscriber_gets_each_publication_once_and_in_order",
     ),
     "a-checksum-ignores-the-body": Mutation(
         "checksum",

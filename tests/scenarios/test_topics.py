@@ -281,7 +281,8 @@ def test_a_peer_of_the_first_release_publishes_and_receives_a_copy(live, first_r
             live.send("news", "from new", properties={"n": 1}, reply_to="in", group="g")
             run_until_idle(live)
             assert bodies(live, "a") == ["from old", "from new"]
-            check = "assert [(m.body, m.properties['n']) for m in qm.browse('copies')] == [('from new', 1)]"
+            copies = [("from old", {}), ("from new", {"n": 1})]
+            check = f"assert [(m.body, m.properties) for m in qm.browse('copies')] == {copies}"
             assert old.do(check) == "ok"
         finally:
             old.child.kill()

@@ -300,9 +300,9 @@ MUTATIONS = {
         "scenarios/test_damage.py::test_the_log_says_that_the_message_is_damaged",
     ),
     "a-key-is-not-kept-on-a-topic": Mutation(
-        "_store",
-        "draft.row.dedup and queue.dedup_window",
-        'draft.row.dedup and queue.dedup_window and queue.kind != "topic"',
+        "_take_key",
+        "not window",
+        'not window or change.destination(draft.row.queue).kind == "topic"',
         "ledger/test_topics.py::test_a_dedup_key_counts_on_the_topic_for_its_window",
     ),
     "a-purge-keeps-its-keys": Mutation(

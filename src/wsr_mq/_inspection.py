@@ -37,7 +37,7 @@ from wsr_mq._model.text import index_key, quoted
 from wsr_mq._store import URL_SCHEMES as URL_SCHEMES
 from wsr_mq._store import instances as table
 from wsr_mq._store import previews
-from wsr_mq._store.rows import BLOCKED, HELD, READY, Row
+from wsr_mq._store.rows import BLOCKED, DELAYED, HELD, READY, Row
 from wsr_mq._store.sqlite.backup import backup as backup
 
 _STATES: tuple[State, ...] = ("in flight", "ready", "delayed", "blocked", "parked", "asleep")  # by number
@@ -194,7 +194,10 @@ def _status(change: Change, queue: str, id: str) -> tuple[MessageStatus, str] | 
     row = next((row for row in change.tx.with_ids([id]) if row.queue == queue), None)
     if row is None:
         return None
-    ahead = change.tx.lane(queue, row.lane, 1) if row.state == BLOCKED else []
+    ahead = change.tx.head(queue, row.lane) if row.state == BLOCKED else None
+    if ahead and ahead.seq == row.seq:  # it lacks only its placing
+        ahead = None
+        row.state = DELAYED if row.due > change.now else READY
     instance = table.get(change.tx, row.call_id)
     status = MessageStatus(
         queue=change.queue(queue),
@@ -202,7 +205,7 @@ def _status(change: Change, queue: str, id: str) -> tuple[MessageStatus, str] | 
         lost=False,
         expired=not row.cause and 0 < row.expires <= change.now,
         in_doubt=in_doubt(row),
-        behind=ahead[0].id if ahead else None,
+        behind=ahead.id if ahead else None,
         due=row.due,
         due_in=0 if row.state == READY else max(0, row.due - change.now),
         held_for=max(0, change.now - row.due) if row.state == HELD else 0,

@@ -194,19 +194,19 @@ class QueueManager:
     @_public
     def delete_topic(self, name: str) -> None:
         """Ends its subscriptions. Their queues keep their messages."""
-        definitions.redefine(self._ledger, partial(topics.delete, name=check_queue_name(name)))
+        definitions.redefine(self._ledger, check_queue_name(name), partial(topics.delete, name=name))
 
     @_public
     def subscribe(self, topic: str, queue: str, *, selector: str | Selector | None = None) -> None:
         """Gives `queue` a copy of each later publication that matches. Repeating it replaces the selector."""
         wanted = check_queue_name(topic), check_queue_name(queue), parse_selector(selector)
         if not self._ledger.read(lambda change: topics.is_subscribed(change, *wanted)):
-            definitions.redefine(self._ledger, lambda change: topics.subscribe(change, *wanted))
+            definitions.redefine(self._ledger, topic, lambda change: topics.subscribe(change, *wanted))
 
     @_public
     def unsubscribe(self, topic: str, queue: str) -> None:
         names = check_queue_name(topic), check_queue_name(queue)
-        definitions.redefine(self._ledger, lambda change: topics.unsubscribe(change, *names))
+        definitions.redefine(self._ledger, topic, lambda change: topics.unsubscribe(change, *names))
 
     @_public
     def topics(self) -> list[str]:

@@ -138,14 +138,6 @@ def test_an_open_transaction_of_the_callers_holds_up_no_new_queue_and_no_other_r
     assert drain(shop, "new") == ["order"]
 
 
-def test_a_bulk_outbox_takes_a_bounded_number_of_locks(shop, app, monkeypatch):
-    monkeypatch.setattr("wsr_mq._store.postgres.external.ExternalTx._many_keys", 10)
-    for n in range(50):
-        shop.send("in", n, connection=app, dedup_key=str(n))
-    locks = "SELECT COUNT(*) FROM pg_locks WHERE locktype = 'advisory' AND pid = pg_backend_pid()"
-    assert app.execute(locks).fetchone() == (13,)
-
-
 def test_an_enlisted_functions_settings_end_with_its_commit(shop):
     shop.listen("in", lambda message, context: context.enlist(lambda db: db.execute(message.body)))
     shop.send("in", "SET ROLE pg_monitor")

@@ -174,6 +174,8 @@ class Housekeeper:
 
     def _tend(self, probe: QueueProbe, now: int) -> bool:
         queue, busy = probe.queue, False
+        if probe.unplaced:
+            busy |= self._write(partial(Change.place, queue=queue.name))
         if probe.held:
             busy |= self._recover(queue.name)
         if probe.parked and self._ledger.read(partial(housekeeping.can_unpark, queue=queue)):

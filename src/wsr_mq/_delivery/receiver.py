@@ -145,12 +145,21 @@ class Receiver:
                 change.tx.give_way()
             housekeeping.sweep(change, name)
 
+        def place(change: Change) -> int:
+            if gives_way:
+                change.tx.give_way()
+            return change.place(name)
+
+        placed = False  # all that had committed at the start; busy senders must not keep it here
         while True:
             probes = self.ledger.store.read(lambda tx: tx.probe([name]))
             if not probes:
                 self.ledger.read(lambda change: change.queue(name))  # raises why
                 continue
             [probe] = probes
+            if probe.unplaced and not placed:
+                placed = self.ledger.write(place, sync=False) < PAGE
+                continue
             if not probe.wake or probe.wake > self.ledger.clock._time():
                 self.housekeeper.expect(name, probe.wake)
                 return probe

@@ -49,7 +49,7 @@ def delete(ledger: Ledger, name: str, force: bool) -> None:
         for _ in purge(ledger, name, {}):  # in steps, so that other queues are not kept waiting
             pass
     definition(ledger, name)  # raises for an unknown queue before other writers are shut out
-    redefine(ledger, lambda change: _delete(change, name, force))
+    redefine(ledger, name, lambda change: _delete(change, name, force))
 
 
 def _delete(change: Change, name: str, force: bool) -> None:

@@ -18,14 +18,15 @@ modules of the ledger decide that, and call the transition here by its name.
 A lane is a set of rows that go out one at a time: a group, or a whole ordered queue. Only its head may be
 claimed, so the others are BLOCKED and a claim never reads past them. A transition does not work out which row
 is the head. It blocks the row and notes the lane as vacated, and `flush` then unblocks whichever row is first
-in the store. That stays right however many of a lane's rows move in one write.
+in the store. That stays right however many of a lane's rows move in one write. An application's transaction
+on PostgreSQL locks no lane, so it leaves that last step to a later write: see `place`.
 
 Most transitions only change the `Row` in memory and note it. `flush` writes the rows as they are by then,
 with one statement for each kind of change. Call it before a query that must see them. Log lines and
 wake-ups are only collected, as a write may be rolled back or run again.
 
-The invariant: once flushed, no lane's head is BLOCKED, and each bounded queue's counter equals its number of
-rows that are not exempt.
+The invariant: once flushed, no lane's head is BLOCKED unless the lane is noted as unplaced, and each bounded
+queue's counter equals its number of rows that are not exempt.
 """
 
 from __future__ import annotations
@@ -145,9 +146,11 @@ class Change:
             return
         wanted = set(keys)
         for name, lane in set(places):
+            queue = self.find_queue(name)
+            if self.tx.stays_open:
+                continue
             if lane:
                 wanted.add(f"lane {name} {lane}")
-            queue = self.find_queue(name)
             if queue and queue.capacity:
                 wanted.add(f"depth {name}")
         wanted -= self._locked
@@ -183,7 +186,10 @@ class Change:
         if body is not None:
             self.put_body(row, body)
         blocked = False
-        if row.lane:
+        if row.lane and self.tx.stays_open:
+            blocked = True
+            self.vacate(row)
+        elif row.lane:
             lane = queue.name, row.lane
             blocked = lane in self._occupied or bool(self.tx.lane(queue.name, row.lane, 1))
             self._occupied.add(lane)
@@ -192,6 +198,19 @@ class Change:
         self._arrivals.append(self._arrival(kind, row, header, facts))
         if queue.capacity:
             self.grow(queue, 1)
+
+    def place(self, queue: str) -> int:
+        """Gives heads to the lanes that applications' transactions left, for a page of their notes.
+
+        Returns how many notes it found. Whoever else is placing them has the lanes locked, and is awaited.
+        """
+        notes = self.tx.unplaced(queue)
+        if notes:
+            lanes = {(queue, lane) for _, lane in notes}
+            self.lock(lanes)
+            self.tx.drop_unplaced(queue, [number for number, _ in notes])
+            self._vacated |= lanes
+        return len(notes)
 
     def hold(self, rows: Sequence[Row], holder: str) -> None:
         """Gives rows to their holder at once, and counts a delivery of each."""
@@ -389,7 +408,11 @@ class Change:
         if self._vacated or self._growth:
             counters = [(name, "") for name in self._growth]
             self.lock([*self._vacated, *counters])
-            self._unblock_heads()
+            if not tx.stays_open:
+                self._unblock_heads()
+            elif self._vacated:
+                tx.leave_unplaced(self._vacated)
+                self.stirred.update(queue for queue, _ in self._vacated)
             for name, by in self._growth.items():
                 tx.move_counter(name, by)
             self._vacated = set()
@@ -403,10 +426,10 @@ class Change:
     def _unblock_heads(self) -> None:
         heads = []
         for queue, lane in sorted(self._vacated):
-            for head in self.tx.lane(queue, lane, 1):
-                if head.state == BLOCKED:
-                    self._schedule(head, blocked=False)
-                    heads.append(head)
+            head = self.tx.head(queue, lane)
+            if head and head.state == BLOCKED:
+                self._schedule(head, blocked=False)
+                heads.append(head)
         if heads:
             self.tx.update(heads)
 

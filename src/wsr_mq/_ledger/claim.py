@@ -193,7 +193,10 @@ def _with_group_followers(change: Change, heads: list[Row], limit: int) -> list[
     for head in heads:
         if not head.lane or len(rows) >= limit:
             continue
-        for row in change.tx.lane(head.queue, head.lane, limit - len(rows) + 1)[1:]:
+        first, *followers = change.tx.lane(head.queue, head.lane, limit - len(rows) + 1)
+        if first.seq != head.seq:  # an application's transaction has committed a row ahead of it
+            continue
+        for row in followers:
             expired = 0 < row.expires <= change.now
             if row.state != BLOCKED or row.due > change.now or expired:
                 break

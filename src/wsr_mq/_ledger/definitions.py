@@ -41,11 +41,11 @@ REORDER_REST = 0.002  # seconds between steps, in which other processes get the 
 _REORDER_SCAN = 10 * PAGE  # rows of any queue that one step looks through
 
 
-def redefine(ledger: Ledger, work: Callable[[Change], T]) -> T:
-    """Runs a write that changes definitions or subscriptions."""
+def redefine(ledger: Ledger, name: str, work: Callable[[Change], T]) -> T:
+    """Runs a write that changes one queue's or topic's definition, or a topic's subscriptions."""
 
     def excluding_other_writers(change: Change) -> T:
-        change.tx.lock_queues()
+        change.tx.lock_queues(name)
         return work(change)
 
     result = ledger.write(excluding_other_writers)
@@ -69,7 +69,7 @@ def declare(ledger: Ledger, wanted: Queue) -> None:
 
     stored = ledger.read(look) or ledger.write(create)
     if stored != _keeping_state(wanted, stored):
-        stored = redefine(ledger, replace)
+        stored = redefine(ledger, wanted.name, replace)
     _follow_up(ledger, stored)
 
 
@@ -78,7 +78,7 @@ def alter(ledger: Ledger, name: str, options: QueueOptions) -> None:
         return _replace(change, altered(change.queue(name), options))
 
     check_queue_name(name)
-    stored = redefine(ledger, replace)
+    stored = redefine(ledger, name, replace)
     _follow_up(ledger, stored)
 
 
@@ -154,7 +154,7 @@ def set_paused(ledger: Ledger, name: str, side: Side, paused: bool) -> None:
 
     check_queue_name(name)
     check_choice(side, "side", Side)
-    redefine(ledger, work)
+    redefine(ledger, name, work)
 
 
 def _progress_key(queue: str) -> str:
@@ -177,7 +177,7 @@ def _begin_reordering(change: Change, queue: Queue) -> None:
 
 def reorder_step(change: Change, name: str) -> bool:
     """Moves up to a page of rows. Returns whether there is more to do."""
-    change.tx.lock_queues()
+    change.tx.lock_queues(name)
     queue = change.find_queue(name)
     if queue is None or not queue.reordering:
         return False

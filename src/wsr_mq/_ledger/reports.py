@@ -175,6 +175,10 @@ def stats(change: Change, queue: str, *, quick: bool = False) -> QueueStats:
         else:  # READY, or DELAYED and due, though no sweep has come by yet
             ready += entry.rows
             ready_since.append(entry.first_ready)
+    heads, since = change.tx.unplaced_heads(queue, change.now) if blocked else (0, 0)
+    if heads:
+        blocked = max(0, blocked - heads)
+        ready_since.append(since)
     side = _paused_side(found)
     return QueueStats(
         queue=queue,

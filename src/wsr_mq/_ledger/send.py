@@ -125,6 +125,15 @@ def earlier_id(change: Change, draft: Draft) -> str | None:
     return repeat(draft, first) if first else None
 
 
+def _take_key(change: Change, draft: Draft) -> str | None:
+    """Like `earlier_id`. If there is none, the key is the draft's from now on."""
+    window = change.destination(draft.row.queue).dedup_window
+    if not window:
+        return earlier_id(change, draft)
+    first = change.tx.take_key(draft.row.dedup, remembered(draft), change.now, change.now + window)
+    return repeat(draft, first) if first else None
+
+
 def remembered(draft: Draft) -> str:
     """What its dedup key stands for."""
     return f"{draft.row.id} {draft.row.call_id}"
@@ -192,7 +201,7 @@ def lock_for(
     all_keys = list(keys)
     for draft in drafts:
         all_places += places_for(change, draft)
-        if draft.row.dedup:
+        if draft.row.dedup and not change.tx.stays_open:  # there, the key's row is its only lock
             all_keys.append(draft.row.dedup)
     change.lock(all_places, all_keys)
 
@@ -204,7 +213,7 @@ def send(ledger: Ledger, draft: Draft, connection: Any) -> str:
         if change.tx.many_writers:
             lock_for(change, [draft])
         if draft.row.dedup:
-            first_id = earlier_id(change, draft)
+            first_id = _take_key(change, draft)
             if first_id:
                 change.tx.touch()  # the first may not have reached the disk
                 return first_id
@@ -223,7 +232,7 @@ def send_all(change: Change, drafts: Sequence[Draft], facts: Facts) -> None:
     if "invokes" in facts:  # they are the delivery's story, and grow with its sends
         facts = {name: value for name, value in facts.items() if name != "invokes"}
     for draft in drafts:
-        first_id = earlier_id(change, draft) if draft.row.dedup else None
+        first_id = _take_key(change, draft) if draft.row.dedup else None
         if first_id:
             raise TransactionRolledBackError(
                 f"another session has sent {first_id} with the same dedup_key: repeat the transaction",
@@ -248,5 +257,3 @@ def _store(change: Change, draft: Draft, facts: Facts) -> None:
         if row.due:
             change.warn_if_it_expires_first(row)
         change.add(queue, row, draft.header, draft.body, SENT, facts)
-    if draft.row.dedup and queue.dedup_window:
-        change.tx.put_value(draft.row.dedup, remembered(draft), change.now + queue.dedup_window)

@@ -94,7 +94,9 @@ def subscribers(change: Change, draft: Draft) -> list[Queue]:
     queues = []
     for name, selector in zip(texts, selectors, strict=True):
         if not selector or selector.matches(message):
-            queue = change.queue(name)
+            queue = change.find_queue(name)
+            if queue is None:  # deleted just now, which an application's transaction does not prevent
+                continue
             leads_back = draft.sender and _leads_back(draft, queue)
             if not leads_back:
                 queues.append(queue)

@@ -119,5 +119,9 @@ class History(Statements):
             "AND (SELECT 1 FROM wsr_mq_messages WHERE seq = wsr_mq_events.number) IS NULL",
             ends,
         )
-        sql = f"DELETE FROM wsr_mq_keys WHERE {self._mine} AND key = ? AND expires <= ?"
+        # An application's open transaction may be using an expired key again.
+        free = (
+            f"SELECT key FROM wsr_mq_keys WHERE {self._mine} AND key = ? AND expires <= ?{self.skip_locked}"
+        )
+        sql = f"DELETE FROM wsr_mq_keys WHERE {self._mine} AND key = ({free})"
         self.run_many(sql, [(key, now) for key in keys])

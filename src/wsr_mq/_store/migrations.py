@@ -61,6 +61,8 @@ def _to_format_3(tx: Tx) -> None:
     _run_script(tx, _SHUT_OUT_FORMAT_2[tx.driver])
     for first, last in _message_ranges(tx):
         _complete_messages(tx, first, last)
+    if tx.many_writers:
+        _run_script(tx, _LEFT_BY_APPLICATIONS)
 
 
 # A process reads the format only when it opens the store, so one of format 2 may still be running. Renamed
@@ -88,6 +90,18 @@ _SHUT_OUT_FORMAT_2 = {
         ALTER TABLE wsr_mq_commits RENAME COLUMN number TO last_number
     """,
 }
+
+
+# What an application's transaction leaves for others to do: see `postgres/external.py`.
+_LEFT_BY_APPLICATIONS = """
+    CREATE TABLE wsr_mq_unplaced (
+        manager INTEGER NOT NULL, queue {text} NOT NULL, number BIGINT NOT NULL, lane {text} NOT NULL,
+        PRIMARY KEY (manager, queue, number)) WITH ({vacuum});
+    CREATE TABLE wsr_mq_growth (
+        manager INTEGER NOT NULL, queue {text} NOT NULL, number BIGINT NOT NULL, amount BIGINT NOT NULL,
+        PRIMARY KEY (manager, queue, number)) WITH ({vacuum});
+    CREATE INDEX wsr_mq_by_head ON wsr_mq_messages (manager, queue, lane) WHERE lane <> '' AND state <> 3
+"""
 
 
 def _complete_messages(tx: Tx, first: int, last: int) -> None:

@@ -111,6 +111,7 @@ class QueueProbe(NamedTuple):
     ready: bool
     held: bool
     parked: bool
+    unplaced: bool  # an application's transaction has left lanes that may need a head
 
 
 class StateCount(NamedTuple):

@@ -46,15 +46,19 @@ _ASSIGN = ", ".join(f"{name} = ?" for name in _CHANGING)
 
 
 @functools.lru_cache(256)
-def _probe(manager: int) -> str:
+def _probe(manager: int, many_writers: bool) -> str:
     rows = f"FROM wsr_mq_messages WHERE manager = {manager} AND queue = q.name"
     states = ", ".join(
         f"(SELECT rank {rows} AND state = {state} ORDER BY rank, seq LIMIT 1) IS NOT NULL"
         for state in (READY, HELD, PARKED)
     )
+    unplaced = "0"
+    if many_writers:
+        notes = f"FROM wsr_mq_unplaced WHERE manager = {manager} AND queue = q.name"
+        unplaced = f"(SELECT number {notes} ORDER BY number LIMIT 1) IS NOT NULL"
     return (
         f"SELECT definition, COALESCE((SELECT wake {rows} AND wake <> 0 ORDER BY wake LIMIT 1), 0), "
-        f"{states} FROM wsr_mq_destinations q WHERE manager_id = {manager} AND topic = 0"
+        f"{states}, {unplaced} FROM wsr_mq_destinations q WHERE manager_id = {manager} AND topic = 0"
     )
 
 
@@ -63,10 +67,11 @@ class Tx(History):
     driver: ClassVar[Literal["sqlite", "postgres"]]
     many_managers: ClassVar[bool]
     many_writers: ClassVar[bool]
+    # It is the application's, among many writers. It may stay open for long, so it locks no lane or counter.
+    stays_open: ClassVar[bool] = False
     select: ClassVar[str] = f"SELECT {', '.join(_FIELDS)} FROM wsr_mq_messages"
     part_data: ClassVar[str] = "data"
     for_update: ClassVar[str] = ""
-    skip_locked: ClassVar[str] = ""
 
     def __init__(self, manager: int) -> None:
         super().__init__(manager)
@@ -107,8 +112,11 @@ class Tx(History):
     def lock(self, keys: Collection[str]) -> None:
         """Keeps other transactions that name one of the keys waiting until this one ends."""
 
-    def lock_queues(self) -> None:
-        """Keeps all of this manager's other writers out. It must be the transaction's first call."""
+    def lock_queues(self, name: str) -> None:
+        """Keeps out the library's other writers, and applications' transactions that use this queue or topic.
+
+        It must be the transaction's first call.
+        """
 
     def give_way(self) -> None:
         """Has the write raise `GaveWay`, rather than wait long for another's keys."""
@@ -118,6 +126,23 @@ class Tx(History):
 
     def lock_schema(self) -> None:
         """Keeps other processes from creating or migrating the tables."""
+
+    # Lanes that a transaction which `stays_open` has left without a head
+
+    def leave_unplaced(self, lanes: Collection[tuple[str, str]]) -> None:
+        """Notes each (queue, lane), for a write that comes after the commit."""
+        raise NotImplementedError
+
+    def unplaced(self, queue: str) -> list[tuple[int, str]]:
+        """(number, lane) of the first page of those notes."""
+        return []
+
+    def drop_unplaced(self, queue: str, numbers: Sequence[int]) -> None:
+        raise NotImplementedError
+
+    def unplaced_heads(self, queue: str, now: int) -> tuple[int, int]:
+        """How many BLOCKED rows are due and lack only their placing, and since when the first has."""
+        return 0, 0
 
     # Queues
 
@@ -160,7 +185,7 @@ class Tx(History):
 
         One whose definition is damaged is left out.
         """
-        select = _probe(self.manager)
+        select = _probe(self.manager, self.many_writers)
         if names is None:
             found = self.query(f"{select} ORDER BY name")
         else:
@@ -238,6 +263,11 @@ class Tx(History):
         # With `lane = ?`, PostgreSQL might walk the whole table in the order of seq.
         where = f"{self._on_queue} AND lane BETWEEN ? AND ? AND lane <> '' ORDER BY lane, seq LIMIT {limit}"
         return self._rows(where, (queue, lane, lane))
+
+    def head(self, queue: str, lane: str) -> Row | None:
+        """The lane's row that is not BLOCKED, or else its first."""
+        rows = self.lane(queue, lane, 1)
+        return rows[0] if rows else None
 
     def of_call(self, queue: str, call_id: str) -> list[Row]:
         """In any state, in the order of their arrival."""
@@ -350,6 +380,13 @@ class Tx(History):
             "DO UPDATE SET value = excluded.value, expires = excluded.expires",
             (key, value, expires),
         )
+
+    def take_key(self, key: str, value: str, now: int, expires: int) -> str | None:
+        """Stores the value, unless the key has one that has not expired. Then it returns that one."""
+        first = self.value(key, now)
+        if first is None:
+            self.put_value(key, value, expires)
+        return first
 
     def values(self, prefix: str, now: int) -> dict[str, str]:
         sql = f"SELECT key, value FROM wsr_mq_keys WHERE {self._mine} AND key >= ? AND key < ?"

@@ -16,6 +16,7 @@ _BOUND = 499  # values that a statement names, twice at most: an old SQLite bind
 
 class Statements(abc.ABC):
     among: ClassVar[str] = "IN ({})"  # compares with a subquery that is run first
+    skip_locked: ClassVar[str] = ""
 
     def __init__(self, manager: int) -> None:
         self.manager = manager

@@ -1,4 +1,18 @@
-"""Work in the application's own transaction, on any driver. Its planner and timeouts are left alone."""
+"""Work in the application's own transaction, on any driver. Its planner and timeouts are left alone.
+
+That transaction may stay open for minutes, and sends in whatever order it likes. If it locked lanes and
+counters as the library's writers do, it would stall them and deadlock with its like. So in place of each
+lock it writes a row:
+
+- A lane. Its message is stored BLOCKED, with a note in `wsr_mq_unplaced`. Whoever next looks at the queue
+  locks the lane, and gives it a head. Seqs are drawn at the send, so they keep the group's order.
+- A counter. The change is a row of `wsr_mq_growth`, which counts once it has committed. Each move of the
+  counter takes over the rows that it finds, so they stay few.
+- A dedup key. Its unique row makes another send with that key wait.
+- A definition. It shares a lock on the queue's row, which a change to that queue must have alone. A row's
+  sharers overtake whoever waits, so on a busy site a change would never get its turn. So the transaction also
+  shares the queue's gate, an advisory lock, which is fair. Only those use the server's small lock table.
+"""
 
 from __future__ import annotations
 
@@ -12,12 +26,15 @@ import psycopg
 from psycopg.rows import tuple_row
 
 from wsr_mq._model.errors import ConfigurationError
+from wsr_mq._model.queue import Queue
 from wsr_mq._store.contract import T, Work
 from wsr_mq._store.external import ExternalConnection, no_transaction, wrong_connection
 from wsr_mq._store.postgres.channel import translate
-from wsr_mq._store.postgres.tx import IDENTITY, QUEUES, PostgresTx, SchemaInfo
+from wsr_mq._store.postgres.tx import APPLICATIONS, IDENTITY, PostgresTx, SchemaInfo
 
 _NO_TRANSACTION, _NO_TABLE = "25P01", ("42P01", "3F000")
+_GATES = 32  # that one transaction takes, at most
+_NEEDS_FRESH_READS = "a send with a group or a dedup_key, or to an ordered or bounded queue,"
 _READ_TYPES = [psycopg.postgres.types[name].oid for name in ("bool", "bytea", "int2", "int4", "int8", "text")]
 
 
@@ -73,12 +90,13 @@ def _plain_cursor(external: ExternalConnection) -> Any:
 
 
 class ExternalTx(PostgresTx):
-    _many_keys = 2000  # the lock for all keys would hold up other writers until the application commits
+    stays_open = True
 
     def __init__(self, schema: SchemaInfo, external: ExternalConnection) -> None:
         super().__init__(schema)
         self._definition += " FOR KEY SHARE"  # fails if an old snapshot shows a queue that has gone
         self._isolation = ""
+        self._gates: list[str] = []  # the numbers of those that the transaction has taken
         blocking_psycopg = isinstance(external.connection, psycopg.Connection)
         self._numbered = blocking_psycopg or external.package == "asyncpg"  # whether it takes $1, and not %s
         self._options = {"prepare": False} if blocking_psycopg else {}
@@ -87,17 +105,17 @@ class ExternalTx(PostgresTx):
     def join(self) -> bool:
         """Returns whether the connection is to this store."""
         try:
-            [(identity, encoding, self._isolation, keys, _)] = self.query(
+            [(identity, encoding, self._isolation, gates, _)] = self.query(
                 f"SELECT {IDENTITY}, current_setting('client_encoding'), "
-                "current_setting('transaction_isolation'), current_setting('wsr_mq.keys', true), "
+                "current_setting('transaction_isolation'), current_setting('wsr_mq.gates', true), "
                 "pg_advisory_xact_lock_shared(?) FROM wsr_mq_meta",
-                (self._schema.lock_number(QUEUES),),
+                (self._schema.lock_number(APPLICATIONS),),
             )
         except psycopg.Error as error:
             if error.sqlstate in _NO_TABLE:
                 return False
             raise
-        self._keys_locked = int(keys or 0)  # by earlier sends in this transaction
+        self._gates = (gates or "").split()
         return bool(identity == self._schema.identity and encoding == "UTF8")
 
     def query(self, sql: str, values: Sequence[Any] = ()) -> list[Any]:
@@ -129,10 +147,36 @@ class ExternalTx(PostgresTx):
                 f"has a transaction that is {self._isolation}: {what} needs READ COMMITTED"
             )
 
-    def lock(self, keys: Collection[str]) -> None:
-        self._need_fresh_reads("a send with a group or a dedup_key, or to an ordered or bounded queue,")
-        super().lock(keys)
-        self.run("SELECT set_config('wsr_mq.keys', ?, true)", (str(self._keys_locked),))
+    def queue(self, name: str) -> Queue | None:
+        gate = self._schema.gate_number(name)
+        if str(gate) not in self._gates and len(self._gates) < _GATES:
+            self._gates.append(str(gate))
+            self.run(
+                "SELECT pg_advisory_xact_lock_shared(?), set_config('wsr_mq.gates', ?, true)",
+                (gate, " ".join(self._gates)),
+            )
+        return super().queue(name)
+
+    def leave_unplaced(self, lanes: Collection[tuple[str, str]]) -> None:
+        self._need_fresh_reads(_NEEDS_FRESH_READS)
+        sql = f"INSERT INTO wsr_mq_unplaced VALUES ({self.manager}, ?, {self.next_stamp()}, ?)"
+        self.run_many(sql, sorted(lanes))
+
+    def counter(self, name: str) -> int:
+        self._need_fresh_reads(_NEEDS_FRESH_READS)
+        return super().counter(name)
+
+    def move_counter(self, name: str, by: int) -> None:
+        self.run(
+            f"{self._taking_growth} INSERT INTO wsr_mq_growth "
+            f"SELECT {self.manager}, ?, {self.next_stamp()}, total + ? FROM growth",
+            (name, name, name, by),
+        )
+
+    def take_key(self, key: str, value: str, now: int, expires: int) -> str | None:
+        """It looks first, as the insert would lock the row even for a repeat."""
+        self._need_fresh_reads(_NEEDS_FRESH_READS)
+        return self.value(key, now) or super().take_key(key, value, now, expires)
 
     def hold_until_end(self, key: str) -> None:
         self._need_fresh_reads("acknowledge()")

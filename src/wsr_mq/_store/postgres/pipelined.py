@@ -40,7 +40,10 @@ _SETTINGS = (
     "pg_advisory_xact_lock(?)"  # the session's: by it another connection can find and end this one
 )
 _SHARING = f"{_SETTINGS}, pg_advisory_xact_lock_shared(?)"
-_EXCLUDING = f"{_SETTINGS}, pg_advisory_xact_lock(?)"
+# The queue's gate comes first, so that no other writer is kept out while an application is awaited.
+_EXCLUDING = f"{_SETTINGS}, pg_advisory_xact_lock(?), pg_advisory_xact_lock(?)"
+_LOCK_TIMEOUT = "SELECT set_config('lock_timeout', ?, true)"
+_KEY_WAIT = 5  # milliseconds
 # The evidence of a commit, for when its answer is lost. A negative number bars the session for good.
 _MARK = (
     f"INSERT INTO wsr_mq_commits AS old VALUES (?, ?, {NOW}) ON CONFLICT (session) DO UPDATE "
@@ -107,9 +110,11 @@ class WritingTx(ReadingTx):
         self, schema: SchemaInfo, channel: Channel, *, sync: bool, guess: bool, wait: float, idle: float
     ) -> None:
         super().__init__(schema, channel, snapshot=False)
-        self._settings = [int(wait * 1000), int(idle * 1000), schema.sync_level if sync else "off"]
+        self._lock_timeout = int(wait * 1000)
+        self._settings = [self._lock_timeout, int(idle * 1000), schema.sync_level if sync else "off"]
         self._guess = guess
         self._locking = _SHARING
+        self._locks = [schema.lock_number(QUEUES)]
         self.guessed = False  # a guess has not been checked yet
         self.mark = 0  # this transaction's number in its session, once it has changed something
         self.enlisted = False
@@ -120,7 +125,7 @@ class WritingTx(ReadingTx):
         self.open = True
         return [
             ("BEGIN ISOLATION LEVEL READ COMMITTED", ()),
-            (self._locking, [*self._settings, self._channel.session, self._schema.lock_number(QUEUES)]),
+            (self._locking, [*self._settings, self._channel.session, *self._locks]),
         ]
 
     def _exchange(self) -> list[Any]:
@@ -143,8 +148,21 @@ class WritingTx(ReadingTx):
         if len(body) > 2**20:
             self._exchange()
 
-    def lock_queues(self) -> None:
+    def lock_queues(self, name: str) -> None:
         self._locking, self._guess = _EXCLUDING, False
+        self._locks.insert(0, self._schema.gate_number(name))
+        self._add(f"{self._definition} FOR UPDATE NOWAIT", (name,))
+
+    def take_key(self, key: str, value: str, now: int, expires: int) -> str | None:
+        """The library's writers take turns at the key's advisory lock, so only an application makes it wait.
+
+        It may have locked a lane or a counter by now. So it gives up at once, and the write is tried again.
+        """
+        self._leave_mark()
+        self._add(_LOCK_TIMEOUT, (_KEY_WAIT,))
+        first = super().take_key(key, value, now, expires)
+        self._add(_LOCK_TIMEOUT, (self._lock_timeout,))
+        return first
 
     def give_way(self) -> None:
         self.gives_way = True

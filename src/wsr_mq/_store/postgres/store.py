@@ -28,7 +28,18 @@ from wsr_mq._store.postgres.external import within
 from wsr_mq._store.postgres.heartbeat import Heartbeat
 from wsr_mq._store.postgres.pipelined import STALE, ReadingTx, WritingTx
 from wsr_mq._store.postgres.pool import Pool
-from wsr_mq._store.postgres.tx import AS_LOGIN, AS_USUAL, HOLDERS, IDENTITY, NOW, QUEUES, SEQUENCE, SchemaInfo
+from wsr_mq._store.postgres.tx import (
+    APPLICATIONS,
+    AS_LOGIN,
+    AS_USUAL,
+    HOLDERS,
+    HOLDERS_OF_EITHER,
+    IDENTITY,
+    NOW,
+    QUEUES,
+    SEQUENCE,
+    SchemaInfo,
+)
 from wsr_mq._store.schema import open_manager
 from wsr_mq._store.sql import Tx
 
@@ -49,10 +60,11 @@ class Writers(NamedTuple):
     floors: dict[str, int]  # for each open transaction, a number below all of its own
 
 
-def _look_at_writers(tx: Tx, lock: int, earlier: Writers) -> Writers:
-    """A writer holds `lock` before it draws a number, so one that is new since `earlier` drew a later one."""
+def _look_at_writers(tx: Tx, schema: SchemaInfo, earlier: Writers) -> Writers:
+    """A writer holds a lock before it draws a number, so one that is new since `earlier` drew a later one."""
     [(highest,)] = tx.query(f"SELECT COALESCE(pg_sequence_last_value({SEQUENCE}), 0)")
-    found = tx.query(f"SELECT virtualtransaction, pid {HOLDERS}", (lock,))
+    locks = schema.lock_number(QUEUES), schema.lock_number(APPLICATIONS)
+    found = tx.query(f"SELECT virtualtransaction, pid {HOLDERS_OF_EITHER}", locks)
     # PREPARE TRANSACTION leaves a writer without a process, and may rename it.
     return Writers(
         highest, {name: earlier.floors.get(name, earlier.highest if pid else 0) for name, pid in found}
@@ -221,7 +233,7 @@ class PostgresStore:
         then, earlier = self._writers
         if then != restarts:
             earlier = Writers(0, {})
-        found = self.read(lambda tx: _look_at_writers(tx, self._schema.lock_number(QUEUES), earlier))
+        found = self.read(lambda tx: _look_at_writers(tx, self._schema, earlier))
         self._writers = restarts, found
         return found
 

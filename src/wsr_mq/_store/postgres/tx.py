@@ -1,7 +1,8 @@
 """The statements and locks that differ on PostgreSQL.
 
-Each writer shares one lock for its manager, which a change of definitions takes alone. Groups, counters
-and keys have advisory locks of their own. All of them end with the transaction, as a pooler needs.
+Each of the library's writers shares one lock for its manager, which a change of definitions takes alone.
+Groups, counters and keys have advisory locks of their own. All of them end with the transaction, as a pooler
+needs. An application's transaction takes none of these: `external` says what it does instead.
 """
 
 from __future__ import annotations
@@ -13,18 +14,22 @@ from typing import Any
 
 import attrs
 
-from wsr_mq._store.rows import EventRow, NewEvent, Row, inserted
+from wsr_mq._model.queue import Queue
+from wsr_mq._store.rows import BLOCKED, EventRow, NewEvent, Row, inserted
 from wsr_mq._store.sql import INSERTED, PAGE, Tx
 
 QUEUES = "queues"  # the key of the manager's lock
+APPLICATIONS = "applications"  # that of a lock which excludes nobody, and shows who may yet commit rows
 
 NOW = "(EXTRACT(EPOCH FROM clock_timestamp()) * 1000000)::bigint"  # by the database's clock
 IDENTITY = "current_database() || ' ' || stamp"  # from wsr_mq_meta
 SEQUENCE = "$name$ wsr_mq_events_number_seq$name$"  # of events, seqs and stamps
-HOLDERS = (  # of the advisory lock with a number
+_ADVISORY = (
     "FROM pg_locks WHERE locktype = 'advisory' AND granted AND objsubid = 1 "
-    "AND (classid::bigint << 32 | objid::bigint) = ?"
+    "AND (classid::bigint << 32 | objid::bigint)"
 )
+HOLDERS = f"{_ADVISORY} = ?"  # of the advisory lock with a number
+HOLDERS_OF_EITHER = f"{_ADVISORY} IN (?, ?)"
 # A role that the login takes on by `ALTER ROLE ... SET role` may neither see nor end the login's sessions.
 AS_LOGIN = "SELECT set_config('role', 'none', true)"
 AS_USUAL = "SELECT set_config('role', NULL, true)"
@@ -58,6 +63,10 @@ class SchemaInfo:
         digest = hashlib.blake2b(f"wsr_mq {self.identity} {self.manager} {key}".encode(), digest_size=8)
         return int.from_bytes(digest.digest(), "big") >> 1
 
+    def gate_number(self, queue: str) -> int:
+        """Of the lock at which a change to the queue waits for the applications' transactions that use it."""
+        return self.lock_number(f"gate {queue}")
+
 
 class PostgresTx(Tx):
     driver = "postgres"
@@ -77,6 +86,7 @@ class PostgresTx(Tx):
         "by_manager": " WHERE manager > 0",
         "identify_meta": _IDENTIFY_META,
         "new_events": "",
+        "vacuum": f"{_VACUUM}, vacuum_truncate = off",
         "own": f"""
             {_IDENTIFY_META};
             UPDATE wsr_mq_meta SET stamp = random() * 1e15;
@@ -91,6 +101,12 @@ class PostgresTx(Tx):
         super().__init__(schema.manager)
         self._schema = schema
         self._keys_locked = 0
+        # Deletes the growth that nobody else is taking over. The statement must store its `total` again.
+        self._taking_growth = (
+            f"WITH taken AS (DELETE FROM wsr_mq_growth {self._on_queue} AND number = ANY(ARRAY("
+            f"SELECT number FROM wsr_mq_growth {self._on_queue} FOR UPDATE SKIP LOCKED)) RETURNING amount), "
+            "growth AS (SELECT COALESCE(SUM(amount), 0)::bigint AS total FROM taken)"
+        )
 
     @abc.abstractmethod
     def _wait_for(self, sql: str, values: Sequence[Any]) -> None:
@@ -129,6 +145,73 @@ class PostgresTx(Tx):
 
     def lock_schema(self) -> None:
         self._wait_for("SELECT pg_advisory_xact_lock(?)", (self._schema.lock_number("schema"),))
+
+    def put_queue(self, queue: Queue) -> None:
+        super().put_queue(queue)  # which counts the rows afresh
+        self.run(f"DELETE FROM wsr_mq_growth {self._on_queue}", (queue.name,))
+
+    def drop_queue(self, name: str) -> None:
+        super().drop_queue(name)
+        self.run(f"DELETE FROM wsr_mq_growth {self._on_queue}", (name,))
+        self.run(f"DELETE FROM wsr_mq_unplaced {self._on_queue}", (name,))
+
+    def counter(self, name: str) -> int:
+        growth = f"SELECT COALESCE(SUM(amount), 0)::bigint FROM wsr_mq_growth {self._on_queue}"
+        sql = f"SELECT depth + ({growth}) FROM wsr_mq_destinations WHERE {self._my_destination} AND name = ?"
+        found = self.query(sql, (name, name))
+        return int(found[0][0]) if found else 0
+
+    def move_counter(self, name: str, by: int) -> None:
+        self.run(
+            f"{self._taking_growth} UPDATE wsr_mq_destinations SET depth = depth + total + ? FROM growth "
+            f"WHERE {self._my_destination} AND name = ?",
+            (name, name, by, name),
+        )
+
+    def _seq_of_head(self, lane: str) -> str:
+        """SQL that binds the queue twice. `lane` is SQL too, and occurs four times.
+
+        An application's transaction may commit a row ahead of one that has gone out. So the head is not
+        always the first.
+        """
+        # With `lane = ?`, the planner might walk the whole table in the order of seq.
+        rows = f"FROM wsr_mq_messages {self._on_queue} AND lane BETWEEN {lane} AND {lane} AND lane <> ''"
+        return (
+            f"COALESCE((SELECT seq {rows} AND state <> {BLOCKED} ORDER BY lane LIMIT 1), "
+            f"(SELECT seq {rows} ORDER BY lane, seq LIMIT 1))"
+        )
+
+    def head(self, queue: str, lane: str) -> Row | None:
+        rows = self._rows(f"WHERE seq = {self._seq_of_head('?')}", (queue, lane, lane) * 2)
+        return rows[0] if rows else None
+
+    def unplaced(self, queue: str) -> list[tuple[int, str]]:
+        sql = f"SELECT number, lane FROM wsr_mq_unplaced {self._on_queue} ORDER BY number LIMIT {PAGE}"
+        return self.query(sql, (queue,))
+
+    def drop_unplaced(self, queue: str, numbers: Sequence[int]) -> None:
+        sql = f"DELETE FROM wsr_mq_unplaced {self._on_queue} AND number = ANY(?)"
+        self.run(sql, (queue, list(numbers)))
+
+    def unplaced_heads(self, queue: str, now: int) -> tuple[int, int]:
+        lanes = f"SELECT DISTINCT lane AS name FROM wsr_mq_unplaced {self._on_queue}"
+        heads = f"SELECT {self._seq_of_head('lanes.name')} FROM ({lanes}) AS lanes"
+        [(count, since)] = self.query(
+            "SELECT COUNT(*), COALESCE(MIN(GREATEST(sent_at, due)), 0) FROM wsr_mq_messages "
+            f"WHERE seq = ANY(ARRAY({heads})) AND state + 0 = {BLOCKED} AND due <= ?",
+            (queue, queue, queue, now),
+        )
+        return count, since
+
+    def take_key(self, key: str, value: str, now: int, expires: int) -> str | None:
+        """The key's unique row is its lock: the insert waits for an open transaction that has taken it."""
+        taken = self.query(
+            f"INSERT INTO wsr_mq_keys AS old VALUES ({self.manager}, ?, ?, ?) ON CONFLICT (manager, key) "
+            "DO UPDATE SET value = excluded.value, expires = excluded.expires "
+            "WHERE old.expires <> 0 AND old.expires <= ? RETURNING 1",
+            (key, value, expires, now),
+        )
+        return None if taken else self.value(key, now)
 
     def _longer_pages(self, values: Sequence[Any]) -> list[tuple[str, Sequence[Any]]]:
         return [("= ANY(?)", [list(values[start : start + PAGE])]) for start in range(0, len(values), PAGE)]

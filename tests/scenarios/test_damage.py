@@ -5,6 +5,7 @@ from scenarios.tools import sql
 from support import bodies, drain, logged
 
 from wsr_mq import StoreError, diagnose, run_until_idle, trace
+from wsr_mq.hcsc import Hcsc, Requester
 
 GARBAGE = ["{", "[]", "7", "null", '"text"', '{"x":1}', "[[],[],[]]", '{"error":7}', '{"error":{"x":1}}']
 LARGE = b"abcdefg" * 400_000  # three parts
@@ -262,3 +263,44 @@ def test_a_flipped_bit_in_any_byte_of_a_definition_stops_no_other_queue(main, pa
         main.send("out", at)
         assert drain(main, "out") == [at]
         main.create_queue("in")
+
+
+@pytest.fixture
+def requester(main):
+    def pay(request, process):
+        amount = process.step("amount", lambda: 1000)
+        process.receive("approve")
+        return amount
+
+    main.create_queue("requests")
+    main.create_queue("replies")
+    Hcsc(main, reception="requests").process("pay", persistent=True)(pay)
+    return Requester(main, "requests", reply_via="replies", replies="replies")
+
+
+@pytest.mark.parametrize(("column", "value"), [("body", b"9000"), ("record", "["), ("format", 9)])
+def test_a_damaged_step_kills_that_request_alone(main, put, requester, column, value):
+    damaged, sound = requester.send("pay", 1), requester.send("pay", 2)
+    run_until_idle(main)
+    put(damaged, column, value, "steps", "call_id")
+    for call in (damaged, sound):
+        requester.signal(call, "approve")
+    run_until_idle(main)
+    assert requester.reply(sound, timeout=0).body == 1000
+    assert requester.reply(damaged, timeout=0) is None
+    [dead] = main.browse("DMQ")
+    assert (dead.dead.reason, dead.dead.error.type) == ("rejected", "MessageFormatError")
+
+
+@pytest.mark.parametrize("garbage", [*GARBAGE, '"n = 3"', '""', b"\xff"])
+def test_a_damaged_subscription_refuses_publications_until_it_is_made_again(main, put, garbage):
+    main.create_topic("news")
+    main.subscribe("news", "in", selector="n = 1")
+    put("in", "selector", garbage, "subscriptions", "queue")
+    for use in (lambda: main.send("news", "lost"), lambda: main.subscriptions("news")):
+        with pytest.raises(StoreError) as caught:
+            use()
+        assert caught.value.error_code == "store_damaged"
+    main.subscribe("news", "in", selector="n = 1")
+    main.send("news", "sound", properties={"n": 1})
+    assert drain(main, "in") == ["sound"]

@@ -54,7 +54,7 @@ def subscriptions(change: Change, topic: str) -> dict[str, str | None]:
 
 def is_subscribed(change: Change, topic: str, queue: str, selector: Selector | None) -> bool:
     _topic(change, topic)
-    return table.selector(change.tx, topic, queue) == (selector.text if selector else "")
+    return table.has(change.tx, topic, queue, selector.text if selector else "")
 
 
 def subscribe(change: Change, topic: str, queue: str, selector: Selector | None) -> None:

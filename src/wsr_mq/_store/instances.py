@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import zlib
 from typing import NamedTuple
 
+from wsr_mq._model.errors import MessageFormatError
 from wsr_mq._store.sql import Tx
 
 
@@ -57,14 +59,35 @@ def drop(tx: Tx, call_id: str) -> None:
         tx.run(f"DELETE FROM {table} WHERE manager = ? AND call_id = ?", (tx.manager, call_id))
 
 
+def step_checksum(call_id: str, number: int, step: StepRow) -> int:
+    about = f"{call_id} {number} {step.format} {step.record}".encode("utf-8", "replace")
+    return zlib.crc32(about, zlib.crc32(step.body))
+
+
 def steps(tx: Tx, call_id: str) -> list[StepRow]:
-    sql = "SELECT record, format, body FROM wsr_mq_steps WHERE manager = ? AND call_id = ? ORDER BY number"
-    return [StepRow(*values) for values in tx.query(sql, (tx.manager, call_id))]
+    """Raises `MessageFormatError` if one is damaged."""
+    rows = tx.query(
+        f"SELECT number, checksum, record, format, CAST(body AS {tx.types['blob']}) FROM wsr_mq_steps "
+        "WHERE manager = ? AND call_id = ? ORDER BY number",
+        (tx.manager, call_id),
+    )
+    found = []
+    for number, checksum, record, format, body in rows:
+        step = StepRow(record, format, body)
+        if checksum != step_checksum(call_id, number, step):
+            raise MessageFormatError(
+                f"a recorded step of the instance {call_id!r} is damaged: "
+                "reconcile what its steps did, purge its request, and check the disk",
+                error_code="undecodable",
+            )
+        found.append(step)
+    return found
 
 
 def put_step(tx: Tx, call_id: str, number: int, step: StepRow) -> None:
     tx.run(
-        "INSERT INTO wsr_mq_steps VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT (manager, call_id, number) "
-        "DO UPDATE SET record = excluded.record, format = excluded.format, body = excluded.body",
-        (tx.manager, call_id, number, *step),
+        "INSERT INTO wsr_mq_steps VALUES (?, ?, ?, ?, ?, ?, ?) ON CONFLICT (manager, call_id, number) "
+        "DO UPDATE SET record = excluded.record, format = excluded.format, body = excluded.body, "
+        "checksum = excluded.checksum",
+        (tx.manager, call_id, number, *step, step_checksum(call_id, number, step)),
     )

@@ -11,6 +11,7 @@ import zlib
 from collections.abc import Callable, Iterator
 
 from wsr_mq._model.codec import load_header
+from wsr_mq._store import instances, subscriptions
 from wsr_mq._store.rows import DELAYED, HELD, READY
 from wsr_mq._store.sql import Tx
 
@@ -59,6 +60,8 @@ def _message_ranges(tx: Tx) -> Iterator[tuple[int, int]]:
 def _to_format_3(tx: Tx) -> None:
     """To add to it, append a `_run_script` for tables, or a function like `_complete_messages` for rows."""
     _run_script(tx, _SHUT_OUT_FORMAT_2[tx.driver])
+    _add_step_checksums(tx)
+    _add_subscription_checksums(tx)
     for first, last in _message_ranges(tx):
         _complete_messages(tx, first, last)
     if tx.many_writers:
@@ -142,6 +145,35 @@ def _crc_of_parts(tx: Tx, key: str, size: int) -> int | None:
             crc = zlib.crc32(data, crc)
             length += len(data)
     return crc if length == size else None
+
+
+def _add_step_checksums(tx: Tx) -> None:
+    """Reads one step at a time, as a result may be as long as any body."""
+    tx.run("ALTER TABLE wsr_mq_steps ADD COLUMN checksum BIGINT NOT NULL DEFAULT 0")
+    key = "manager, call_id, number"
+    last = (0, "", 0)
+    while True:
+        found = tx.query(
+            f"SELECT {key}, record, format, CAST(body AS {tx.types['blob']}) FROM wsr_mq_steps "
+            f"WHERE ({key}) > (?, ?, ?) ORDER BY {key} LIMIT 1",
+            last,
+        )
+        if not found or found[0][:3] == last:  # a key that is not valid text would be found for ever
+            return
+        [(manager, call_id, number, record, format, body)] = found
+        last = (manager, call_id, number)
+        checksum = instances.step_checksum(call_id, number, instances.StepRow(record, format, body))
+        tx.run(f"UPDATE wsr_mq_steps SET checksum = ? WHERE ({key}) = (?, ?, ?)", (checksum, *last))
+
+
+def _add_subscription_checksums(tx: Tx) -> None:
+    rows = tx.query("SELECT manager, topic, queue, selector FROM wsr_mq_subscriptions")
+    tx.run("ALTER TABLE wsr_mq_subscriptions ADD COLUMN checksum BIGINT NOT NULL DEFAULT 0")
+    for manager, topic, queue, selector in rows:
+        tx.run(
+            "UPDATE wsr_mq_subscriptions SET checksum = ? WHERE manager = ? AND topic = ? AND queue = ?",
+            (subscriptions.checksum(topic, queue, selector), manager, topic, queue),
+        )
 
 
 # MIGRATIONS[n] takes a store from format n to format n + 1.

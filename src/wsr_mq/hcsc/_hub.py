@@ -134,7 +134,8 @@ class Hcsc:
                 error.manager = error.manager or self._manager.name
                 host.facts["error_code"] = error.error_code
             host.log("error", "hcsc.failed", attrs.evolve(info := error_info(error), traceback=""))
-            if not isinstance(error, UnreadableAnswerError):
+            is_damage = isinstance(error, JMSException) and error.error_code == "undecodable"
+            if not (is_damage or isinstance(error, UnreadableAnswerError)):
                 raise
             host.reject(info)
 

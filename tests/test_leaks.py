@@ -270,6 +270,7 @@ def test_a_server_that_refuses_requests(witness, qm):
 
 @pytest.mark.parametrize("new_store", ["postgres"], indirect=True)
 def test_a_row_that_postgresql_refuses(qm, store):
+    qm.create_queue("in")
     with psycopg.connect(store, autocommit=True) as admin:
         admin.execute("ALTER TABLE wsr_mq_messages ADD CONSTRAINT nothing CHECK (false) NOT VALID")
         try:

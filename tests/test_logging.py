@@ -115,3 +115,13 @@ def test_a_handlers_line_takes_any_key_and_stays_one_line(records_of, caplog):
     assert (record.name_, record.args_, record.tenant, record.exc_info) == ("a\nforged", 1, "t1", None)
     assert record.getMessage().startswith("100% done ")
     assert "\nforged" not in caplog.text
+
+
+@pytest.mark.slow
+def test_under_the_command_an_applications_handler_gets_the_lines(tmp_path):
+    app = APP.format(setup="logging.basicConfig(filename='app.log')") + "sys.exit()"
+    (tmp_path / "app.py").write_text(app)
+    command = [sys.executable, "-m", "wsr_mq", "run", "app:qm"]
+    result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=20)
+    assert "message.dead" in (tmp_path / "app.log").read_text()
+    assert "message.dead" not in result.stdout + result.stderr

@@ -15,7 +15,7 @@ HEAVY = ["too much for this process"]
 
 
 @pytest.fixture
-def qm(qm):
+def qm(qm, new_store):  # pytest 8 finds no parameters behind an overridden fixture
     qm.create_queue("in", max_deliveries=2, backoff=3600)
     qm.create_queue("out")
     return qm

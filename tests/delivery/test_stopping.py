@@ -14,7 +14,7 @@ from wsr_mq import IllegalStateError, StoreError, diagnose, run_until_idle
 
 
 @pytest.fixture
-def qm(qm):
+def qm(qm, new_store):  # pytest 8 finds no parameters behind an overridden fixture
     """One counted failure would kill a message of "in"."""
     qm.create_queue("in", max_deliveries=1)
     qm.create_queue("out")

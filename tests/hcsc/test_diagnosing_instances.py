@@ -7,7 +7,7 @@ from wsr_mq.hcsc import QueueAdapter, ServiceFault
 
 
 @pytest.fixture
-def system(system, connect):
+def system(system, connect, new_store):  # pytest 8 finds no parameters behind an overridden fixture
     system.billing.create_transfer_queue("to_hub", manager="hub", queue="requests")
     connect(system.billing, system.hub)
     system.hcsc.add_service("charge", QueueAdapter("to_billing", reply_via="to_hub"))

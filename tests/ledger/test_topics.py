@@ -25,7 +25,7 @@ RED, BLUE = {"colour": "red"}, {"colour": "blue"}
 
 
 @pytest.fixture
-def qm(qm):
+def qm(qm, new_store):  # pytest 8 finds no parameters behind an overridden fixture
     """The queues "a" and "b" subscribe to "news"."""
     qm.create_topic("news")
     for queue in "ab":

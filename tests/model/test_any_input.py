@@ -62,7 +62,6 @@ def test_any_text_is_refused_or_is_a_selector_that_answers(text, a, b):
 
 @settings(max_examples=60)
 @given(VALUE)
-@example([10**5000])
 @example(["\ud83d\ude00", "\U0001f600"])
 def test_any_body_is_refused_or_comes_back_the_same(body):
     try:
@@ -70,6 +69,12 @@ def test_any_body_is_refused_or_comes_back_the_same(body):
     except MessageFormatError:
         return
     assert ascii(decode_body(*stored)) == ascii(body)
+
+
+def test_an_integer_that_python_cannot_print_is_refused():
+    """No `example`, because an older Hypothesis prints those."""
+    with pytest.raises(MessageFormatError):
+        encode_body([10**5000])
 
 
 @settings(max_examples=60)

@@ -24,7 +24,7 @@ def _or_none(flag: str, name: str, read: Callable[[str], Any], help: str) -> Cal
         try:
             return None if text.lower() == _NONE else read(text)
         except ValueError:
-            raise ValueError(f"{quoted(text)} is not {name} or {_NONE}") from None
+            raise click.BadParameter(f"{quoted(text)} is not {name} or {_NONE}") from None
 
     return click.option(flag, type=convert, metavar=f"{name}|{_NONE}", help=help)
 

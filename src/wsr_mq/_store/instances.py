@@ -25,6 +25,9 @@ class StepRow(NamedTuple):
     format: int
     body: bytes
 
+    def __repr__(self) -> str:
+        return f"<StepRow {self.record}>"  # without its body
+
 
 _COLUMNS = ", ".join(InstanceRow._fields)
 _REPLACE = ", ".join(f"{name} = excluded.{name}" for name in InstanceRow._fields[1:])

@@ -27,7 +27,7 @@ _CALL_ID = re.compile(r"[A-Za-z0-9_.-]{1,255}")
 class Request:
     """A call as a service or process sees it. `idempotency_key` is the same on each retry of one invoke."""
 
-    body: Any
+    body: Any = attrs.field(repr=False)
     service: str
     operation: str | None
     client_correlation_id: str
@@ -41,14 +41,14 @@ class Fault:
     code: str | None
     message: str
     actor: str | None
-    detail: Any
+    detail: Any = attrs.field(repr=False)
 
 
 @attrs.frozen
 class Reply:
     """The answer to a call. If it is a fault, `body` is None."""
 
-    body: Any
+    body: Any = attrs.field(repr=False)
     fault: Fault | None
     message: Message
 

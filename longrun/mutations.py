@@ -109,7 +109,7 @@ MUTATIONS = {
     ),
     "history-never-pruned": Mutation(
         "_prune_page",
-        "now - _history_duration(tx)",
+        "now - _limit(tx, _AGE_KEY, _DEFAULT_AGE)",
         "0",
         "scenarios/test_files.py::test_steady_traffic_levels_off_beside_an_abandoned_browse",
     ),

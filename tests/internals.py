@@ -20,6 +20,11 @@ LIMITS = {
     "gauge's patience": "wsr_mq.otel._gauges._PATIENCE",
     "console's patience": "wsr_mq.console._sites._PATIENCE",
     "slow handler's time": "wsr_mq.console._trouble._LONG_WAIT",
+    "rows counted in a write": "wsr_mq._ledger.definitions._COUNTED_AT_ONCE",
+    "rows in a sweep": "wsr_mq._ledger.housekeeping.PAGE",
+    "claim's look ahead": "wsr_mq._ledger.housekeeping._LOOK_AHEAD",
+    "keys dropped in a write": "wsr_mq._ledger.definitions.PAGE",
+    "rows in an operator's write": "wsr_mq._ledger.admin.PAGE",
     "long queue's depth": "wsr_mq._ledger.reports._LONG",
 }
 
@@ -181,3 +186,19 @@ def before_each_step_of_a_transfer(monkeypatch, receiver, action):
         return write(work, **options)
 
     monkeypatch.setattr(receiver._ledger, "write", watched)
+
+
+def record_rows_read(monkeypatch):
+    """Returns a list that gains the number of messages that each statement fetches whole."""
+    from wsr_mq._store.sql import Tx
+
+    counts = []
+    fetch = Tx._rows
+
+    def counting(tx, where, values):
+        rows = fetch(tx, where, values)
+        counts.append(len(rows))
+        return rows
+
+    monkeypatch.setattr(Tx, "_rows", counting)
+    return counts

@@ -153,6 +153,17 @@ def test_a_row_of_format_1_has_been_ready_since_it_was_sent(open_kept, clock):
     assert stats.oldest_ready_age == stats.oldest_age
 
 
+def test_the_first_declaration_on_a_migrated_store_applies_whole(open_kept):
+    old = open_kept("format_2")
+    old.alter_queue("work", max_deliveries=7)
+    old.reset_queue("work")
+    assert old.options("work")["max_deliveries"] == 1
+    for capacity_after in (None, 50):
+        old.alter_queue("work", capacity=50)
+        old.create_queue("work", max_deliveries=1)
+        assert old.options("work")["capacity"] == capacity_after
+
+
 def test_a_store_of_format_2_opens_whole_and_carries_on(open_kept, clock):
     old = open_kept("format_2")
 

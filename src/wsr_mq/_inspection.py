@@ -12,7 +12,7 @@ from typing import Protocol, cast
 
 import attrs
 
-from wsr_mq._ledger import admin, reports, workers
+from wsr_mq._ledger import admin, definitions, reports, workers
 from wsr_mq._ledger.change import Change
 from wsr_mq._ledger.failure import last_error_key
 from wsr_mq._ledger.reports import Filters as Filters
@@ -151,6 +151,10 @@ class Local:
         return [DeadGroup(count, *cause_of(cause)) for cause, count in counts.most_common() if cause]
 
     # Only here
+
+    @located
+    def declared(self, queue: str) -> Queue:
+        return self._ledger.read(partial(definitions.declared, name=check_queue_name(queue)))
 
     @located
     def body_start(self, queue: str, id: str, limit: int) -> BodyStart | None:

@@ -8,6 +8,7 @@ import weakref
 from collections.abc import Callable, Collection, Iterator, Sequence
 from datetime import timedelta
 from functools import partial
+from types import EllipsisType
 from typing import TYPE_CHECKING, Any, Literal, TypeVar, cast
 
 from wsr_mq._delivery import inline, process
@@ -16,9 +17,8 @@ from wsr_mq._delivery.receive import Receive
 from wsr_mq._delivery.receiver import Receiver
 from wsr_mq._delivery.runtime import Runtime
 from wsr_mq._delivery.session import Session
-from wsr_mq._ledger import admin, claim, definitions, reports, send, topics, workers
+from wsr_mq._ledger import admin, claim, definitions, reports, retention, send, topics, workers
 from wsr_mq._ledger.accept import accept
-from wsr_mq._ledger.housekeeping import keep_for
 from wsr_mq._ledger.ledger import Ledger
 from wsr_mq._ledger.reports import Filters
 from wsr_mq._ledger.send import SendOptions
@@ -70,9 +70,10 @@ class QueueManager:
 
     `store` is a path, ":memory:" or a "postgresql://" URL. `durability="full"` survives a power cut,
     `"process"` a killed process. `history` is how long a finished message's events are kept. It is
-    stored, and is 7 days until it is first given. With `create=False` the manager must exist, and `name`
-    may be None to open the only one in the store. On PostgreSQL, a process that has been silent for
-    `lease` loses the messages that it holds.
+    stored, and is 7 days until it is first given. `history_events` bounds the number of those events. It is
+    stored too, and None is no bound. With `create=False` the manager must exist, and `name` may be None to
+    open the only one in the store. On PostgreSQL, a process that has been silent for `lease` loses
+    the messages that it holds.
     """
 
     def __init__(
@@ -83,6 +84,7 @@ class QueueManager:
         clock: Clock | None = None,
         durability: Durability = "full",
         history: Duration | None = None,
+        history_events: int | EllipsisType | None = ...,
         create: bool = True,
         lease: Duration = 30,
     ) -> None:
@@ -92,10 +94,14 @@ class QueueManager:
             raise ConfigurationError(f"clock is {quoted(clock)}: give a wsr_mq.testing.VirtualClock, or None")
         sync = check_choice(durability, "durability", Durability) == "full"
         kept = None if history is None else micros(history, "history")
+        if history_events is not ... and history_events is not None:
+            check_count(history_events, "history_events", 0)
         try:
             self._ledger = Ledger(open_store(store, name, create, sync, lease), clock or Clock())
             if kept is not None:
-                keep_for(self._ledger, kept)
+                retention.limit_age(self._ledger, kept)
+            if history_events is not ...:
+                retention.limit_events(self._ledger, history_events)
         except JMSException as error:
             error.manager = name
             raise
@@ -149,7 +155,7 @@ class QueueManager:
 
     @_public
     def create_queue(self, name: str, **options: Unpack[QueueOptions]) -> None:
-        """Declares a local queue. Omitted options return to their defaults."""
+        """Declares a local queue. Only the options that differ from the last declaration are applied."""
         definitions.declare(self._ledger, queues.local_queue(name, options))
 
     @_public
@@ -166,8 +172,13 @@ class QueueManager:
 
     @_public
     def alter_queue(self, name: str, **options: Unpack[QueueOptions]) -> None:
-        """Changes only these options, until the queue is next declared."""
+        """Changes only these options, until `reset_queue`, or a declaration that changes them."""
         definitions.alter(self._ledger, name, options)
+
+    @_public
+    def reset_queue(self, name: str) -> None:
+        """Returns the queue's options to what was last declared."""
+        definitions.reset(self._ledger, name)
 
     @_public
     def delete_queue(self, name: str, force: bool = False) -> None:
@@ -195,6 +206,7 @@ class QueueManager:
     def delete_topic(self, name: str) -> None:
         """Ends its subscriptions. Their queues keep their messages."""
         definitions.redefine(self._ledger, check_queue_name(name), partial(topics.delete, name=name))
+        definitions.drop_leftover_keys(self._ledger, name)
 
     @_public
     def subscribe(self, topic: str, queue: str, *, selector: str | Selector | None = None) -> None:
@@ -227,7 +239,10 @@ class QueueManager:
         """
         if self._receiver.owed.debts and connection is None:  # which may hold the only write lock
             self._receiver.owed.write_now()
-        return send.send(self._ledger, send.prepare(self._ledger, queue, body, options, None), connection)
+        id = send.send(self._ledger, send.prepare(self._ledger, queue, body, options, None), connection)
+        if self._ledger.finished and connection is None:
+            self._receiver.housekeeper.keep_up()
+        return id
 
     @located
     def receive(
@@ -245,7 +260,9 @@ class QueueManager:
     @_public
     def purge(self, queue: str, **filters: Unpack[Filters]) -> int:
         """Deletes messages, except those that a live consumer is handling, and returns how many."""
-        return sum(admin.purge(self._ledger, queue, filters))
+        count = sum(admin.purge(self._ledger, queue, filters))
+        self._receiver.housekeeper.keep_up()
+        return count
 
     @_public
     def redrive(
@@ -407,11 +424,15 @@ class QueueManager:
     @_public
     def accept(self, batch: Sequence[Parcel]) -> list[Receipt]:
         """The receiving end of a transfer. Applications call it only from a peer of their own making."""
-        return accept(self._ledger, batch, None, check_bodies=True)
+        receipts = accept(self._ledger, batch, None, check_bodies=True)
+        self._receiver.housekeeper.keep_up()
+        return receipts
 
     def _accept(self, batch: Sequence[Parcel], allowed: Collection[str]) -> list[Receipt]:
         """For the server, which has checked the bodies as it read them."""
-        return accept(self._ledger, batch, allowed, check_bodies=False)
+        receipts = accept(self._ledger, batch, allowed, check_bodies=False)
+        self._receiver.housekeeper.keep_up()
+        return receipts
 
 
 def run_until_idle(

@@ -66,6 +66,17 @@ def test_alter_changes_only_what_is_given(cli, qm, store, flags, changed):
     assert qm.options("q") == {**before, **changed}
 
 
+def test_an_alteration_is_marked_until_it_is_reset(cli, qm, store):
+    def marked():
+        return [line for line in cli("options", store, "q").out.splitlines() if "altered" in line]
+
+    qm.create_queue("q", ttl=60)
+    cli("alter", store, "q", "--ttl", "none")
+    assert marked() == ["ttl: none (altered; declared as 60)"]
+    cli("alter", store, "q", "--reset")
+    assert (marked(), qm.options("q")["ttl"]) == ([], 60)
+
+
 def test_options_are_shown_as_alter_takes_them(cli, qm, store):
     qm.create_queue("q", ttl=1.5, max_deliveries=None)
     assert {"ttl: 1.5", "max_deliveries: none", "backoff: 1,2,300,0.1"} < set(
@@ -79,6 +90,7 @@ def test_options_are_shown_as_alter_takes_them(cli, qm, store):
     ("flags", "status", "words"),
     [
         ("", 2, "nothing to change"),
+        ("--reset --capacity 5", 2, "alone"),
         ("--capacity many", 2, "N or none"),
         ("--backoff 1,2,3,0,5", 2, "INITIAL"),
         ("--capacity 5 --ttl 0", 1, "ttl"),

@@ -69,7 +69,7 @@ def test_options_show_the_defaults_of_each_kind_of_queue(qm):
     assert qm.options("DMQ") == {"capacity": None}
 
 
-def test_altering_changes_only_the_named_options_until_the_next_declaration(qm, open_manager, store, clock):
+def test_altering_changes_only_the_named_options_until_a_reset(qm, open_manager, store, clock):
     qm.create_queue("q", max_deliveries=3, capacity=1)
     declared = qm.options("q")
     qm.send("q", "a")
@@ -78,7 +78,7 @@ def test_altering_changes_only_the_named_options_until_the_next_declaration(qm, 
     qm.send("q", "b")
     assert qm.options("q") == {**declared, "capacity": 2, "ttl": 60}
     assert (bodies(qm, "q"), drain(qm, "q")) == (["a", "b"], [])
-    qm.create_queue("q", max_deliveries=3, capacity=1)
+    qm.reset_queue("q")
     assert qm.options("q") == declared
 
 

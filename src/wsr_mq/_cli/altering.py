@@ -13,7 +13,8 @@ from wsr_mq import Backoff, QueueManager
 from wsr_mq._cli import opening, output
 from wsr_mq._cli.options import Command, as_json
 from wsr_mq._cli.output import say
-from wsr_mq._model.queue import DeadFallback, OnExpiry
+from wsr_mq._inspection import Local
+from wsr_mq._model.queue import DeadFallback, OnExpiry, options_of
 from wsr_mq._model.text import quoted
 
 _NONE = "none"
@@ -53,8 +54,10 @@ def _show(qm: QueueManager, queue: str, as_json: bool) -> None:
     if as_json:
         output.print_json(found)
         return
+    declared = options_of(Local(qm).declared(queue))
     for name, value in found.items():
-        say(f"{name}: {_spelled(value)}")
+        mark = "" if value == declared[name] else f" (altered; declared as {_spelled(declared[name])})"
+        say(f"{name}: {_spelled(value)}{mark}")
 
 
 @click.command()
@@ -62,7 +65,7 @@ def _show(qm: QueueManager, queue: str, as_json: bool) -> None:
 @click.argument("queue")
 @as_json
 def options(qm: QueueManager, queue: str, as_json: bool) -> None:
-    """Show a queue's options. Durations are seconds."""
+    """Show a queue's options, and mark those that were altered. Durations are seconds."""
     _show(qm, queue, as_json)
 
 
@@ -83,16 +86,21 @@ def options(qm: QueueManager, queue: str, as_json: bool) -> None:
 @click.option("--dead-fallback", type=click.Choice(get_args(DeadFallback)), help="If that cannot take one.")
 @click.option("--on-expiry", type=click.Choice(get_args(OnExpiry)), help="What an expired message becomes.")
 @click.option("--dedup-window", type=float, metavar="SECONDS", help="How long a dedup key counts.")
+@click.option("--reset", is_flag=True, help="Return all options to what was last declared.")
 @as_json
-def alter(qm: QueueManager, queue: str, as_json: bool, **flags: Any) -> None:
+def alter(qm: QueueManager, queue: str, as_json: bool, reset: bool, **flags: Any) -> None:
     """Change some of a queue's options, and show them all.
 
-    The change holds until the application next declares the queue.
+    A change holds until --reset, or until the application declares another value for that option.
     """
     source = click.get_current_context().get_parameter_source
     given = {name: value for name, value in flags.items() if source(name) is ParameterSource.COMMANDLINE}
-    if not given:
+    if reset and given:
+        raise click.UsageError("--reset returns all options to what was declared: give it alone")
+    if not (reset or given):
         raise click.UsageError("there is nothing to change: give an option, such as --capacity 1000")
-    qm.alter_queue(queue, **given)
+    if reset:
+        qm.reset_queue(queue)
+    else:
+        qm.alter_queue(queue, **given)
     _show(qm, queue, as_json)
-    say("This holds until the application next declares the queue: change its code too.", err=True)

@@ -16,16 +16,24 @@ from wsr_mq._ledger.send import SendOptions
 from wsr_mq._model.calls import STEP_ID
 from wsr_mq._model.clock import Duration, micros
 from wsr_mq._model.codec import make_header
-from wsr_mq._model.errors import Guard, IllegalStateError, InvalidDestinationError, located
+from wsr_mq._model.errors import (
+    Guard,
+    IllegalStateError,
+    InvalidDestinationError,
+    MessageFormatError,
+    located,
+)
 from wsr_mq._model.events import ANNOTATIONS, flattened
 from wsr_mq._model.log import logger
 from wsr_mq._model.message import Message
+from wsr_mq._model.queue import MAX_NAME
 from wsr_mq._model.text import cut, text_of
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
 _FACT = 2000  # characters
+_FACTS = 100  # of one delivery, each of whose events and log lines holds them all
 
 
 class Context:
@@ -121,6 +129,7 @@ class Context:
         """Adds facts to this delivery's log lines and events, whether or not it commits."""
         self._check_live()
         own = self._transaction.facts
+        _check_names({*own.get(ANNOTATIONS, {}), *facts})
         own[ANNOTATIONS] = {**own.get(ANNOTATIONS, {}), **{name: _storable(v) for name, v in facts.items()}}
 
     def _log_keys(self) -> dict[str, Any]:
@@ -134,6 +143,18 @@ class Context:
     def log(self) -> FilteringBoundLogger:
         """A structlog logger bound to the message's ids and the annotations so far."""
         return logger(self._log_keys())
+
+
+def _check_names(names: set[str]) -> None:
+    if len(names) > _FACTS:
+        raise MessageFormatError(
+            f"that makes {len(names)} annotations, and a delivery may have {_FACTS}: give fewer facts",
+            error_code="too_large",
+        )
+    if any(len(name) > MAX_NAME for name in names):
+        raise MessageFormatError(
+            f"an annotation's name has over {MAX_NAME} characters: shorten it", error_code="too_large"
+        )
 
 
 def _storable(value: object) -> object:

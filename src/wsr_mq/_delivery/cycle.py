@@ -163,7 +163,6 @@ class Claim:
     def finish(self) -> Sequence[Job]:
         """Hands the rows over to new jobs."""
         if self.claimed:
-            self._receiver.housekeeper.received += len(self.claimed.rows)
             self.jobs = self.consumer.make_jobs(self.request, self.claimed)
         self.close()
         return self.jobs

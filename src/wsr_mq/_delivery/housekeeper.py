@@ -7,6 +7,7 @@ only when there is something to change. Each step is bounded, so that a receive 
 
 from __future__ import annotations
 
+import contextlib
 import math
 import time
 from collections.abc import Callable, Collection, Sequence
@@ -15,8 +16,9 @@ from functools import partial
 from wsr_mq._ledger import definitions, housekeeping
 from wsr_mq._ledger.change import Change
 from wsr_mq._ledger.ledger import Ledger
+from wsr_mq._ledger.retention import Pruner
 from wsr_mq._model.clock import SECOND
-from wsr_mq._model.errors import StoreError
+from wsr_mq._model.errors import JMSException, StoreError
 from wsr_mq._model.queue import Queue
 from wsr_mq._store.contract import GaveWay
 from wsr_mq._store.rows import QueueProbe
@@ -38,7 +40,7 @@ class Housekeeper:
         self._on_queues = on_queues  # is told which queues exist
         self.pollers: list[Background] = []  # threads that sleep for `seconds_to_next_poll`
         self.transfer_queues: list[Queue] = []  # as of the last look at all queues
-        self.received = 0  # messages since history was last pruned
+        self._pruner = Pruner(ledger)
         self._wakes: dict[str, int] = {}  # by queue, the next instant at which a message comes due or expires
         self._wake = 0  # no later than the first of those, or 0 if there is none
         self._due = 0  # of the next step, by the monotonic clock; 0 while there is work left
@@ -84,8 +86,14 @@ class Housekeeper:
             self._tend_due()
 
     def step_if_due(self, queue: str) -> None:
-        if self._ledger.clock._monotonic() >= self._due:
+        if self._ledger.clock._monotonic() >= self._due or self._ledger.finished >= PAGE:
             self.step_sparingly(queue)
+
+    def keep_up(self) -> None:
+        """After a commit. A process that only publishes, transfers in or purges has no other housekeeping."""
+        if self._ledger.finished >= PAGE and not self._ledger.locked_out:
+            with contextlib.suppress(JMSException):  # the caller's work has committed, so it must not raise
+                self._pruner.prune()
 
     def hurry(self) -> None:
         """Has the next poll look at all queues."""
@@ -131,9 +139,8 @@ class Housekeeper:
         return self.tend([queue for queue, wake in list(self._wakes.items()) if wake <= now])
 
     def _end_step(self, busy: bool) -> bool:
-        received, self.received = self.received, 0
         if not self._ledger.locked_out:
-            busy |= housekeeping.prune(self._ledger, received)
+            busy |= self._pruner.prune()
         self._due = 0 if busy else self._ledger.clock._monotonic() + int(POLL * SECOND)
         return busy
 
@@ -182,7 +189,10 @@ class Housekeeper:
             busy |= self._write(partial(housekeeping.unpark, queue=queue.name))
         if probe.wake and probe.wake <= now:
             busy |= self._write(partial(housekeeping.sweep, queue=queue.name))
-        if queue.reordering:
+        if queue.counting:
+            shortfall = self._ledger.store.read(lambda tx: tx.counter_shortfall(queue.name))
+            busy |= self._write(partial(definitions.correct_counter, queue=queue, shortfall=shortfall))
+        if queue.reordering and self._ledger.read(partial(definitions.can_reorder, queue=queue)):
             busy |= self._write(partial(definitions.reorder_step, name=queue.name))
             time.sleep(definitions.REORDER_REST)
         return busy

@@ -154,7 +154,6 @@ class Receive:
         self._first = False
         if not taken:
             return [] if self._last else None
-        self._receiver.housekeeper.received += len(taken)
         if transaction:
             transaction.taken += taken
         messages = [each.message for each in taken]

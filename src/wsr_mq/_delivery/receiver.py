@@ -109,9 +109,10 @@ class Receiver:
             return outcome
 
         while True:
-            probe = self._probe(request.queue, request.gives_way)
+            probe = self._probe(request.queue, request.gives_way, sweep_all=wanted is not None)
             check_destination(probe.queue, request.destination)
-            if not probe.ready:
+            more_is_due = probe.wake != 0 and probe.wake <= self.ledger.clock._time()
+            if not probe.ready and not more_is_due:
                 return miss
             if not probe.queue.delivers:
                 return Miss.PASSED_OVER
@@ -137,8 +138,11 @@ class Receiver:
             else:
                 return miss
 
-    def _probe(self, name: str, gives_way: bool) -> QueueProbe:
-        """Looks at a queue, once whatever was due on it has been swept."""
+    def _probe(self, name: str, gives_way: bool, sweep_all: bool) -> QueueProbe:
+        """Looks at a queue, once a page of what was due on it has been swept.
+
+        A claim can find the front of a queue that has more due. A search cannot, and needs `sweep_all`.
+        """
 
         def sweep(change: Change) -> None:
             if gives_way:
@@ -151,6 +155,7 @@ class Receiver:
             return change.place(name)
 
         placed = False  # all that had committed at the start; busy senders must not keep it here
+        may_sweep = True
         while True:
             probes = self.ledger.store.read(lambda tx: tx.probe([name]))
             if not probes:
@@ -160,10 +165,11 @@ class Receiver:
             if probe.unplaced and not placed:
                 placed = self.ledger.write(place, sync=False) < PAGE
                 continue
-            if not probe.wake or probe.wake > self.ledger.clock._time():
+            if not may_sweep or not probe.wake or probe.wake > self.ledger.clock._time():
                 self.housekeeper.expect(name, probe.wake)
                 return probe
             self.ledger.write(sweep)
+            may_sweep = sweep_all
 
     def _find(self, queue: str, wanted: Wanted, limit: int, tried: set[int]) -> list[int]:
         search = self._searches.get(queue, {}).get(wanted) or Search(self.ledger.store, queue, wanted)

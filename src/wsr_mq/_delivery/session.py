@@ -106,6 +106,7 @@ class Session:
             self._current().commit()
         finally:
             self._forget()
+        self._receiver.housekeeper.keep_up()
 
     @located
     def rollback(self, delay: Duration | None = None) -> None:

@@ -47,6 +47,9 @@ def _reason(found: MessageStatus, last: Event, failed: bool) -> tuple[str, list[
         return "it has expired, and leaves its queue when the manager next runs", [run]
     if queue.receive_paused:
         return f"the queue {name!r} is paused", [f"on {last.manager!r}: resume({name!r})"]
+    if queue.reordering:
+        why = f"`ordered` has changed on {name!r}, which first reorders, and lets the held messages end"
+        return why, [run]
     if found.behind:
         whose = "its ordered queue" if queue.ordered else "its group"
         why = f"{whose} is held by {found.behind}, which must finish first"

@@ -1,8 +1,9 @@
 """What an operator does to messages: purging, redriving, and deleting a queue with them.
 
-A purge or redrive may cover millions of rows while the queue is in use. So it first lists the rows that
-match, with no lock, and then deals with a page of them in each write. That write locks its rows and leaves
-out any that have moved since. An interrupted job has therefore done whole pages, and can be run again.
+Each may cover millions of rows while the queue is in use. So it reads the rows that match with no lock, and
+deals with at most a page of them in each write. That write locks its rows and leaves out any that have moved
+since. An interrupted job has therefore done whole pages, and can be run again. A purge lists all its rows
+first, so that it spares a message that dies into the queue meanwhile.
 
 The invariant: only deleting its queue takes a message from a live consumer.
 """
@@ -14,12 +15,14 @@ from collections.abc import Iterable, Iterator
 from functools import partial
 from itertools import islice
 
+import attrs
+
 from wsr_mq._ledger import instances
-from wsr_mq._ledger.change import NO_FACTS, Change, place_of, queue_keys
-from wsr_mq._ledger.definitions import redefine
+from wsr_mq._ledger.change import NO_FACTS, Change, place_of
+from wsr_mq._ledger.definitions import drop_leftover_keys, redefine
 from wsr_mq._ledger.failure import in_send_order, instance_of, places_of, reread
 from wsr_mq._ledger.ledger import Ledger
-from wsr_mq._ledger.reports import Filters, definition, matching
+from wsr_mq._ledger.reports import Filters, definition, matching, matching_in_send_order
 from wsr_mq._ledger.settle import finish
 from wsr_mq._ledger.views import FailureState, cause_of, failure_state, header_of, in_doubt
 from wsr_mq._model.codec import dumps, encode_body
@@ -34,45 +37,47 @@ from wsr_mq._store.sql import PAGE, START
 EncodedBody = tuple[int, bytes]  # a format and its bytes
 
 
-def _pages(change: Change, queue: str, state: int) -> Iterator[list[Row]]:
-    position = START
-    while True:
-        rows = change.tx.page(queue, state, position, PAGE)
-        if not rows:
-            return
-        position = rows[-1].rank, rows[-1].seq
-        yield rows
-
-
 def delete(ledger: Ledger, name: str, force: bool) -> None:
-    if force:
-        for _ in purge(ledger, name, {}):  # in steps, so that other queues are not kept waiting
-            pass
     definition(ledger, name)  # raises for an unknown queue before other writers are shut out
-    redefine(ledger, name, lambda change: _delete(change, name, force))
+    if force:
+        for _ in purge(ledger, name, {}):  # which shuts no other writer out
+            pass
+    else:
+        count = ledger.store.read(lambda tx: tx.count(name, "TRUE"))  # with the instances that wait
+        if count:
+            raise _not_empty(name, count)
+    while not redefine(ledger, name, partial(_delete_step, name=name, force=force)):
+        pass
+    drop_leftover_keys(ledger, name)
 
 
-def _delete(change: Change, name: str, force: bool) -> None:
+def _not_empty(name: str, count: int) -> IllegalStateError:
+    return IllegalStateError(
+        f"the queue {name!r} is not empty (depth {count}): empty it first, or pass force=True",
+        error_code="queue_not_empty",
+    )
+
+
+def _delete_step(change: Change, name: str, force: bool) -> bool:
+    """Deletes a page of the rows that a purge leaves, and the queue with the last. Returns whether it has."""
     queue = change.queue(name)
-    count = change.tx.count(name, "TRUE")  # with the instances that wait
-    if count and not force:
-        raise IllegalStateError(
-            f"the queue {name!r} is not empty (depth {count}): empty it first, or pass force=True",
-            error_code="queue_not_empty",
-        )
-    if count:
-        change.log_queue("warning", "queue.purged", name, {"count": count})
+    rows: list[Row] = []
     for state in (*STATES, ASLEEP):
-        for rows in _pages(change, name, state):
-            for row in rows:
-                row.lane = ""  # so that no new head is unblocked, into a state that has been emptied
-            _purge(change, rows)
-            change.flush()
+        rows += change.tx.page(name, state, START, PAGE - len(rows))
+    if rows:
+        if not force:
+            raise _not_empty(name, len(rows))
+        change.log_queue("warning", "queue.purged", name, {"count": len(rows)})
+        _purge(change, rows)
+        change.flush()
+        if change.tx.count_up_to(name, 1):
+            change.define(attrs.evolve(queue, send_paused=True))  # or senders could outrun the steps
+            return False
     subscriptions.drop(change.tx, queue=name)
     change.tx.drop_queue(name)
-    change.tx.drop_values(queue_keys(name))
     change.stirred.add(name)
     forget_queue(queue)
+    return True
 
 
 def _purge(change: Change, rows: list[Row]) -> None:
@@ -144,7 +149,11 @@ def redrive(
         raise InvalidDestinationError(
             f"{name!r} is a {dead.kind} queue: redrive a dead queue", error_code="wrong_queue_kind"
         )
-    steps = [_the_one(ledger, name, filters)] if new_body else _in_steps(ledger, name, filters)
+    steps: Iterable[list[Row]]
+    if new_body:
+        steps = [_the_one(ledger, name, filters)]
+    else:
+        steps = _growing_steps(ledger, matching_in_send_order(ledger, name, filters), left)
     rooms: dict[str, int] = {}  # a dry run fills no queue, so it keeps count from step to step
     for rows in steps:
         if dry_run:
@@ -155,6 +164,17 @@ def redrive(
         left -= moved
         if not left:
             return
+
+
+def _growing_steps(ledger: Ledger, rows: Iterator[Row], wanted: int) -> Iterator[list[Row]]:
+    """The first has only as many rows as are wanted. If some of them cannot go, the next is longer."""
+    size = min(max(wanted, 1), PAGE)
+    while True:
+        step = list(islice(rows, size))
+        if not step:
+            return
+        yield list(free(ledger, step))
+        size = min(2 * size, PAGE)
 
 
 def _the_one(ledger: Ledger, queue: str, filters: Filters) -> list[Row]:

@@ -90,6 +90,7 @@ class Change:
         self.stirred: set[str] = set()  # queues whose waiters must look again
         self.on_commit: list[Wakeup] = []  # set once it has committed
         self.lines: list[tuple[str, str, Facts, ErrorInfo | None]] = []  # logged once it has committed
+        self.finished = 0  # messages, whose history can then be pruned
         self.last_values: dict[str, str] = {}  # stored last, by key
         self.subscriptions: dict[str, dict[str, str]] = {}  # as read, by topic
         self._queues: dict[str, Queue | None] = {}  # as read, by name
@@ -345,6 +346,7 @@ class Change:
         self, kind: str, rows: Sequence[Row], facts: Facts, error: ErrorInfo | None = None
     ) -> None:
         final = int(kind in FINAL)
+        self.finished += final * len(rows)
         correlation = call_id = ""  # only an arrival holds these
         common_id, detail = _detail(facts, error)
         for row in rows:
@@ -356,6 +358,7 @@ class Change:
 
     def record_arrival(self, kind: str, row: Row, header: Header, facts: Facts) -> None:
         """Of a publication, which is found by its ids as a message is, though no queue holds it."""
+        self.finished += 1
         self._events.append(self._arrival(kind, row, header, facts))
 
     def warn_if_it_expires_first(self, row: Row) -> None:

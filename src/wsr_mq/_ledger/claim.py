@@ -14,7 +14,7 @@ import attrs
 
 from wsr_mq._ledger.change import NO_FACTS, Change
 from wsr_mq._ledger.failure import fail, places_of
-from wsr_mq._ledger.housekeeping import sweep
+from wsr_mq._ledger.housekeeping import sweep, sweep_front
 from wsr_mq._ledger.identity import holder_of_row
 from wsr_mq._ledger.ledger import Ledger
 from wsr_mq._ledger.settle import finish
@@ -94,8 +94,11 @@ def claim(change: Change, request: ClaimRequest, seqs: Sequence[int] | None = No
     rows = _front(change, queue, request.limit)
     if not rows and sweep(change, queue.name):
         if change.tx.waking(queue.name, change.now, 1):
-            return Miss.AGAIN
-        rows = _front(change, queue, request.limit)
+            rows = sweep_front(change, queue.name, request.limit)
+            if not rows or _overdue(change, rows):
+                return Miss.AGAIN
+        else:
+            rows = _front(change, queue, request.limit)
     return _take(change, queue, request, rows)
 
 

@@ -3,16 +3,26 @@
 A definition lives in the store alone, and each write reads it afresh, so a change holds for every process at
 once. The invariant: no write sees a definition change under it, because `redefine` excludes other writers.
 
+Beside the definition in force, the store keeps the last declaration. A program declares its queues at each
+start, and only what differs from that last declaration is news. So an operator's alteration outlives a
+restart, and gives way once the code names another value for that option.
+
 Changing `ordered` gives every message of the queue a new rank and lane. One write for a long queue would
 stall all others, so it goes a page to a write, and the definition says `reordering` until the last. The queue
 delivers nothing meanwhile. Rows move in send order, so each finds those ahead of it in place. How far it has
-come is stored, and any process carries on after a crash.
+come is stored, and any process carries on after a crash. A queue that has become ordered also stays
+`reordering` until the messages that were held from before have ended.
+
+Only a queue with a capacity keeps a counter, and a long one cannot be counted in the write that gives it one.
+From that write on, each change moves the counter, so it is wrong by a constant. A read finds that constant,
+and another write adds it. The definition says `counting` until then.
 """
 
 from __future__ import annotations
 
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import TypeVar
 
 import attrs
@@ -31,6 +41,8 @@ from wsr_mq._model.queue import (
     altered,
     check_choice,
     check_queue_name,
+    differing_options,
+    redeclared,
 )
 from wsr_mq._store.rows import HELD, PARKED, STATES, Row
 from wsr_mq._store.sql import PAGE, START
@@ -39,6 +51,8 @@ T = TypeVar("T")
 
 REORDER_REST = 0.002  # seconds between steps, in which other processes get the write lock
 _REORDER_SCAN = 10 * PAGE  # rows of any queue that one step looks through
+_ALL_MOVED = "all"  # in place of a reordering's progress
+_COUNTED_AT_ONCE = 10 * PAGE  # rows
 
 
 def redefine(ledger: Ledger, name: str, work: Callable[[Change], T]) -> T:
@@ -54,22 +68,43 @@ def redefine(ledger: Ledger, name: str, work: Callable[[Change], T]) -> T:
 
 
 def declare(ledger: Ledger, wanted: Queue) -> None:
-    """Creates or replaces a definition. If it is stored already, as at most starts, nothing is written."""
+    """Applies what differs from the last declaration. If nothing does, as at most starts, it only reads."""
+    name = wanted.name
 
     def look(change: Change) -> Queue | None:
-        return _undamaged(change, wanted.name)
+        """The definition in force, if this declaration has been made already."""
+        stored = _undamaged(change, name)
+        return stored if stored and _last_declared(change, name) == wanted else None
 
-    def create(change: Change) -> Queue:
+    def create(change: Change) -> Queue | None:
         """Nobody uses a queue that is not there, so this need not wait for other writers."""
-        change.lock([], [f"queue {wanted.name}"])
-        return look(change) or replace(change)
+        change.lock([], [_name_lock(name)])
+        if change.tx.has_destination(name) or change.tx.first_keys(queue_keys(name), 1):
+            return look(change)
+        return replace(change)
+
+    def update(change: Change) -> Queue | None:
+        return replace(change) if change.tx.has_destination(name) else None
 
     def replace(change: Change) -> Queue:
-        return _replace(change, wanted)
+        old = _undamaged(change, name)
+        last = _last_declared(change, name) if old else None
+        stored = _replace(change, redeclared(old, last, wanted) if old and last else wanted)
+        change.tx.put_declaration(wanted)
+        return stored
 
-    stored = ledger.read(look) or ledger.write(create)
-    if stored != _keeping_state(wanted, stored):
-        stored = redefine(ledger, wanted.name, replace)
+    stored = ledger.read(look)
+    while stored is None:  # again if another process creates or deletes the queue meanwhile
+        if ledger.store.read(lambda tx: tx.has_destination(name)):
+            stored = redefine(ledger, name, update)
+        else:
+            drop_leftover_keys(ledger, name)
+            stored = ledger.write(create)
+    standing = differing_options(stored, wanted)
+    if standing:
+        advice = "an alteration stands in place of what is declared: reset_queue() ends it"
+        keys = {"manager": ledger.name, "queue": name, "options": standing, "advice": advice}
+        log("warning", "queue.altered", keys)
     _follow_up(ledger, stored)
 
 
@@ -82,15 +117,70 @@ def alter(ledger: Ledger, name: str, options: QueueOptions) -> None:
     _follow_up(ledger, stored)
 
 
+def reset(ledger: Ledger, name: str) -> None:
+    def replace(change: Change) -> Queue:
+        return _replace(change, declared(change, name))
+
+    check_queue_name(name)
+    stored = redefine(ledger, name, replace)
+    _follow_up(ledger, stored)
+
+
+def declared(change: Change, name: str) -> Queue:
+    """The last declaration. Until the first after a migration, it is the definition that was migrated."""
+    change.queue(name)
+    queue, _ = change.tx.declaration(name)
+    return queue
+
+
+def _last_declared(change: Change, name: str) -> Queue | None:
+    """None if it is unknown or damaged, so that the next declaration applies whole."""
+    try:
+        queue, migrated = change.tx.declaration(name)
+    except StoreError as error:
+        if error.error_code != "store_damaged":
+            raise
+        return None
+    return None if migrated else queue
+
+
+def _name_lock(name: str) -> str:
+    return f"queue {name}"
+
+
+def drop_leftover_keys(ledger: Ledger, name: str) -> None:
+    """Deletes the keys of a queue or topic that is gone, a page to a write.
+
+    That follows a deletion, and comes before a creation too, in case it was interrupted: an old dedup key
+    would swallow a send to the new queue.
+    """
+
+    def leftovers(change: Change) -> list[str]:
+        keys = change.tx.first_keys(queue_keys(name), PAGE)
+        return keys if keys and not change.tx.has_destination(name) else []
+
+    def drop_page(change: Change) -> None:
+        change.lock([], [_name_lock(name)])
+        change.tx.drop_keys(leftovers(change))
+
+    while ledger.read(leftovers):
+        ledger.write(drop_page, sync=False)
+
+
 def _keeping_state(wanted: Queue, old: Queue) -> Queue:
     """`wanted`, with the fields of `old` that are not options."""
     return attrs.evolve(
-        wanted, send_paused=old.send_paused, receive_paused=old.receive_paused, reordering=old.reordering
+        wanted,
+        send_paused=old.send_paused,
+        receive_paused=old.receive_paused,
+        reordering=old.reordering,
+        counting=old.counting if wanted.capacity else "",
     )
 
 
 def _replace(change: Change, wanted: Queue) -> Queue:
     old = _undamaged(change, wanted.name)
+    is_mended = old is None and change.tx.has_destination(wanted.name)
     new = _keeping_state(wanted, old) if old else wanted
     _check_fits(change, old, new)
     change.define(new)
@@ -98,13 +188,38 @@ def _replace(change: Change, wanted: Queue) -> Queue:
         before, after = attrs.asdict(old), attrs.asdict(new)
         changed = [name for name in after if before[name] != after[name]]
         change.log_queue("info", "queue.changed", new.name, {"options": changed})
-        if old.ordered != new.ordered:
-            _begin_reordering(change, new)
+    if new.capacity and (is_mended or (old and not old.capacity)):
+        _begin_counting(change, new)
+    # A damaged definition does not tell whether its rows were placed for an ordered queue.
+    if (is_mended and new.kind in ("local", "transfer")) or (old and old.ordered != new.ordered):
+        _begin_reordering(change, change.destination(new.name))
     return change.destination(new.name)
 
 
+def _begin_counting(change: Change, queue: Queue) -> None:
+    """A short queue is done at once."""
+    tx = change.tx
+    if tx.count_up_to(queue.name, _COUNTED_AT_ONCE) < _COUNTED_AT_ONCE:
+        tx.move_counter(queue.name, tx.counter_shortfall(queue.name))
+    else:
+        tx.move_counter(queue.name, _COUNTED_AT_ONCE - tx.counter(queue.name))
+        change.define(attrs.evolve(queue, counting=change.identity.token()))
+
+
+def correct_counter(change: Change, queue: Queue, shortfall: int) -> None:
+    """`shortfall` was read after `queue` was. It is stale if another process has ended that counting."""
+    change.tx.lock_queues(queue.name)
+    current = change.find_queue(queue.name)
+    if current and current.counting == queue.counting:
+        change.tx.move_counter(queue.name, shortfall)
+        change.define(attrs.evolve(current, counting=""))
+
+
 def _follow_up(ledger: Ledger, queue: Queue) -> None:
-    """After a definition has committed: finishes its reordering, and warns of options that lose messages."""
+    """After a definition has committed: does its long work, and warns of options that lose messages."""
+    if queue.counting:
+        shortfall = ledger.store.read(lambda tx: tx.counter_shortfall(queue.name))
+        ledger.write(partial(correct_counter, queue=queue, shortfall=shortfall))
     if queue.reordering:
         while ledger.write(lambda change: reorder_step(change, queue.name), sync=False):
             time.sleep(REORDER_REST)
@@ -167,21 +282,43 @@ def _begin_reordering(change: Change, queue: Queue) -> None:
     rows = []
     for state in STATES:
         rows += change.tx.page(queue.name, state, START, PAGE + 1)
-    is_long = len(rows) > PAGE
-    change.define(attrs.evolve(queue, reordering=is_long))
-    if is_long:
+    if len(rows) > PAGE:
+        change.define(attrs.evolve(queue, reordering=True))
         change.tx.put_value(_progress_key(queue.name), "0")
     else:
         _give_new_places(change, queue, rows)
+        _end_reordering(change, queue)
+
+
+def _end_reordering(change: Change, queue: Queue) -> None:
+    """All rows have their places. A held one need not be the first, which would go out beside it."""
+    waits = _has_held_to_wait_for(change, queue)
+    change.define(attrs.evolve(queue, reordering=waits))
+    if waits:
+        change.tx.put_value(_progress_key(queue.name), _ALL_MOVED)
+
+
+def _has_held_to_wait_for(change: Change, queue: Queue) -> bool:
+    return queue.ordered and bool(change.tx.page(queue.name, HELD, START, 1))
+
+
+def can_reorder(change: Change, queue: Queue) -> bool:
+    """Whether `reorder_step` has anything to do. It only reads."""
+    all_moved = change.tx.value(_progress_key(queue.name), 0) == _ALL_MOVED
+    return not (all_moved and _has_held_to_wait_for(change, queue))
 
 
 def reorder_step(change: Change, name: str) -> bool:
-    """Moves up to a page of rows. Returns whether there is more to do."""
+    """Moves up to a page of rows. Returns whether there are more to move."""
     change.tx.lock_queues(name)
     queue = change.find_queue(name)
     if queue is None or not queue.reordering:
         return False
-    passed = int(change.tx.value(_progress_key(name), 0) or 0)
+    progress = change.tx.value(_progress_key(name), 0) or ""
+    if progress == _ALL_MOVED:
+        _end_reordering(change, queue)
+        return False
+    passed = int(progress) if progress.isdecimal() else 0
     scanned = change.tx.after(passed, name, _REORDER_SCAN)
     own = [seq for seq, on_queue in scanned if on_queue][:PAGE]
     _give_new_places(change, queue, change.tx.peek(own))
@@ -190,7 +327,7 @@ def reorder_step(change: Change, name: str) -> bool:
     elif len(scanned) == _REORDER_SCAN:
         passed, _ = scanned[-1]
     else:
-        change.define(attrs.evolve(queue, reordering=False))
+        _end_reordering(change, queue)
         return False
     change.tx.put_value(_progress_key(name), str(passed))
     return True

@@ -64,6 +64,7 @@ class Ledger:
         self.spent_keys: list[str] = []  # to be deleted together
         self.unfinished = Unfinished()
         self.observer: Observer | None = None
+        self.finished = 0  # about how many messages this process has finished since it last pruned history
         self.revision = 0  # moves whenever this process changes a queue's definition
         clock._on_jump(self.waiters.wake_all)
 
@@ -114,6 +115,7 @@ class Ledger:
 
     def announce(self, change: Change) -> None:
         """Of a change that has committed."""
+        self.finished += change.finished
         for wakeup in change.on_commit:
             wakeup.set()
         if change.stirred:

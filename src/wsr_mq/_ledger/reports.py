@@ -10,11 +10,12 @@ import heapq
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator
 from functools import partial
-from itertools import islice
+from itertools import chain, islice, takewhile
+from operator import attrgetter
 from typing import Literal, TypedDict
 
 from wsr_mq._ledger.change import Change
-from wsr_mq._ledger.failure import last_error_key
+from wsr_mq._ledger.failure import in_send_order, last_error_key
 from wsr_mq._ledger.ledger import Ledger
 from wsr_mq._ledger.passage import COPY
 from wsr_mq._ledger.views import body_or_bytes, cause_of, event_of, message_of, pin_of, stored_error
@@ -26,10 +27,12 @@ from wsr_mq._model.queue import Queue, Side, check_choice, check_queue_name
 from wsr_mq._model.selector import Selector, parse_selector
 from wsr_mq._model.text import index_key, quoted
 from wsr_mq._store import instances as table
+from wsr_mq._store import previews
 from wsr_mq._store.rows import BLOCKED, DELAYED, HELD, PARKED, READY, STATES, EventRow, Row, StateCount
 from wsr_mq._store.sql import START, Pin, Position, Tx
 
 _PAGE = 200
+_LAST_SEQ = 2**63 - 1
 _LONG = 20_000  # rows, past which `quick` statistics do not read the whole queue
 _CAUSE = ("source", "reason", "error_type")  # the fields of a Cause, each of which is a filter
 _IDS = ("message_id", "correlation", "call_id", "common_id")  # the columns by which an event is found
@@ -52,6 +55,32 @@ def matching(ledger: Ledger, queue: str, filters: Filters) -> Iterator[Row]:
     """Checks its arguments at once, then streams rows in the queue's order, holding nothing open."""
     rows, wanted = candidates(ledger, queue, filters, None)
     return filter(wanted, rows)
+
+
+def matching_in_send_order(ledger: Ledger, queue: str, filters: Filters) -> Iterator[Row]:
+    """Reads little more than its caller takes. It leaves out what is sent from now on, and so it ends.
+
+    Each rank is in send order by itself, so this merges a scan of each rank that the queue has.
+    """
+    rows, wanted = candidates(ledger, queue, filters, None)
+    if filters.get("ids") is not None:
+        return filter(wanted, in_send_order(rows))
+    last_seq = ledger.store.read(previews.last_seq)
+    pin = pin_of(parse_selector(filters.get("selector")))
+
+    def of_one_rank(first: Row, rest: Iterator[Row]) -> Iterator[Row]:
+        return takewhile(lambda row: row.rank == first.rank and row.seq <= last_seq, chain([first], rest))
+
+    ranks: list[Iterator[Row]] = []
+    position = START
+    while True:
+        scan = _scan(ledger, queue, pin, position, size=1)
+        first = next(scan, None)
+        if first is None:
+            merged: Iterable[Row] = heapq.merge(*ranks, key=attrgetter("seq"))
+            return filter(wanted, merged)
+        ranks.append(of_one_rank(first, scan))
+        position = first.rank, _LAST_SEQ
 
 
 def candidates(
@@ -105,18 +134,19 @@ def _named(ledger: Ledger, queue: str, ids: Collection[str]) -> list[Row]:
     return sorted((row for row in rows if row.queue == queue), key=_position)
 
 
-def _scan(ledger: Ledger, queue: str, pin: Pin, position: Position) -> Iterator[Row]:
+def _scan(ledger: Ledger, queue: str, pin: Pin, position: Position, size: int = _PAGE) -> Iterator[Row]:
     """The index is by state, so a page of the queue is merged from a page of each state, in one snapshot."""
 
     def next_page(tx: Tx) -> list[Row]:
-        pages = [tx.page(queue, state, position, _PAGE, pin) for state in STATES]
-        return list(islice(heapq.merge(*pages, key=_position), _PAGE))
+        pages = [tx.page(queue, state, position, size, pin) for state in STATES]
+        return list(islice(heapq.merge(*pages, key=_position), size))
 
     while True:
         rows = ledger.store.read(next_page, snapshot=True)
         if not rows:
             return
         position = _position(rows[-1])
+        size = min(4 * size, _PAGE)
         yield from rows
 
 
@@ -129,7 +159,8 @@ def messages(ledger: Ledger, rows: Iterable[Row]) -> Iterator[Message]:
 
 
 def depth(change: Change, queue: str) -> int:
-    return change.tx.counter(queue) if change.queue(queue).capacity else change.tx.count(queue)
+    found = change.queue(queue)
+    return change.tx.counter(queue) if found.capacity and not found.counting else change.tx.count(queue)
 
 
 def _quick_state_counts(change: Change, queue: str) -> list[StateCount]:

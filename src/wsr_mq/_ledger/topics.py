@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 import attrs
 
 from wsr_mq._ledger import passage
-from wsr_mq._ledger.change import Change, Facts, queue_keys
+from wsr_mq._ledger.change import Change, Facts
 from wsr_mq._ledger.views import as_next_delivery
 from wsr_mq._model.errors import InvalidDestinationError
 from wsr_mq._model.events import PUBLISHED, SENT
@@ -43,7 +43,6 @@ def delete(change: Change, name: str) -> None:
     _topic(change, name)
     table.drop(change.tx, topic=name)
     change.tx.drop_queue(name)
-    change.tx.drop_values(queue_keys(name))
     passage.forget_topic(change, name)
 
 

@@ -2,6 +2,7 @@
 
 It knows nothing of messages or stores. Users' options reach a `Queue` only through `_checked`, which turns
 durations into microseconds. The fields of a `Queue` are stored as JSON, and so are part of the format.
+That JSON ends with a checksum, as damage could otherwise pass for an operator's alteration.
 """
 
 from __future__ import annotations
@@ -15,7 +16,7 @@ import attrs
 
 from wsr_mq._model.clock import SECOND, Duration, micros
 from wsr_mq._model.errors import ConfigurationError, InvalidDestinationError, JMSException, StoreError
-from wsr_mq._model.text import quoted
+from wsr_mq._model.text import quoted, with_checksum, without_checksum
 
 Kind = Literal["local", "transfer", "dead", "topic"]
 Side = Literal["send", "receive", "both"]
@@ -119,7 +120,8 @@ class Queue:
     remote_queue: str = ""
     send_paused: bool = False
     receive_paused: bool = False
-    reordering: bool = False  # `ordered` has changed, and not all rows have their new places
+    reordering: bool = False  # `ordered` has changed, and rows lack their new places or are held from before
+    counting: str = ""  # a token, while the counter of a queue that was given a capacity is not yet right
 
     @property
     def delivers(self) -> bool:
@@ -130,7 +132,7 @@ class Queue:
         return f"{self.remote_manager}/{self.remote_queue}" if self.kind == "transfer" else None
 
     def dumps(self) -> str:
-        return json.dumps(attrs.asdict(self))
+        return with_checksum(json.dumps(attrs.asdict(self)))
 
 
 _loaded: dict[str, Queue] = {}  # by stored text
@@ -145,8 +147,11 @@ def load_queue(text: str) -> Queue:
     queue = _loaded.get(text)
     if queue:
         return queue
+    plain = without_checksum(text)
+    if plain is None:
+        raise damaged_definition()
     try:
-        fields = json.loads(text)
+        fields = json.loads(plain)
         queue = Queue(**{**fields, "backoff": Backoff(**fields["backoff"])})
         check_choice(queue.kind, "kind", Kind)
     except (ValueError, TypeError, KeyError, ConfigurationError):
@@ -210,6 +215,17 @@ def altered(queue: Queue, options: QueueOptions) -> Queue:
             f"alter only {', '.join(_option_names(queue))}"
         )
     return attrs.evolve(queue, **checked)
+
+
+def differing_options(one: Queue, other: Queue) -> list[str]:
+    return [name for name in _option_names(one) if getattr(one, name) != getattr(other, name)]
+
+
+def redeclared(in_force: Queue, last: Queue, wanted: Queue) -> Queue:
+    """`wanted`, but each option that it declares as `last` did keeps the value that it has `in_force`."""
+    changed = differing_options(wanted, last)
+    kept = {name: getattr(in_force, name) for name in _option_names(wanted) if name not in changed}
+    return attrs.evolve(wanted, **kept)
 
 
 def _checked(name: str, value: Any) -> Any:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import re
+import zlib
 
 from wsr_mq._model.errors import Guard
 
@@ -67,3 +68,18 @@ def index_key(text: str | None) -> str:
     if 0 < len(text) <= 255 and text.isprintable():
         return text
     return "\x01" + hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()
+
+
+_CHECKSUM = ', "checksum": '
+
+
+def with_checksum(text: str) -> str:
+    """Adds a last key to the text of a JSON object that is not empty."""
+    fields = text.removesuffix("}")
+    return f"{fields}{_CHECKSUM}{zlib.crc32(fields.encode('utf-8', 'replace'))}}}"
+
+
+def without_checksum(stored: str) -> str | None:
+    """None if it is damaged, after which it may not even be text."""
+    text = str(stored).rpartition(_CHECKSUM)[0] + "}"
+    return text if with_checksum(text) == stored else None

@@ -3,13 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, ClassVar
+from itertools import starmap
+from typing import Any, ClassVar, NamedTuple
 
 from wsr_mq._model.events import FINAL, SENT
 from wsr_mq._store.rows import EventRow
 from wsr_mq._store.statements import Statements
 
 _EVENT = ", ".join(EventRow._fields)
+
+
+class End(NamedTuple):
+    """A message's last event. History is forgotten in the order of (at, number)."""
+
+    at: int
+    number: int
+    message_id: str
+    events: int  # of that message, up to this one
 
 
 class History(Statements):
@@ -75,6 +85,40 @@ class History(Statements):
             f"ORDER BY number + 0 LIMIT 1 OFFSET {after}"
         )
         self.run(f"DELETE FROM wsr_mq_events WHERE number {self.among.format(one)}", (message_id, kind))
+
+    def last_event_number(self) -> int:
+        return max(
+            int(self.query(f"SELECT COALESCE(MAX(number), 0) FROM {table}")[0][0])
+            for table in self.event_tables
+        )
+
+    def first_event_number(self) -> int:
+        """Or a lower one."""
+        return int(self.query("SELECT COALESCE(MIN(number), 0) FROM wsr_mq_events")[0][0])
+
+    def ends_after(self, at: int, number: int, now: int, limit: int) -> list[End]:
+        """The next ends, but none that lies in the future. It comes after `index_events`."""
+        events = (
+            "SELECT COUNT(*) FROM wsr_mq_events a WHERE a.message_id = e.message_id "
+            "AND a.manager + 0 = e.manager AND a.number + 0 <= e.number"
+        )
+        ends = f"SELECT * FROM wsr_mq_events WHERE {self._mine} AND final <> 0"
+        found: list[End] = []
+        # Two queries, because SQLite seeks on only the first column of (at, number) > (?, ?).
+        for where, values in [("at = ? AND number > ?", (at, number)), ("at > ? AND at <= ?", (at, now))]:
+            page = f"{ends} AND {where} ORDER BY at, number LIMIT {limit - len(found)}"
+            sql = f"SELECT at, number, message_id, ({events}) FROM ({page}) AS e ORDER BY at, number"
+            found += starmap(End, self.query(sql, values))
+        return found
+
+    def ends_up_to(self, at: int, number: int, limit: int) -> list[tuple[int, str]]:
+        """(number, message id) of the oldest ends, up to that one."""
+        oldest = self.query(
+            f"SELECT at, number, message_id FROM wsr_mq_events WHERE {self._mine} AND final <> 0 AND at <= ? "
+            f"ORDER BY at, number LIMIT {limit}",
+            (at,),
+        )
+        return [(its_number, id) for its_at, its_number, id in oldest if (its_at, its_number) <= (at, number)]
 
     def stale(self, finished_before: int, now: int, limit: int) -> tuple[list[tuple[int, str]], list[str]]:
         """(number, message id) of the last events of messages that finished long ago, and expired keys."""

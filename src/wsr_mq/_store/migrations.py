@@ -11,6 +11,7 @@ import zlib
 from collections.abc import Callable, Iterator
 
 from wsr_mq._model.codec import load_header
+from wsr_mq._model.text import with_checksum
 from wsr_mq._store import instances, subscriptions
 from wsr_mq._store.rows import DELAYED, HELD, READY
 from wsr_mq._store.sql import Tx
@@ -66,6 +67,9 @@ def _to_format_3(tx: Tx) -> None:
         _complete_messages(tx, first, last)
     if tx.many_writers:
         _run_script(tx, _LEFT_BY_APPLICATIONS)
+    _add_declarations(tx)
+    # A store that has history already is not given a limit that would delete some.
+    tx.run("INSERT INTO wsr_mq_keys SELECT id, ?, 'none', 0 FROM wsr_mq_managers", ("\x02history events",))
 
 
 # A process reads the format only when it opens the store, so one of format 2 may still be running. Renamed
@@ -105,6 +109,24 @@ _LEFT_BY_APPLICATIONS = """
         PRIMARY KEY (manager, queue, number)) WITH ({vacuum});
     CREATE INDEX wsr_mq_by_head ON wsr_mq_messages (manager, queue, lane) WHERE lane <> '' AND state <> 3
 """
+
+
+def _add_declarations(tx: Tx) -> None:
+    """Format 2 did not tell a declaration from an alteration, so `migrated` marks `declared` as a guess."""
+    _run_script(
+        tx,
+        """
+        ALTER TABLE wsr_mq_destinations ADD COLUMN declared {text} NOT NULL DEFAULT '';
+        ALTER TABLE wsr_mq_destinations ADD COLUMN migrated INTEGER NOT NULL DEFAULT 0
+        """,
+    )
+    for manager, name, definition in tx.query("SELECT manager_id, name, definition FROM wsr_mq_destinations"):
+        text = with_checksum(str(definition))
+        tx.run(
+            "UPDATE wsr_mq_destinations SET definition = ?, declared = ?, migrated = 1 "
+            "WHERE manager_id = ? AND name = ?",
+            (text, text, manager, name),
+        )
 
 
 def _complete_messages(tx: Tx, first: int, last: int) -> None:

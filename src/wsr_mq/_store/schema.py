@@ -94,8 +94,10 @@ def prepare(tx: Tx, name: str | None, where: str, *, create: bool) -> tuple[int,
         return found
     [(number,)] = tx.query("SELECT COALESCE(MAX(id), 0) + 1 FROM wsr_mq_managers")
     tx.run("INSERT INTO wsr_mq_managers VALUES (?, ?)", (number, name))
+    definition = dead_queue(DMQ, None).dumps()
     tx.run(
-        "INSERT INTO wsr_mq_destinations VALUES (?, ?, ?, 0, 0)", (number, DMQ, dead_queue(DMQ, None).dumps())
+        "INSERT INTO wsr_mq_destinations (manager_id, name, definition, declared) VALUES (?, ?, ?, ?)",
+        (number, DMQ, definition, definition),
     )
     return number, str(name)
 

@@ -79,6 +79,7 @@ class Tx(History):
             f"SELECT definition FROM wsr_mq_destinations WHERE manager_id = {manager} AND name = ?"
         )
         self._my_destination = f"manager_id = {manager}"
+        self._depth = "depth"  # SQL for the counter of the destination `q`
         self._on_queue = f"WHERE manager = {manager} AND queue = ?"
 
     @abc.abstractmethod
@@ -150,6 +151,9 @@ class Tx(History):
         found = self.query(self._definition, (name,))
         return load_queue(found[0][0]) if found else None
 
+    def has_destination(self, name: str) -> bool:
+        return bool(self.query(self._definition, (name,)))
+
     def names(self, *, topics: bool = False) -> list[str]:
         found = self.query(
             f"SELECT name FROM wsr_mq_destinations WHERE {self._my_destination} AND topic = {topics:d} "
@@ -159,19 +163,37 @@ class Tx(History):
 
     def put_queue(self, queue: Queue) -> None:
         self.run(
-            f"INSERT INTO wsr_mq_destinations VALUES ({self.manager}, ?, ?, ?, {queue.kind == 'topic':d}) "
-            "ON CONFLICT (manager_id, name) DO UPDATE "
-            "SET definition = excluded.definition, depth = excluded.depth, topic = excluded.topic",
-            (queue.name, queue.dumps(), self.count(queue.name, "exempt = 0") if queue.capacity else 0),
+            "INSERT INTO wsr_mq_destinations (manager_id, name, definition, topic) "
+            f"VALUES ({self.manager}, ?, ?, {queue.kind == 'topic':d}) ON CONFLICT (manager_id, name) "
+            "DO UPDATE SET definition = excluded.definition, topic = excluded.topic",
+            (queue.name, queue.dumps()),
         )
+
+    def declaration(self, name: str) -> tuple[Queue, bool]:
+        """What an existing queue was last declared as, and whether that is only what a migration found."""
+        sql = f"SELECT declared, migrated FROM wsr_mq_destinations WHERE {self._my_destination} AND name = ?"
+        found = self.query(sql, (name,))
+        text, migrated = found[0] if found else ("", 0)
+        return load_queue(text), migrated == 1
+
+    def put_declaration(self, queue: Queue) -> None:
+        sql = f"UPDATE wsr_mq_destinations SET declared = ?, migrated = 0 WHERE {self._my_destination}"
+        self.run(f"{sql} AND name = ?", (queue.dumps(), queue.name))
 
     def drop_queue(self, name: str) -> None:
         self.run(f"DELETE FROM wsr_mq_destinations WHERE {self._my_destination} AND name = ?", (name,))
 
     def counter(self, name: str) -> int:
         """The depth of a queue that has a capacity."""
-        sql = f"SELECT depth FROM wsr_mq_destinations WHERE {self._my_destination} AND name = ?"
+        sql = f"SELECT {self._depth} FROM wsr_mq_destinations q WHERE {self._my_destination} AND name = ?"
         found = self.query(sql, (name,))
+        return int(found[0][0]) if found else 0
+
+    def counter_shortfall(self, name: str) -> int:
+        """The queue's rows less its counter. It is one statement, so both are of the same moment."""
+        rows = f"SELECT COUNT(*) FROM wsr_mq_messages {self._on_queue} AND exempt = 0"
+        sql = f"SELECT ({rows}) - ({self._depth}) FROM wsr_mq_destinations q WHERE {self._my_destination}"
+        found = self.query(f"{sql} AND name = ?", (name, name))
         return int(found[0][0]) if found else 0
 
     def move_counter(self, name: str, by: int) -> None:
@@ -213,6 +235,11 @@ class Tx(History):
             f"ORDER BY rank, seq LIMIT {limit}{self.skip_locked}",
             (queue, queue, now),
         )
+
+    def first_ready(self, queue: str, limit: int) -> list[Row]:
+        """Like `front`, whatever is waking."""
+        where = f"{self._on_queue} AND state = {READY} ORDER BY rank, seq LIMIT {limit}{self.skip_locked}"
+        return self._rows(where, (queue,))
 
     def page(self, queue: str, state: int, after: Position, limit: int, pin: Pin = None) -> list[Row]:
         where, values = f"{self._on_queue} AND state = {state}", [queue]
@@ -278,6 +305,11 @@ class Tx(History):
         where = f"{self._on_queue} AND wake <> 0 AND wake <= ? ORDER BY wake LIMIT {limit}"
         return self._rows(where, (queue, now))
 
+    def wakes(self, queue: str, state: int, limit: int) -> list[tuple[int, int, int]]:
+        """(rank, seq, wake) of the first rows in that state."""
+        where = f"{self._on_queue} AND state = {state} ORDER BY rank, seq LIMIT {limit}"
+        return self.query(f"SELECT rank, seq, wake FROM wsr_mq_messages {where}", (queue,))
+
     def holders(self, queue: str) -> list[tuple[str, int]]:
         """(holder, seq) of each held row."""
         return self.query(
@@ -311,6 +343,11 @@ class Tx(History):
     def count(self, queue: str, which: str = f"state < {ASLEEP}") -> int:
         sql = f"SELECT COUNT(*) FROM wsr_mq_messages {self._on_queue} AND {which}"
         return int(self.query(sql, (queue,))[0][0])
+
+    def count_up_to(self, queue: str, limit: int) -> int:
+        """Of its rows in any state."""
+        rows = f"SELECT 1 FROM wsr_mq_messages {self._on_queue} LIMIT {limit}"
+        return int(self.query(f"SELECT COUNT(*) FROM ({rows}) AS some_rows", (queue,))[0][0])
 
     def counts(self, queue: str) -> dict[int, int]:
         """By state. Unlike `state_counts`, it reads only an index."""
@@ -395,6 +432,10 @@ class Tx(History):
     def drop_keys(self, keys: Sequence[str]) -> None:
         for marks, some in self._pages(keys):
             self.run(f"DELETE FROM wsr_mq_keys WHERE {self._mine} AND key {marks}", some)
+
+    def first_keys(self, prefix: str, limit: int) -> list[str]:
+        sql = f"SELECT key FROM wsr_mq_keys WHERE {self._mine} AND key >= ? AND key < ? ORDER BY key"
+        return [key for (key,) in self.query(f"{sql} LIMIT {limit}", _span(prefix))]
 
     def drop_values(self, prefix: str) -> None:
         self.run(f"DELETE FROM wsr_mq_keys WHERE {self._mine} AND key >= ? AND key < ?", _span(prefix))

@@ -122,7 +122,11 @@ class _Watched(QueueManager):
 
     def __init__(self, node: Node, clock: Clock) -> None:
         super().__init__(
-            node.name, cast(str, Opened(cast(Store, node.process))), clock=clock, history=_FOR_EVER
+            node.name,
+            cast(str, Opened(cast(Store, node.process))),
+            clock=clock,
+            history=_FOR_EVER,
+            history_events=None,
         )
         self._node = node
         self._receiver.by_hand = node.received

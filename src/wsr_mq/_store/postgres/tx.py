@@ -14,7 +14,6 @@ from typing import Any
 
 import attrs
 
-from wsr_mq._model.queue import Queue
 from wsr_mq._store.rows import BLOCKED, EventRow, NewEvent, Row, inserted
 from wsr_mq._store.sql import INSERTED, PAGE, Tx
 
@@ -101,6 +100,10 @@ class PostgresTx(Tx):
         super().__init__(schema.manager)
         self._schema = schema
         self._keys_locked = 0
+        self._depth = (
+            "depth + (SELECT COALESCE(SUM(amount), 0)::bigint FROM wsr_mq_growth "
+            f"WHERE {self._mine} AND queue = q.name)"
+        )
         # Deletes the growth that nobody else is taking over. The statement must store its `total` again.
         self._taking_growth = (
             f"WITH taken AS (DELETE FROM wsr_mq_growth {self._on_queue} AND number = ANY(ARRAY("
@@ -146,20 +149,10 @@ class PostgresTx(Tx):
     def lock_schema(self) -> None:
         self._wait_for("SELECT pg_advisory_xact_lock(?)", (self._schema.lock_number("schema"),))
 
-    def put_queue(self, queue: Queue) -> None:
-        super().put_queue(queue)  # which counts the rows afresh
-        self.run(f"DELETE FROM wsr_mq_growth {self._on_queue}", (queue.name,))
-
     def drop_queue(self, name: str) -> None:
         super().drop_queue(name)
         self.run(f"DELETE FROM wsr_mq_growth {self._on_queue}", (name,))
         self.run(f"DELETE FROM wsr_mq_unplaced {self._on_queue}", (name,))
-
-    def counter(self, name: str) -> int:
-        growth = f"SELECT COALESCE(SUM(amount), 0)::bigint FROM wsr_mq_growth {self._on_queue}"
-        sql = f"SELECT depth + ({growth}) FROM wsr_mq_destinations WHERE {self._my_destination} AND name = ?"
-        found = self.query(sql, (name, name))
-        return int(found[0][0]) if found else 0
 
     def move_counter(self, name: str, by: int) -> None:
         self.run(

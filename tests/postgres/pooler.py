@@ -9,10 +9,10 @@ from support import eventually
 
 
 @contextlib.contextmanager
-def behind_pgbouncer(sessions):
+def behind_pgbouncer(sessions, *settings):
     """Yields the pooler's URL."""
     pgbouncer, port = program("pgbouncer"), free_port()
-    with contextlib.closing(Cluster("fsync=off")) as cluster:
+    with contextlib.closing(Cluster("fsync=off", *settings)) as cluster:
         Path(cluster.folder, "users").write_text('"tester" ""\n')
         Path(cluster.folder, "pool.ini").write_text(
             f"[databases]\npostgres = host=127.0.0.1 port={cluster.port}\n[pgbouncer]\n"

@@ -97,9 +97,7 @@ def test_what_a_function_sets_on_the_connection_object_ends_with_it(shop):
     assert enlisted(shop, look) == ((1,), None)
 
 
-@pytest.mark.parametrize("level", ["serializable", r"repeatable%5C%20read"])
-def test_the_default_isolation_does_not_matter(open_shop, store, level):
-    url = f"{store}%20-cdefault_transaction_isolation%3D{level}"
+def race_for_leases(open_shop, url):
     with psycopg.connect(url) as app:
         assert app.execute("SHOW transaction_isolation").fetchone() != ("read committed",)
 
@@ -113,6 +111,18 @@ def test_the_default_isolation_does_not_matter(open_shop, store, level):
     together = threading.Barrier(8)
     for _ in range(3):
         with open_shop(url) as qm, ThreadPoolExecutor(8) as threads:
+            enlisted(qm, state)  # after which its session is reset
             for n in range(8):
                 qm.send("in", n)
             assert sorted(threads.map(receive, [qm] * 8)) == list(range(8))
+
+
+@pytest.mark.parametrize("level", ["serializable", "repeatable%5C%20read"])
+def test_the_default_isolation_does_not_matter(open_shop, store, level):
+    race_for_leases(open_shop, f"{store}%20-cdefault_transaction_isolation%3D{level}")
+
+
+@pytest.mark.slow
+def test_the_default_isolation_does_not_matter_behind_pgbouncer(open_shop):
+    with behind_pgbouncer(8, "default_transaction_isolation=serializable") as url:
+        race_for_leases(open_shop, url)

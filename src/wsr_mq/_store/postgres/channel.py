@@ -28,7 +28,8 @@ Statement = tuple[str, Sequence[Any]]
 _PREPARED = 300  # statements that a connection keeps planned
 _READ_ONLY_LIFE = 1  # seconds; then a new connection finds out whether the address leads to a writer
 _GREETING = "SELECT pg_backend_pid(), current_setting('transaction_read_only') = 'on', pg_is_in_recovery()"
-# It holds for one transaction, as a pooler needs. `SET TRANSACTION` would warn where there is no `BEGIN`.
+_ALWAYS_READ_COMMITTED: Statement = ("SET default_transaction_isolation = 'read committed'", ())
+# For one transaction, as a pooler needs. `SET TRANSACTION` would warn where there is no `BEGIN`.
 _READ_COMMITTED: Statement = ("SET transaction_isolation = 'read committed'", ())
 
 
@@ -126,11 +127,14 @@ class Channel:
         self._names = (b"wsr_mq_%d" % number for number in itertools.count())
         try:
             [(pid, self.read_only, self.standby)] = self.exchange([(_GREETING, ())], "")
+            # A pooler makes up the process id that it announces. Behind one, nothing outlasts a transaction.
+            self.direct = pid == self._pg.backend_pid
+            self.settings = [_ALWAYS_READ_COMMITTED] if self.direct else []  # to be made again after a reset
+            if self.settings:
+                self.exchange(self.settings, "")
         except BaseException:
             self.close()
             raise
-        # A pooler makes up the process id that it announces. Behind one, nothing outlasts a transaction.
-        self.direct = pid == self._pg.backend_pid
         if self.read_only:
             self._keep_until = time.monotonic() + _READ_ONLY_LIFE
 
@@ -140,7 +144,7 @@ class Channel:
         That one is READ COMMITTED, whatever the server's default.
         """
         pg, dump = self._pg, self._values
-        if pg.transaction_status == TransactionStatus.IDLE and not statements[0][0].startswith("BEGIN"):
+        if not self.direct and pg.transaction_status == TransactionStatus.IDLE:
             statements = [_READ_COMMITTED, *statements]
         self.in_step = False
         pg.enter_pipeline_mode()

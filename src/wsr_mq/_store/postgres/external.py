@@ -6,8 +6,8 @@ lock it writes a row:
 
 - A lane. Its message is stored BLOCKED, with a note in `wsr_mq_unplaced`. Whoever next looks at the queue
   locks the lane, and gives it a head. Seqs are drawn at the send, so they keep the group's order.
-- A counter. The change is a row of `wsr_mq_growth`, which counts once it has committed. Each move of the
-  counter takes over the rows that it finds, so they stay few.
+- A counter. The change is a row of `wsr_mq_growth`, which counts once it has committed. Each such row takes
+  over the committed ones that it finds, so they stay few.
 - A dedup key. Its unique row makes another send with that key wait.
 - A definition. It shares a lock on the queue's row, which a change to that queue must have alone. A row's
   sharers overtake whoever waits, so on a busy site a change would never get its turn. So the transaction also
@@ -167,9 +167,11 @@ class ExternalTx(PostgresTx):
         return super().counter(name)
 
     def move_counter(self, name: str, by: int) -> None:
+        free = f"SELECT number FROM wsr_mq_growth {self._on_queue} FOR UPDATE SKIP LOCKED"
+        taken = f"DELETE FROM wsr_mq_growth {self._on_queue} AND number = ANY(ARRAY({free})) RETURNING amount"
         self.run(
-            f"{self._taking_growth} INSERT INTO wsr_mq_growth "
-            f"SELECT {self.manager}, ?, {self.next_stamp()}, total + ? FROM growth",
+            f"WITH taken AS ({taken}) INSERT INTO wsr_mq_growth "
+            f"SELECT {self.manager}, ?, {self.next_stamp()}, COALESCE(SUM(amount), 0)::bigint + ? FROM taken",
             (name, name, name, by),
         )
 

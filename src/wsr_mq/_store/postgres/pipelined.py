@@ -56,7 +56,6 @@ _MARK = (
 _OWN_ROLE: list[Statement] = [("RESET SESSION AUTHORIZATION", ()), ("RESET ROLE", ())]
 _CLEAN_SESSION: list[Statement] = [
     ("RESET ALL", ()),
-    *_OWN_ROLE,
     ("CLOSE ALL", ()),
     ("UNLISTEN *", ()),
     ("DISCARD TEMP", ()),
@@ -249,7 +248,7 @@ class WritingTx(ReadingTx):
             self._add("SET CONSTRAINTS ALL IMMEDIATE")
         self._add("COMMIT")
         if self.enlisted:
-            self._waiting += _CLEAN_SESSION
+            self._waiting += _CLEAN_SESSION + self._channel.settings
         self.committing = True
         try:
             self._exchange()
@@ -266,6 +265,6 @@ class WritingTx(ReadingTx):
         # Locks and prepared statements outlast a rollback. The new transaction keeps a pooler's session.
         self._waiting = [("ROLLBACK", ()), ("BEGIN ISOLATION LEVEL READ COMMITTED", ())]
         self._drop_functions_statements()
-        self._waiting = [("ROLLBACK", ()), *_CLEAN_SESSION]
+        self._waiting = [("ROLLBACK", ()), *_OWN_ROLE, *_CLEAN_SESSION, *self._channel.settings]
         self._exchange()
         self.open = False

@@ -104,12 +104,6 @@ class PostgresTx(Tx):
             "depth + (SELECT COALESCE(SUM(amount), 0)::bigint FROM wsr_mq_growth "
             f"WHERE {self._mine} AND queue = q.name)"
         )
-        # Deletes the growth that nobody else is taking over. The statement must store its `total` again.
-        self._taking_growth = (
-            f"WITH taken AS (DELETE FROM wsr_mq_growth {self._on_queue} AND number = ANY(ARRAY("
-            f"SELECT number FROM wsr_mq_growth {self._on_queue} FOR UPDATE SKIP LOCKED)) RETURNING amount), "
-            "growth AS (SELECT COALESCE(SUM(amount), 0)::bigint AS total FROM taken)"
-        )
 
     @abc.abstractmethod
     def _wait_for(self, sql: str, values: Sequence[Any]) -> None:
@@ -153,13 +147,6 @@ class PostgresTx(Tx):
         super().drop_queue(name)
         self.run(f"DELETE FROM wsr_mq_growth {self._on_queue}", (name,))
         self.run(f"DELETE FROM wsr_mq_unplaced {self._on_queue}", (name,))
-
-    def move_counter(self, name: str, by: int) -> None:
-        self.run(
-            f"{self._taking_growth} UPDATE wsr_mq_destinations SET depth = depth + total + ? FROM growth "
-            f"WHERE {self._my_destination} AND name = ?",
-            (name, name, by, name),
-        )
 
     def _seq_of_head(self, lane: str) -> str:
         """SQL that binds the queue twice. `lane` is SQL too, and occurs four times.

@@ -21,6 +21,7 @@ LIMITS = {
     "console's patience": "wsr_mq.console._sites._PATIENCE",
     "slow handler's time": "wsr_mq.console._trouble._LONG_WAIT",
     "rows counted in a write": "wsr_mq._ledger.definitions._COUNTED_AT_ONCE",
+    "history's default events": "wsr_mq._ledger.retention._DEFAULT_EVENTS",
     "rows in a sweep": "wsr_mq._ledger.housekeeping.PAGE",
     "claim's look ahead": "wsr_mq._ledger.housekeeping._LOOK_AHEAD",
     "keys dropped in a write": "wsr_mq._ledger.definitions.PAGE",

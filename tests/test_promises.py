@@ -9,6 +9,7 @@ from contextlib import closing
 from pathlib import Path
 
 import attrs
+import internals
 import psycopg
 import pytest
 from scenarios.tools import sql
@@ -151,6 +152,16 @@ def test_a_row_of_format_1_has_been_ready_since_it_was_sent(open_kept, clock):
     clock.advance(100)
     stats = old.stats("ready")
     assert stats.oldest_ready_age == stats.oldest_age
+
+
+def test_only_a_new_store_bounds_its_events_by_default(open_kept, open_manager, monkeypatch):
+    internals.set_limit(monkeypatch, "history's default events", 2)
+    for qm, kept in [(open_kept("format_2"), [2, 2]), (open_manager("new", ":memory:"), [0, 2])]:
+        qm.create_queue("q")
+        ids = [qm.send("q", body) for body in "ab"]
+        drain(qm, "q")
+        run_until_idle(qm)
+        assert [len(qm.events(id)) for id in ids] == kept
 
 
 def test_the_first_declaration_on_a_migrated_store_applies_whole(open_kept):

@@ -105,6 +105,13 @@ def test_tests_in_memory_can_send_and_are_told_what_delivery_needs(shop):
     shop.run("manage.py", "test", "probes")
 
 
+@on_both
+def test_a_look_in_the_shell_leaves_an_alteration_standing(shop):
+    shop.evaluate("manager().alter_queue('charges', capacity=5000)")
+    printed = shop.evaluate("print(manager().options('charges')['capacity'])")
+    assert printed.splitlines()[-1] == "5000"
+
+
 def test_importing_and_checking_open_nothing(shop):
     shop.run("manage.py", "check", "--fail-level", "WARNING")
     assert list(shop.folder.glob("*.sqlite3*")) == []

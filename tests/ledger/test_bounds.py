@@ -7,6 +7,7 @@ import pytest
 from support import bodies, drain, logged
 
 from wsr_mq import ConfigurationError, MessageFormatError, run_until_idle
+from wsr_mq.hcsc import Hcsc, QueueAdapter, Requester
 
 
 def send_all(qm, queue, count, **options):
@@ -49,6 +50,27 @@ def test_each_event_of_a_message_counts_toward_the_bound(open_manager, store, cl
         clock.advance(1)
     run_until_idle(qm)
     assert [len(qm.events(id)) for id in ids] == [0, 0, 3, 3]
+
+
+def test_a_live_instance_keeps_its_history_past_the_bound(open_manager, store, clock):
+    qm = open_manager("main", store, clock=clock, history_events=0)
+    for queue in ("requests", "work"):
+        qm.create_queue(queue)
+    hub = Hcsc(qm, "requests")
+    hub.add_service("worker", QueueAdapter("work"))
+
+    @hub.process("order", persistent=True)
+    def order(request, process):
+        process.invoke("worker", "a")
+        process.sleep(60)
+
+    Requester(qm, "requests").send("order", "a")
+    run_until_idle(qm)
+    message = qm.receive("work", timeout=0)
+    run_until_idle(qm)
+    assert [event.kind for event in qm.events(message.id)] == ["message.sent", "message.consumed"]
+    run_until_idle(qm, advance=True)
+    assert qm.events(message.id) == []
 
 
 def test_the_bound_can_be_lifted_and_set_again(open_manager, store, clock):

@@ -65,6 +65,15 @@ async def undone(block):
             raise Undo
 
 
+def test_a_send_in_a_leading_savepoint_rolls_back_with_the_transaction(qm, run):
+    async def scenario(aqm, db):
+        async with undone(db.begin()), db.begin_nested():
+            await aqm.send("out", "undone", connection=db)
+
+    run(scenario)
+    assert bodies(qm, "out") == []
+
+
 def test_a_send_follows_the_transaction_and_its_savepoints(qm, run, sales):
     async def scenario(aqm, db):
         async with undone(db.begin()):

@@ -40,7 +40,7 @@ def idle(qm, queue="in"):
 
 
 def writer(qm):
-    return qm._ledger.store._writer.connection
+    return qm._ledger.store._connections.writer.connection
 
 
 def claimed_by(qm, send):

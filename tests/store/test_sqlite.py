@@ -247,3 +247,26 @@ def test_an_interrupt_at_any_line_of_a_shared_commit_repeats_no_other_threads_se
             if not interrupted:
                 break
     assert step > 2
+
+
+@pytest.mark.parametrize("leading", [True, False])
+@pytest.mark.parametrize(("end", "sent"), [("commit", ["outer", "inner"]), ("rollback", [])])
+def test_a_send_in_sqlalchemys_savepoint_ends_with_the_whole_transaction(shop, path, leading, end, sent):
+    from sqlalchemy import create_engine, text
+    from sqlalchemy.orm import Session
+
+    engine = create_engine(f"sqlite:///{path}")
+    with Session(engine) as db:
+        if not leading:
+            db.execute(text(INSERT))
+        with db.begin_nested():
+            shop.send("orders", "outer", connection=db)
+            with db.begin_nested():
+                shop.send("orders", "inner", connection=db)
+            with suppress(KeyError), db.begin_nested():
+                shop.send("orders", "undone", connection=db)
+                raise KeyError
+        assert shop.depth("orders") == 0
+        getattr(db, end)()
+    engine.dispose()
+    assert bodies(shop, "orders") == sent

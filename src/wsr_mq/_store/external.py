@@ -1,6 +1,6 @@
 """The application's own connection, taken out of whatever its ORM wraps it in.
 
-Each library is known by its attributes, so that none is imported.
+Each library is known by its attributes, so that none is imported unless the application uses it.
 """
 
 from __future__ import annotations
@@ -62,7 +62,26 @@ def unwrap(connection: Any) -> ExternalConnection:
             raise wrong_connection("is closed: pass one that is open")
         if not connection.in_transaction():
             connection.begin()  # as its own first statement would; otherwise its commit() does nothing
+        if connection.dialect.name == "sqlite" and connection.in_nested_transaction():
+            from sqlalchemy import event
+
+            event.listen(connection, "release_savepoint", _keep_transaction_open)  # once, however often asked
         return ExternalConnection(
             connection.connection.dbapi_connection, connection.connection.driver_connection
         )
     return ExternalConnection(connection, connection)
+
+
+def _keep_transaction_open(connection: Any, savepoint: str, context: object) -> None:
+    """Runs just before SQLAlchemy releases a savepoint on SQLite.
+
+    `sqlite3` sends no BEGIN before a SAVEPOINT. So a leading one is the transaction, and releasing it would
+    commit our work, whatever the application then decides. SQLite does not tell whether a savepoint is such
+    a one. But RELEASE takes the latest of that name, so a second one is put in its way. The first then lasts
+    until the application's commit or rollback, which does no harm to one that was not leading.
+    """
+    driver = connection.connection.dbapi_connection
+    if driver.isolation_level is not None:  # otherwise the application sends its own BEGIN, or wants none
+        cursor = driver.cursor()
+        cursor.execute(f"SAVEPOINT {connection.dialect.identifier_preparer.quote(savepoint)}")
+        cursor.close()

@@ -14,6 +14,7 @@ from wsr_mq._store.contract import LOCK_WAIT
 from wsr_mq._store.sqlite import platform
 
 _STEP = 4096  # pages between chances to be interrupted
+_INSTRUCTIONS = 10_000  # likewise, of SQLite's virtual machine
 
 
 def backup(store: Path, copy: Path, *, replace: bool) -> None:
@@ -50,12 +51,23 @@ def _check_target(store: Path, copy: Path, replace: bool) -> None:
 
 
 def _snapshot(store: Path, draft: Path) -> None:
-    with (
-        closing(
-            sqlite3.connect(f"{store.resolve().as_uri()}?mode=ro", timeout=LOCK_WAIT, uri=True)
-        ) as source,
-        closing(sqlite3.connect(draft)) as target,
-    ):
+    """Copies the rows alone, because free space may hold what an older release or the application deleted."""
+    uri = f"{store.resolve().as_uri()}?mode=ro"
+    with closing(sqlite3.connect(uri, timeout=LOCK_WAIT, uri=True)) as source:
+        source.set_progress_handler(lambda: None, _INSTRUCTIONS)  # Python handles signals in there
+        try:
+            source.execute("VACUUM INTO ?", (str(draft.absolute()),))
+        except sqlite3.DatabaseError as error:
+            if str(error) == "interrupted":  # sqlite3 has dropped the handler's exception
+                raise KeyboardInterrupt from None
+            source.set_progress_handler(None, 0)
+            draft.unlink(missing_ok=True)
+            _copy_pages(source, draft)
+
+
+def _copy_pages(source: sqlite3.Connection, draft: Path) -> None:
+    """For a file that is damaged or needs the application's collations, and for SQLite before 3.27."""
+    with closing(sqlite3.connect(draft)) as target:
         # Without a read transaction, each of the application's commits would start the copy again.
         source.execute("BEGIN")
         source.execute("SELECT COUNT(*) FROM sqlite_master").fetchall()

@@ -12,8 +12,10 @@ from pathlib import Path
 
 from wsr_mq._model.errors import StoreError
 from wsr_mq._store.contract import LOCK_WAIT
-from wsr_mq._store.sqlite.file_guard import FileGuard, FilesMoved
-from wsr_mq._store.sqlite.tx import Connection, SqliteTx
+from wsr_mq._store.sqlite.checkpoints import Checkpoints
+from wsr_mq._store.sqlite.enlisting import SETTINGS, Connection
+from wsr_mq._store.sqlite.file_guard import FileGuard, FilesMoved, create_privately
+from wsr_mq._store.sqlite.tx import SqliteTx
 
 MEMORY = ":memory:"
 FAILURES = (sqlite3.Error, OSError)
@@ -39,6 +41,7 @@ class Connections:
         self.reader: SqliteTx | None = None
         # Windows lets nobody move an open file.
         self.guard = FileGuard(path, movable=path != MEMORY and sys.platform != "win32")
+        self.checkpoints = Checkpoints(None)
         self._syncing: bool | None = None
         self._wait = -1
         self._pid = os.getpid()
@@ -52,6 +55,22 @@ class Connections:
         self._wait = -1
         self.writer = self._connect(deadline)
         return self.writer
+
+    def replace_writer(self, old: SqliteTx, deadline: float) -> SqliteTx:
+        """For one that an enlisted function has altered. It may use the reader too."""
+        if self.path == MEMORY:
+            new = self._connect(deadline)
+            old.connection.backup(new.connection)
+            self._syncing = None
+            self._wait = -1
+            self.writer = new
+            sqlite3.Connection.close(old.connection)
+            return new
+        if self.reader is None:  # it keeps the WAL open meanwhile
+            self.open_reader()
+        self.writer = None
+        sqlite3.Connection.close(old.connection)
+        return self.open_writer(deadline)
 
     def tune_writer(self, tx: SqliteTx, sync: bool, seconds_left: float) -> None:
         if sync is not self._syncing:
@@ -67,9 +86,10 @@ class Connections:
         """`write_by` is the deadline of the write that needs the connection, or None for the reader."""
         guard = self.guard
         guard.check_name()
-        mode = "rwc" if self.may_create else "rw"
+        if self.may_create and self.path != MEMORY:
+            create_privately(self.path)
         connection = sqlite3.connect(
-            MEMORY if self.path == MEMORY else f"{Path(self.path).as_uri()}?mode={mode}",
+            MEMORY if self.path == MEMORY else f"{Path(self.path).as_uri()}?mode=rw",
             timeout=LOCK_WAIT if write_by is None else max(0, write_by - time.monotonic()),
             check_same_thread=False,
             factory=Connection,
@@ -80,12 +100,13 @@ class Connections:
             tx = SqliteTx(connection)
             if write_by is not None:
                 _use_wal(tx, write_by)
-            tx.query("PRAGMA fullfsync = ON")  # on macOS a plain fsync does not reach the disk
+            for setting in SETTINGS:
+                tx.query(setting)
             tx.query("PRAGMA schema_version")  # a read opens the WAL
             if guard.movable and tx.query("PRAGMA journal_mode") == [("wal",)]:
                 guard.note_open_files()
-                if write_by is not None and guard.wal_is_empty():
-                    tx.query("PRAGMA wal_checkpoint")  # fails if the index tells of commits in another WAL
+                if write_by is not None:
+                    self._take_over_checkpoints(tx, write_by)
         except BaseException as error:
             sqlite3.Connection.close(connection)
             if not (self.reader or self.writer):
@@ -96,7 +117,16 @@ class Connections:
             raise
         return tx
 
+    def _take_over_checkpoints(self, tx: SqliteTx, deadline: float) -> None:
+        index = self.guard.pinned_index()
+        self.checkpoints = Checkpoints(index)
+        if index is not None:
+            tx.query("PRAGMA wal_autocheckpoint = 0")
+        if self.guard.wal_is_empty():
+            self.checkpoints.run(tx, deadline)  # fails if the index tells of commits in another WAL
+
     def checkpoint_detached_wal(self) -> None:
+        self.checkpoints.release()
         tx = self.writer or self.reader
         if tx is not None:
             self.guard.checkpoint_detached_wal(tx)
@@ -109,6 +139,7 @@ class Connections:
         self.close()
 
     def close(self) -> None:
+        self.checkpoints = Checkpoints(None)
         self.guard.before_close()
         for tx in (self.reader, self.writer):
             if tx:
@@ -119,6 +150,7 @@ class Connections:
     def after_fork(self) -> None:
         """In a child that is to use these."""
         self._pid = os.getpid()
+        self.checkpoints = Checkpoints(None)  # the child has closed its descriptor
         self.guard.after_fork()
 
     def __del__(self) -> None:

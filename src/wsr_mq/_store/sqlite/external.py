@@ -34,7 +34,8 @@ def within(external: ExternalConnection, path: str, where: str, work: Work[T]) -
         tx.run("SAVEPOINT wsr_mq")
         try:
             _take_lock(tx, where)
-            return work(tx)
+            with _overwriting_deleted_rows(tx):
+                return work(tx)
         except BaseException:
             if external.driver.in_transaction:
                 tx.run("ROLLBACK TO wsr_mq")
@@ -54,6 +55,19 @@ def _plain_rows(driver: Any) -> Iterator[None]:
         yield
     finally:
         driver.row_factory, driver.text_factory = factories
+
+
+@contextlib.contextmanager
+def _overwriting_deleted_rows(tx: SqliteTx) -> Iterator[None]:
+    [(setting,)] = tx.query("PRAGMA main.secure_delete")
+    if setting == 1:
+        yield
+        return
+    tx.query("PRAGMA main.secure_delete = ON")
+    try:
+        yield
+    finally:
+        tx.query(f"PRAGMA main.secure_delete = {'FAST' if setting else 'OFF'}")
 
 
 def _foreign(where: str) -> ConfigurationError:

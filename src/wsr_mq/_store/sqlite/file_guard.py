@@ -96,6 +96,10 @@ class FileGuard:
             self._wal_descriptor = os.open(self._wal_path, os.O_RDONLY)  # SQLite has no locks on this one
             self._database, self._index, self._wal = database, index, wal
 
+    def pinned_index(self) -> int | None:
+        """A descriptor of the open -shm file, on which locks can be taken until the store closes it."""
+        return _pins.get(self._pins[-1]) if self._pins else None
+
     # Looking
 
     def has_moved(self) -> bool:
@@ -314,6 +318,13 @@ class _Pin:
                 descriptor = _pins.pop(self)
                 _lock(descriptor, "F_UNLCK", 0, 0)
                 _spare.append(descriptor)
+
+
+def create_privately(path: str) -> None:
+    """Makes a missing database, for its owner alone. SQLite gives the -wal and the -shm the same mode."""
+    # The lock keeps other threads from opening the new file before this close, which would drop their locks.
+    with _pins_lock, contextlib.suppress(FileExistsError):
+        os.close(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600))
 
 
 def _close_spares() -> None:

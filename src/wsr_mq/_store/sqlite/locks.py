@@ -73,7 +73,7 @@ class ProcessLocks:
             )
         if like.st_gid != os.getegid():  # SQLite would give them this user's group
             for path in missing:
-                path.touch(exist_ok=False)
+                path.touch(0o600, exist_ok=False)
                 platform.share(path, like)
 
     def _open(self, name: str, *, fifo: bool = False) -> int:
@@ -83,12 +83,12 @@ class ProcessLocks:
             raise PermissionError("this user may only read it")
         for attempts_left in reversed(range(100)):
             try:
-                self._folder.mkdir(exist_ok=True)
+                self._folder.mkdir(0o700, exist_ok=True)
                 platform.share(self._folder, like)
                 if fifo:
                     path.unlink(missing_ok=True)
-                    os.mkfifo(path)
-                descriptor = os.open(path, os.O_RDWR | (os.O_NONBLOCK if fifo else os.O_CREAT), 0o666)
+                    os.mkfifo(path, 0o600)
+                descriptor = os.open(path, os.O_RDWR | (os.O_NONBLOCK if fifo else os.O_CREAT), 0o600)
                 break
             except (FileNotFoundError, FileExistsError):  # the folder is being deleted right now
                 if not attempts_left:
@@ -118,7 +118,7 @@ class ProcessLocks:
                 self._roster = mmap.mmap(file.fileno(), len(_NOBODY))
 
     def take_write_lock(self, deadline: float) -> None:
-        """Before SQLite 3.51.3, a checkpoint beside another connection's write can corrupt a WAL database."""
+        """It keeps the library's own writes, checkpoints and rescues of moved files apart, on any system."""
         while True:
             if self._write_lock < 0:
                 self._open_write_lock()

@@ -110,6 +110,24 @@ else:
         raise OSError("only Linux has marks")
 
 
+class ByteLock:
+    """Takes or frees some bytes of a file, for its open file description. Without one it does nothing."""
+
+    def __init__(self, descriptor: int | None, start: int, length: int, kind: str) -> None:
+        self._descriptor = descriptor
+        if sys.platform == "linux":
+            self._request = _FLOCK.pack(getattr(fcntl, kind), 0, start, length, 0)
+
+    def apply(self) -> bool:
+        """False if another's lock is in the way."""
+        if sys.platform == "linux" and self._descriptor is not None:
+            try:
+                fcntl.fcntl(self._descriptor, fcntl.F_OFD_SETLK, self._request)
+            except (BlockingIOError, PermissionError):
+                return False
+        return True
+
+
 def sync(path: Path) -> None:
     """Puts a file, or a folder's list of names, on disk. Windows has no call for the latter."""
     if WINDOWS and path.is_dir():

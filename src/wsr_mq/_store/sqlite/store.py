@@ -2,22 +2,23 @@
 
 A write takes three locks, in this order. The connection's lock keeps this store's other threads out (see
 `group_commit`). The write lock keeps the library's other processes out (see `locks`). SQLite's own lock,
-which `BEGIN IMMEDIATE` takes, keeps the application out. One deadline covers the waits for all three.
-A read uses a second connection, and so waits for none of them.
+which `BEGIN IMMEDIATE` takes, keeps the application's writes out, and `checkpoints` adds its checkpoints. One
+deadline covers all the waits. A read uses a second connection, and so waits for none of them.
 """
 
 from __future__ import annotations
 
 import contextlib
 import os
+import sqlite3
 import threading
 import time
 from collections.abc import Callable, Collection
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from wsr_mq._model.errors import StoreError
 from wsr_mq._store import schema
-from wsr_mq._store.contract import LOCK_WAIT, T, Work, closed, inside_commit
+from wsr_mq._store.contract import LOCK_WAIT, T, Work, closed, enlist_failed, inside_commit
 from wsr_mq._store.external import ExternalConnection
 from wsr_mq._store.sql import Tx
 from wsr_mq._store.sqlite.connections import FAILURES, Connections, check_version, failure
@@ -71,10 +72,6 @@ class SqliteStore:
     def _is_in_use(self, tx: Tx) -> bool:
         return self._locks is not None and self._locks.anyone_alive()
 
-    @property
-    def _writer(self) -> SqliteTx | None:
-        return self._connections.writer
-
     def _failure(self, error: BaseException) -> StoreError:
         return failure(self._where, self._connections.guard.explain(error))
 
@@ -117,17 +114,27 @@ class SqliteStore:
             began = time.monotonic()
             if connections.guard.has_moved_or_is_linked(began):
                 self._reopen()
-            tx = connections.writer or connections.open_writer(deadline)
+            tx = self._clean_writer(deadline)
             if not self._transact(tx, batch, began):
                 for write in batch:  # one of them raised, and must not undo the others
+                    connections.checkpoints.release()
                     self._transact(tx, [write], time.monotonic())
         except FAILURES as error:
             self._fail(batch, error)
         finally:
             self._writing_thread = 0
             self._group_commit.stalled = False
+            connections.checkpoints.release()
             if locks is not None:
                 locks.release_write_lock()
+
+    def _clean_writer(self, deadline: float) -> SqliteTx:
+        tx = self._connections.writer or self._connections.open_writer(deadline)
+        connection: Any = tx.connection
+        if connection.altered:
+            with self._read_lock:
+                return self._connections.replace_writer(tx, deadline)
+        return tx
 
     def _transact(self, tx: SqliteTx, batch: list[Write], began: float) -> bool:
         """Runs the writes in one transaction. Returns False if they must be tried one by one."""
@@ -141,19 +148,27 @@ class SqliteStore:
         connections.tune_writer(tx, sync, oldest.deadline - began)
         committing = False
         try:
-            tx.cursor.execute("BEGIN IMMEDIATE")
+            connections.checkpoints.begin_write(tx, oldest.deadline)
             self._group_commit.stalled = False
             for write in batch:
                 write.result = write.work(tx)
             committing = True
             tx.cursor.execute("COMMIT")
             # An enlisted function may have moved the files itself, and a long write leaves time for it.
-            look_again = oldest.own_commit or time.monotonic() - began > _LONG_WRITE
+            now = time.monotonic()
+            look_again = oldest.own_commit or now - began > _LONG_WRITE
             if look_again and connections.guard.has_moved():
                 connections.checkpoint_detached_wal()
             outcome.committed = True
-        except FAILURES:
+            connections.checkpoints.run_if_due(tx, now)
+        except FAILURES as error:
+            # Only the application's tables have a constraint that waits for the commit.
+            violated = committing and isinstance(error, sqlite3.IntegrityError)
             committing = False
+            if violated and oldest.own_commit:
+                oldest.error = enlist_failed(error)
+                oldest.error.__cause__ = error
+                return True
             raise
         except Exception as error:
             if len(batch) > 1:
@@ -201,7 +216,8 @@ class SqliteStore:
                 with self._group_commit.lock:
                     if self._closed:
                         raise closed()
-                    return work(self._writer or self._connections.open_writer(time.monotonic()))
+                    in_use = self._connections.writer if self._writing_thread else None
+                    return work(in_use or self._clean_writer(time.monotonic()))
             if self._connections.guard.has_moved() and self._writing_thread != threading.get_ident():
                 self._with_write_lock(self._reopen)
             with self._read_lock:

@@ -1,7 +1,6 @@
 """The statements that differ on SQLite, for the library's own connection or the application's.
 
-They are the inserts, which keep new events out of the indexes for a while, and the guard around an enlisted
-function.
+They are mainly the inserts, which keep new events out of the indexes for a while.
 """
 
 from __future__ import annotations
@@ -12,9 +11,9 @@ from collections.abc import Callable, Sequence
 from itertools import chain, compress
 from typing import Any, cast
 
-from wsr_mq._model.errors import IllegalStateError
 from wsr_mq._store.rows import EventRow, NewEvent, Row, inserted
 from wsr_mq._store.sql import INSERTED, Tx
+from wsr_mq._store.sqlite.enlisting import Connection, lend
 
 # An index costs each commit one more page to sync. So events wait in a table that has none, and move to
 # wsr_mq_events together. SQLite numbers a row one above the highest that it has, so a blank row stays behind.
@@ -72,28 +71,6 @@ _MESSAGES = Inserter("wsr_mq_messages", ("seq", *INSERTED))
 
 def lenient_text(data: bytes) -> str:
     return data.decode(errors="replace")
-
-
-def _allow_all(*_: object) -> int:
-    return sqlite3.SQLITE_OK
-
-
-class Connection(sqlite3.Connection):
-    """Remembers the cursors of enlisted functions: one left half read would pin an old snapshot."""
-
-    lent: list[sqlite3.Cursor] | None = None
-
-    def cursor(self, *arguments: Any, **keywords: Any) -> Any:
-        cursor = super().cursor(*arguments, **keywords)
-        if self.lent is not None:
-            self.lent.append(cursor)
-        return cursor
-
-    def execute(self, *arguments: Any) -> Any:
-        return self.cursor().execute(*arguments)
-
-    def close(self) -> None:
-        raise IllegalStateError("an enlisted function cannot close the connection: leave it open")
 
 
 class SqliteTx(Tx):
@@ -196,34 +173,4 @@ class SqliteTx(Tx):
         return bool(self.query("SELECT 1 FROM sqlite_master WHERE name = 'wsr_mq_meta'"))
 
     def enlist(self, function: Callable[[Any], object]) -> None:
-        # commit(), `with connection:` and executescript() would commit the acknowledgement. After
-        # INSERT OR ROLLBACK, the driver's implicit BEGIN is refused too, so nothing more is written.
-        connection = cast(Connection, self.connection)
-        refused = []
-        cursors: list[sqlite3.Cursor] = []
-        connection.lent = cursors
-
-        def authorize(action: int, *_: object) -> int:
-            if action == sqlite3.SQLITE_TRANSACTION or not connection.in_transaction:
-                refused.append(action)
-                return sqlite3.SQLITE_DENY
-            return sqlite3.SQLITE_OK
-
-        connection.set_authorizer(authorize)
-        try:
-            function(connection)
-        except sqlite3.DatabaseError:
-            if not refused:
-                raise
-        finally:
-            connection.lent = None
-            for cursor in cursors:
-                cursor.close()
-            connection.set_authorizer(_allow_all)  # None needs Python 3.11
-            connection.row_factory, connection.text_factory = None, str
-            connection.isolation_level = "DEFERRED"
-        if refused or not connection.in_transaction:
-            raise IllegalStateError(
-                "an enlisted function cannot end the transaction: "
-                "leave out commit(), rollback(), executescript(), `with connection:` and OR ROLLBACK"
-            )
+        lend(cast(Connection, self.connection), function)

@@ -304,3 +304,16 @@ def test_a_damaged_subscription_refuses_publications_until_it_is_made_again(main
     main.subscribe("news", "in", selector="n = 1")
     main.send("news", "sound", properties={"n": 1})
     assert drain(main, "in") == ["sound"]
+
+
+def test_a_subscription_that_damage_has_hidden_is_missed(main, put):
+    main.create_topic("news")
+    for queue in ("in", "out"):
+        main.subscribe("news", queue)
+    put("in", "topic", "mews", "subscriptions", "queue")
+    with pytest.raises(StoreError) as caught:
+        main.send("news", "lost")
+    assert caught.value.error_code == "store_damaged"
+    main.subscribe("news", "in")
+    main.send("news", "sound")
+    assert drain(main, "in") + drain(main, "out") == ["sound", "sound"]

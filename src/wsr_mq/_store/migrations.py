@@ -65,6 +65,7 @@ def _to_format_3(tx: Tx) -> None:
     _add_subscription_checksums(tx)
     for first, last in _message_ranges(tx):
         _complete_messages(tx, first, last)
+        _extend_checksums(tx, first, last)
     if tx.many_writers:
         _run_script(tx, _LEFT_BY_APPLICATIONS)
     _add_declarations(tx)
@@ -157,6 +158,18 @@ def _complete_messages(tx: Tx, first: int, last: int) -> None:
     )
 
 
+def _extend_checksums(tx: Tx, first: int, last: int) -> None:
+    """Format 2's did not cover the trace id. A CRC goes on from its last value, so no body is read."""
+    rows = tx.query(
+        "SELECT seq, trace_id, checksum FROM wsr_mq_messages "
+        "WHERE seq BETWEEN ? AND ? AND trace_id <> '' AND checksum > 0",
+        (first, last),
+    )
+    for seq, trace_id, checksum in rows:
+        extended = zlib.crc32(trace_id.encode("utf-8", "replace"), checksum - 1) + 1
+        tx.run("UPDATE wsr_mq_messages SET checksum = ? WHERE seq = ?", (extended, seq))
+
+
 def _crc_of_parts(tx: Tx, key: str, size: int) -> int | None:
     """Reads a long body one part at a time. Returns None unless the parts add up to `size`."""
     crc = 0
@@ -196,6 +209,10 @@ def _add_subscription_checksums(tx: Tx) -> None:
             "UPDATE wsr_mq_subscriptions SET checksum = ? WHERE manager = ? AND topic = ? AND queue = ?",
             (subscriptions.checksum(topic, queue, selector), manager, topic, queue),
         )
+    tx.run(
+        "UPDATE wsr_mq_destinations SET depth = (SELECT COUNT(*) FROM wsr_mq_subscriptions s "
+        "WHERE s.manager = manager_id AND s.topic = name) WHERE topic = 1"
+    )
 
 
 # MIGRATIONS[n] takes a store from format n to format n + 1.

@@ -74,7 +74,10 @@ def new_row(queue: str, id: str, trace_id: str, sent_at: int, header: Header, fo
 def checksum(row: Row, body: bytes) -> int:
     """Of what its receiver would be given. It is never 0."""
     about = f"{row.id} {row.sent_at} {row.format} {row.header}".encode("utf-8", "replace")
-    return zlib.crc32(about, zlib.crc32(body)) + 1
+    crc = zlib.crc32(about, zlib.crc32(body))
+    if row.trace_id:
+        crc = zlib.crc32(row.trace_id.encode("utf-8", "replace"), crc)
+    return crc + 1
 
 
 def inserted(row: Row) -> tuple[str | int | bytes, ...]:

@@ -58,7 +58,7 @@ def _probe(manager: int, many_writers: bool) -> str:
         unplaced = f"(SELECT number {notes} ORDER BY number LIMIT 1) IS NOT NULL"
     return (
         f"SELECT definition, COALESCE((SELECT wake {rows} AND wake <> 0 ORDER BY wake LIMIT 1), 0), "
-        f"{states}, {unplaced} FROM wsr_mq_destinations q WHERE manager_id = {manager} AND topic = 0"
+        f"{states}, {unplaced} FROM wsr_mq_destinations q WHERE manager_id = {manager}"
     )
 
 
@@ -155,11 +155,16 @@ class Tx(History):
         return bool(self.query(self._definition, (name,)))
 
     def names(self, *, topics: bool = False) -> list[str]:
-        found = self.query(
-            f"SELECT name FROM wsr_mq_destinations WHERE {self._my_destination} AND topic = {topics:d} "
-            "ORDER BY name"
-        )
-        return [name for (name,) in found]
+        sql = f"SELECT name, definition, topic FROM wsr_mq_destinations WHERE {self._my_destination}"
+        names = []
+        for name, text, flag in self.query(f"{sql} ORDER BY name"):
+            try:
+                is_topic = load_queue(text).kind == "topic"
+            except StoreError:  # the flag has no checksum, so it counts only now
+                is_topic = flag == 1
+            if is_topic == topics:
+                names.append(name)
+        return names
 
     def put_queue(self, queue: Queue) -> None:
         self.run(
@@ -217,9 +222,11 @@ class Tx(History):
         probes = []
         for text, *rest in found:
             try:
-                probes.append(QueueProbe(load_queue(text), *rest))
+                queue = load_queue(text)
             except StoreError:
                 continue
+            if queue.kind != "topic":  # by the definition, which has a checksum
+                probes.append(QueueProbe(queue, *rest))
         return probes
 
     # Finding messages

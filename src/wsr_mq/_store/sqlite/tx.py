@@ -69,6 +69,20 @@ _EVENTS = Inserter("wsr_mq_events", ("number", *EventRow._fields))
 _MESSAGES = Inserter("wsr_mq_messages", ("seq", *INSERTED))
 
 
+# Binding a value takes longer than storing it, so the commonest send leaves most columns to defaults.
+_PLAIN_MESSAGE = (
+    "INSERT INTO wsr_mq_messages (manager, seq, queue, state, rank, id, sent_at, header, format, body, "
+    f"ready_at, checksum) VALUES (1{', ?' * 11})"
+)
+
+
+def _is_plain(row: Row) -> bool:
+    return not (
+        row.lane or row.due or row.expires or row.wake or row.trace_id or row.correlation or row.call_id
+        or row.ttl or row.parts or row.stream or row.number or row.trouble or row.size or row.dedup
+    )  # fmt: skip
+
+
 def lenient_text(data: bytes) -> str:
     return data.decode(errors="replace")
 
@@ -133,6 +147,15 @@ class SqliteTx(Tx):
 
     def insert(self, rows: Sequence[Row], arrivals: Sequence[NewEvent]) -> None:
         first = self._record(arrivals)
+        if len(rows) == 1 and _is_plain(rows[0]):
+            row = rows[0]
+            body = bytearray(row.body)  # sqlite3 would look for an adapter for bytes
+            self.cursor.execute(
+                _PLAIN_MESSAGE,
+                (first, row.queue, row.state, row.rank, row.id, row.sent_at, row.header, row.format, body,
+                 row.ready_at, row.checksum),
+            )  # fmt: skip
+            return
         _MESSAGES.add(self.cursor, list(map(inserted, rows)), first)
 
     def _record(self, events: Sequence[NewEvent]) -> int:

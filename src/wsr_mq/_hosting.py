@@ -2,37 +2,47 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import json
+from collections.abc import Callable, Collection, Sequence
 from datetime import datetime
 from functools import partial
 from typing import Any, TypeVar
 
+import attrs
+
 from wsr_mq._delivery.context import Context as Context
 from wsr_mq._delivery.session import Session as Session
 from wsr_mq._delivery.transaction import Taken
+from wsr_mq._ledger import inputs, reports, send
 from wsr_mq._ledger import instances as rules
-from wsr_mq._ledger import reports, send
-from wsr_mq._ledger.change import Change
-from wsr_mq._ledger.failure import reread
+from wsr_mq._ledger.change import Change, queue_keys
+from wsr_mq._ledger.claim import read_message
+from wsr_mq._ledger.failure import instance_of, reread
+from wsr_mq._ledger.inputs import Inbox as Inbox
+from wsr_mq._ledger.inputs import Input as Input
+from wsr_mq._ledger.instances import Progress as Progress
 from wsr_mq._ledger.instances import Wait as Wait
+from wsr_mq._ledger.ledger import Ledger
+from wsr_mq._ledger.send import Draft as Draft
 from wsr_mq._ledger.send import SendOptions as SendOptions
 from wsr_mq._ledger.settle import claim_lost
-from wsr_mq._ledger.views import decoded, failure_state
+from wsr_mq._ledger.views import body_or_bytes, failure_state, message_of
 from wsr_mq._manager import QueueManager
+from wsr_mq._model.calls import CALL_TOKEN, REQUEST_DUE, REQUEST_ID
 from wsr_mq._model.clock import SECOND, from_datetime
-from wsr_mq._model.errors import ConfigurationError, JMSException
+from wsr_mq._model.errors import ConfigurationError, IllegalStateError, JMSException
 from wsr_mq._model.events import Instance
 from wsr_mq._model.log import log
-from wsr_mq._model.message import ErrorInfo
+from wsr_mq._model.message import ErrorInfo, Message, Property
+from wsr_mq._model.text import index_key, quoted
 from wsr_mq._store import instances as table
 from wsr_mq._store.instances import StepRow as StepRow
-from wsr_mq._store.rows import Row
+from wsr_mq._store.rows import HELD, Row
 
 T = TypeVar("T")
 
 
-def instances(manager: QueueManager, reception: str | None = None) -> list[Instance]:
-    return list(reports.instances(manager._ledger, reception))
+# For a requester
 
 
 def new_call_id(manager: QueueManager) -> str:
@@ -71,6 +81,164 @@ def send_call(
     return draft.first_call_id or None
 
 
+def token_for_repeat(
+    manager: QueueManager, queue: str, replies: str | None, call_id: str, session: object
+) -> dict[str, Property]:
+    """The property that tells a call from earlier ones with its id, if there have been any."""
+
+    def was_used(change: Change) -> bool:
+        waiting = table.of_call_on(change.tx, [queue, replies or queue], call_id)
+        return bool(waiting or table.requests_in_history(change.tx, queue, call_id))
+
+    transaction = session._transaction if isinstance(session, Session | Context) else None
+    drafts = transaction.drafts if transaction and not transaction.over else ()
+    if any(draft.row.call_id == call_id for draft in drafts) or manager._ledger.read(was_used):
+        return {CALL_TOKEN: manager._ledger.identity.token()}
+    return {}
+
+
+def token_of_latest(manager: QueueManager, queue: str, call_id: str) -> str | None:
+    calls = manager._ledger.store.read(partial(table.requests_in_history, queue=queue, call_id=call_id))
+    token = calls[-1][2].get("call_token") if calls else None
+    return token if isinstance(token, str) and token.replace(".", "").isalnum() else None
+
+
+def announcement(manager: QueueManager, queue: str, call_id: str) -> dict[str, Property]:
+    """For a signal or cancel that will overtake its request, as that still waits on a transfer queue."""
+    rows = manager._ledger.store.read(lambda tx: table.of_call_on(tx, [queue], call_id))
+    waiting = [row for row in rows if row.stream and inputs.is_request(row)]
+    if not waiting:
+        return {}
+    return {REQUEST_ID: waiting[-1].id, REQUEST_DUE: max(waiting[-1].due, waiting[-1].sent_at)}
+
+
+# Stopped services
+
+
+def _stopped_key(reception: str, service: str) -> str:
+    return f"{queue_keys(reception)}\x02stopped {index_key(service)}"
+
+
+def set_stopped(manager: QueueManager, reception: str, service: str, stopped: bool) -> None:
+    key = _stopped_key(reception, service)
+    if stopped:
+        manager._ledger.store.write(lambda tx: tx.put_value(key, ""))
+    else:
+        manager._ledger.store.write(lambda tx: tx.drop_keys([key]))
+
+
+# For operators
+
+
+@attrs.frozen
+class Drafter:
+    """Makes the hub's messages to itself."""
+
+    ledger: Ledger
+    reception: str
+    parent: Message | None
+
+    def draft(self, body: Any, options: SendOptions, expires: int = 0) -> Draft:
+        draft = send.prepare(self.ledger, self.reception, body, options, self.parent)
+        if expires:
+            draft.row.ttl = max(1, expires - draft.row.sent_at)
+        return draft
+
+
+@attrs.frozen
+class StoredInstance:
+    instance: Instance
+    reception: str
+    steps: dict[int, StepRow]
+    awaits: set[str]
+    request: Message | None
+    edition: int
+    drafter: Drafter
+
+
+def instances(manager: QueueManager, reception: str | None = None) -> list[Instance]:
+    return list(reports.instances(manager._ledger, reception))
+
+
+def live_instances(manager: QueueManager, ids: Sequence[str]) -> list[Instance]:
+    def read(change: Change) -> list[Instance]:
+        rows = [table.get(change.tx, id) for id in ids]
+        return reports.instances_of(change, [row for row in rows if row])
+
+    return manager._ledger.read(read, snapshot=True)
+
+
+def _instance_row(change: Change, id: str) -> table.InstanceRow:
+    found = table.get(change.tx, index_key(id)) if isinstance(id, str) else None
+    if found is None:
+        raise IllegalStateError(
+            f"no live instance has the id {quoted(id)}: see instances(), or diagnose the id",
+            error_code="no_instance",
+        )
+    return found
+
+
+def _stored(change: Change, ledger: Ledger, id: str) -> StoredInstance:
+    found = _instance_row(change, id)
+    row, data = table.request_of(change.tx, found, lock=False), None
+    if row is None:
+        row, data = table.copy_of_request(change.tx, found)
+    request = message_of(row, body_or_bytes(row, data or change.tx.body(row) or b"")) if row else None
+    return StoredInstance(
+        instance=reports.instances_of(change, [found])[0],
+        reception=found.queue,
+        steps=table.steps(change.tx, found.call_id),
+        awaits=set(json.loads(found.awaits)),
+        request=request,
+        edition=failure_state(row).edition if row else 0,
+        drafter=Drafter(ledger, found.queue, request),
+    )
+
+
+def read_instance(manager: QueueManager, id: str) -> StoredInstance:
+    return manager._ledger.read(partial(_stored, ledger=manager._ledger, id=id), snapshot=True)
+
+
+def retry_instance(manager: QueueManager, id: str) -> None:
+    def work(change: Change) -> None:
+        change.lock([], [table.lock_key(id)])
+        if not rules.revive(change, _instance_row(change, id)):
+            raise IllegalStateError(f"the instance {id!r} is not dead, so there is nothing to retry")
+
+    manager._ledger.write(work)
+
+
+def amend_instance(manager: QueueManager, id: str, decide: Callable[[StoredInstance, int], Progress]) -> None:
+    """Commits what `decide` makes of the instance and the time, and has the instance run again."""
+
+    def work(change: Change) -> None:
+        change.lock([], [table.lock_key(id)])
+        found = _instance_row(change, id)
+        row = table.request_of(change.tx, found)
+        if row and row.state == HELD and row.queue == found.queue:
+            raise IllegalStateError(
+                f"the instance {id!r} is running just now: try again once it waits or dies"
+            )
+        progress = decide(_stored(change, manager._ledger, id), change.now)
+        rules.revive(change, found)
+        row = table.request_of(change.tx, found)
+        if row:
+            rules.advance(change, row, progress, {"role": "hcsc", "client_correlation_id": id})
+            row.due = 0  # it may be in a back-off
+            change.wake_up(row)
+
+    manager._ledger.write(work)
+
+
+# For a delivery
+
+
+@attrs.frozen
+class Started:
+    steps: dict[int, StepRow]
+    was_cancelled: bool  # while it was dead
+
+
 class Host:
     """One delivery on a reception."""
 
@@ -79,6 +247,9 @@ class Host:
         self._ledger = context._ledger
         self._transaction = context._transaction
         self.facts = self._transaction.facts  # for its events and log lines
+        self.drafter = Drafter(self._ledger, context._queue.name, context._message)
+        self._posts: list[Draft] = []
+        self._last_work: Callable[[Change], object] | None = None
 
     @property
     def _row(self) -> Row:
@@ -90,6 +261,10 @@ class Host:
         return failure_state(self._row).edition if self._row.trouble else 0
 
     @property
+    def deferrals(self) -> int:
+        return failure_state(self._row).deferrals
+
+    @property
     def stay(self) -> int:
         """A number that changes when the request is redriven."""
         return self._row.seq
@@ -97,8 +272,22 @@ class Host:
     def now(self) -> int:
         return self._ledger.clock._time()
 
+    def backoff(self, failures: int) -> int:
+        return self._context._queue.backoff._wait(failures, self._ledger.clock._random())
+
     def log(self, level: str, event: str, error: ErrorInfo) -> None:
         log(level, event, self._context._log_keys(), error)
+
+    def _has_key(self, key: str) -> bool:
+        return self._ledger.store.read(lambda tx: tx.value(key, self.now())) is not None
+
+    def is_stopped(self, service: str) -> bool:
+        return self._has_key(_stopped_key(self._row.queue, service))
+
+    def is_withdrawn(self, step_id: str) -> bool:
+        return self._has_key(table.late_key(step_id))
+
+    # Its sends
 
     def send(self, queue: str, body: Any, options: SendOptions, expires_at: datetime | None) -> None:
         transaction = self._context._open()
@@ -107,6 +296,12 @@ class Host:
             draft.row.ttl = max(1, from_datetime(expires_at) - draft.row.sent_at)
         transaction.add(draft)
 
+    def expire_sends_by(self, deadline: int) -> None:
+        """At the deadline, or sooner if they would have anyway. 0 is none."""
+        for row in [draft.row for draft in self._transaction.drafts] if deadline else ():
+            usual = row.ttl or self._ledger.read(partial(Change.destination, name=row.queue)).ttl
+            row.ttl = max(1, min(deadline - row.sent_at, usual or deadline))
+
     @property
     def sends(self) -> int:
         return self._transaction.sends
@@ -114,69 +309,49 @@ class Host:
     def drop_sends(self, after: int) -> None:
         self._transaction.drop_sends(after)
 
+    def drop_each_send(self, places: Collection[int]) -> None:
+        self._transaction.drop_each_send(places)
+
+    # How it ends. By default the message is acknowledged, and its sends commit.
+
+    def post(self, draft: Draft) -> None:
+        """A message to the hub itself, with the acknowledgement."""
+        self._posts.append(draft)
+        self._transaction.before_commit = self._before_acknowledging
+
+    def _with_acknowledgement(self, work: Callable[[Change], object]) -> None:
+        self._last_work = work
+        self._transaction.before_commit = self._before_acknowledging
+
+    def _before_acknowledging(self, change: Change) -> bool:
+        if self._last_work:
+            self._last_work(change)
+        rules.post(change, self._posts, self.facts)
+        return False
+
     def reject(self, error: ErrorInfo) -> None:
         """The request dies at the commit, and nothing that is not committed yet is sent."""
         self._transaction.drop_sends(0)
         self._transaction.before_commit = None
         self._transaction.rejected[self._row.seq] = error
+        if self._row.call_id and not self._row.exempt:
+            self._posts = []
+            self._with_acknowledgement(partial(rules.pass_inputs_on, row=self._row))
 
-    # Instances. Each of `start`, `open_step` and `close_step` is a commit, with the sends so far.
-
-    def _commit(self, call_id: str, work: Callable[[Change, Row], T]) -> T:
-        def owned(change: Change) -> tuple[Row, T]:
-            if not (rows := reread(change, [self._row])):
-                raise claim_lost()
-            return rows[0], work(change, rows[0])
-
-        row, result = self._context._open().checkpoint(table.lock_key(call_id), owned)
-        self._transaction.taken[0] = Taken(row, self._context._message)
-        return result
-
-    def start(self, call_id: str, process: str) -> list[StepRow] | None:
-        """The steps so far, or None if the id is another live instance's."""
-        work = partial(rules.start, call_id=call_id, process=process, facts=self.facts)
-        if not (self._row.exempt or self._commit(call_id, work)):
-            return None
-        return self._ledger.store.read(lambda tx: table.steps(tx, call_id))
-
-    def open_step(self, number: int, step: StepRow, wait: Wait) -> None:
-        self._commit(
-            self._row.call_id, lambda change, row: rules.open_step(change, row.call_id, number, step, wait)
+    def is_cancelled_before_start(self) -> bool:
+        """If so, the cancels are consumed with the acknowledgement."""
+        if not self._row.call_id:
+            return False
+        cancels = self._ledger.read(
+            partial(inputs.cancels_before_start, queue=self._context._queue, request=self._row)
         )
+        if cancels:
+            self._with_acknowledgement(partial(rules.consume_cancels, cancels=cancels, facts=self.facts))
+        return bool(cancels)
 
-    def next_input(self, wait: Wait) -> Taken | None:
-        def find(change: Change) -> Taken | None:
-            row = rules.next_input(change, self._row, wait)
-            return Taken(row, decoded(row, change.tx.body(row) or b"")) if row else None
-
-        return self._ledger.read(find)
-
-    def close_step(
-        self,
-        number: int,
-        step: StepRow,
-        facts: dict[str, Any],
-        wait: Wait | None = None,
-        taken: Taken | None = None,
-    ) -> None:
-        facts = {**self.facts, **facts}
-        work = partial(
-            rules.close_step,
-            number=number,
-            step=step,
-            wait=wait,
-            taken=taken[0] if taken else None,
-            facts=facts,
-        )
-        self._commit(self._row.call_id, work)
-
-    def sleep(self, wait: Wait) -> None:
+    def file_input(self, on_late: Callable[[str], list[Draft] | None]) -> None:
         """In place of the acknowledgement."""
-        self._settle_by(partial(rules.sleep, wait=wait, facts=self.facts))
-
-    def file_input(self) -> None:
-        """In place of the acknowledgement."""
-        self._settle_by(partial(rules.file_input, facts=self.facts))
+        self._settle_by(partial(rules.file_input, facts=self.facts, on_late=on_late))
 
     def _settle_by(self, work: Callable[[Change, Row], None]) -> None:
         def settle(change: Change) -> bool:
@@ -188,11 +363,80 @@ class Host:
 
         self._transaction.before_commit = settle
 
-    def end(self) -> None:
+    # Instances
+
+    def _commit(self, call_id: str, work: Callable[[Change, Row], T], *, sync: bool = True) -> T:
+        """With the sends so far. The request stays held."""
+
+        def owned(change: Change) -> tuple[Row, T]:
+            rows = reread(change, [self._row])
+            if not rows:
+                raise claim_lost()
+            return rows[0], work(change, rows[0])
+
+        row, result = self._context._open().checkpoint(table.lock_key(call_id), owned, sync=sync)
+        self._transaction.taken[0] = Taken(row, self._context._message)
+        return result
+
+    def start(self, call_id: str, process: str) -> Started | None:
+        """None if the id is another live instance's."""
+
+        def read(change: Change) -> Started | None:
+            found = table.get(change.tx, call_id)
+            if found is None or found.message_id != self._row.id:
+                return None
+            was_cancelled = change.tx.value(table.cancel_key(call_id), 0) is not None
+            return Started(table.steps(change.tx, call_id), was_cancelled)
+
+        started = self._ledger.read(read) if self._row.exempt else None
+        if started:
+            return started
+        # It need not reach the disk before the first step does: a power cut would only repeat the start.
+        work = partial(rules.start, call_id=call_id, process=process, facts=self.facts)
+        is_new = self._commit(call_id, work, sync=False)
+        if is_new is None:
+            return None
+        return Started({}, was_cancelled=False) if is_new else self._ledger.read(read)
+
+    def has_instance(self) -> bool:
+        return bool(self._row.exempt and self._ledger.read(partial(instance_of, row=self._row)))
+
+    def inbox(self) -> Inbox:
+        return Inbox(self._row.queue, self._row.call_id, self._row.id)
+
+    def look(self, inbox: Inbox) -> None:
+        self._ledger.read(inbox.look)
+
+    def first_signal(self, inbox: Inbox, kind: str) -> Input | None:
+        return self._ledger.read(partial(inbox.first_signal, kind=kind))
+
+    def read(self, each: Input) -> Message:
+        return read_message(self._ledger, self._context._queue, each.row)
+
+    def why_it_gave_up(self, call: Input) -> tuple[ErrorInfo, bool]:
+        """Its last error, and whether it was rejected."""
+        state = failure_state(call.row)
+        return state.error or ErrorInfo("Rejected", "it was rolled back"), state.parked_for == "rejected"
+
+    def advance(self, progress: Progress) -> None:
+        self._commit(self._row.call_id, partial(rules.advance, progress=progress, facts=self.facts))
+
+    def sleep(self, progress: Progress, wait: Wait) -> None:
+        """In place of the acknowledgement."""
+
+        def work(change: Change, row: Row) -> None:
+            rules.advance(change, row, progress, self.facts)
+            rules.sleep(change, row, wait, self.facts)
+
+        self._settle_by(work)
+
+    def end(self, progress: Progress) -> None:
         """Together with the acknowledgement."""
 
-        def end(change: Change) -> bool:
+        def work(change: Change) -> None:
+            change.lock([], [table.lock_key(self._row.call_id)])
+            progress.steps.clear()
+            rules.advance(change, attrs.evolve(self._row, deliveries=1), progress, self.facts)
             rules.end(change, self._row, self.facts)
-            return False
 
-        self._transaction.before_commit = end
+        self._with_acknowledgement(work)

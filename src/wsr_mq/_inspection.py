@@ -128,7 +128,7 @@ class Local:
 
     def instances(self, after: str = "", limit: int = 1000) -> list[Instance]:
         rows = self._ledger.store.read(lambda tx: table.page(tx, after, check_count(limit, "limit")))
-        return [reports.instance_of(row) for row in rows]
+        return self._ledger.read(partial(reports.instances_of, rows=rows), snapshot=True)
 
     @located
     def page(self, queue: str, query: Query, after: Position | None = None, limit: int = 100) -> Page:
@@ -203,6 +203,7 @@ def _status(change: Change, queue: str, id: str) -> tuple[MessageStatus, str] | 
         ahead = None
         row.state = DELAYED if row.due > change.now else READY
     instance = table.get(change.tx, row.call_id)
+    own = [instance] if instance and instance.message_id == row.id else []
     status = MessageStatus(
         queue=change.queue(queue),
         state=_state(row),
@@ -215,7 +216,7 @@ def _status(change: Change, queue: str, id: str) -> tuple[MessageStatus, str] | 
         held_for=max(0, change.now - row.due) if row.state == HELD else 0,
         last_error=stored_error(change.tx.value(last_error_key(queue), 0)),
         waits_for=noted_wait(change, row),
-        instance=reports.instance_of(instance) if instance and instance.message_id == row.id else None,
+        instance=next(iter(reports.instances_of(change, own)), None),
         listeners=[],
     )
     return status, row.holder

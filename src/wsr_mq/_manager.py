@@ -446,7 +446,6 @@ def run_until_idle(
     runtimes = [manager._runtime for manager in check_managers(managers)]
     for manager in managers:
         manager._check_may_deliver()
-        manager._receiver.owed.write_now()
     inline.run_until_idle(runtimes, advance, raise_errors, check_count(max_steps, "max_steps"))
 
 

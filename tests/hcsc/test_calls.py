@@ -66,13 +66,14 @@ def test_with_no_reply_queue_the_call_is_one_way(system):
     assert (seen, system.whereabouts()) == (["order"], {})
 
 
-def test_reply_finds_its_own_call_and_the_oldest_for_a_reused_id(system):
+def test_reply_finds_its_own_call_and_the_latest_for_a_reused_id(system):
     system.hcsc.add_service("echo", ECHO)
     reused = [system.requester.send("echo", n, client_correlation_id="a_b.c-1") for n in [1, 2]]
     generated = [system.requester.send("echo", n) for n in [3, 4]]
     system.run()
     assert reused == ["a_b.c-1"] * 2
-    assert [system.requester.reply(id, timeout=0).body for id in generated[::-1] + reused] == [4, 3, 1, 2]
+    assert [system.requester.reply(id, timeout=0).body for id in generated[::-1] + reused[:1]] == [4, 3, 2]
+    assert system.requester.reply(reused[0], timeout=0) is None
 
 
 @pytest.mark.parametrize("bad", ["", "x" * 256, "two words", "it's", "line\n"])

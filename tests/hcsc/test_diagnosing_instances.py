@@ -110,20 +110,22 @@ def test_the_dead_message_of_a_step_that_has_ended_is_to_be_reconciled(system, c
     assert advises_reconciling(diagnose(verdict.message_id, *system.managers))
 
 
-def test_an_ended_steps_message_that_died_in_transfer_is_to_be_reconciled(system, clock):
+def test_an_ended_steps_message_that_died_in_transfer_is_withdrawn(system, clock):
     system.billing.delete_queue("invoices")
     start(system)
     assert "redrive(" in str(after(system, clock, 100))
     verdict = after(system, clock, 600)
-    assert (verdict.state, verdict.manager) == ("dead", "hub")
-    assert advises_reconciling(verdict)
+    assert (verdict.state, system.hub.depth("DMQ"), "redrive" in str(verdict)) == ("fault", 0, False)
 
 
 @pytest.mark.parametrize("process", ["order", "patient"])
 def test_a_late_reply_is_to_be_reconciled(system, clock, process):
     start(system, process)
-    after(system, clock, 600)
-    system.billing.listen("invoices", pay)
+    after(system, clock)
+    with system.billing.session() as session:
+        charge = session.receive("invoices", timeout=0)
+        session.send("to_hub", "paid", properties={"CSCStepID": charge.properties["CSCStepID"]}, delay=700)
+    after(system, clock, 700)
     verdict = after(system, clock)
     assert (verdict.state, verdict.manager) == ("dead", "hub")
     assert advises_reconciling(verdict)
@@ -190,12 +192,12 @@ def test_a_signal_does_not_hide_its_instance(system, clock):
 @pytest.mark.parametrize(
     ("options", "state"),
     [
-        ({}, "waiting"),
+        ({}, "completed"),
         ({"ttl": 100, "on_expiry": "discard"}, "discarded"),
-        ({"ttl": 100, "dead_queue": None}, "dead"),
+        ({"ttl": 100, "dead_queue": None}, "completed"),
     ],
 )
-def test_an_ended_steps_message_is_to_be_reconciled_wherever_it_is(system, clock, options, state):
+def test_an_ended_steps_message_is_never_to_be_redriven(system, clock, options, state):
     system.hub.create_transfer_queue("to_billing", manager="billing", queue="invoices", **options)
     system.hub.pause("to_billing", "receive")
     start(system)
@@ -204,4 +206,4 @@ def test_an_ended_steps_message_is_to_be_reconciled_wherever_it_is(system, clock
     [id] = {event.message_id for event in system.hub.events("k1") if event.queue == "to_billing"}
     verdict = diagnose(id, *system.managers)
     assert verdict.state == state
-    assert advises_reconciling(verdict)
+    assert "redrive" not in str(verdict)

@@ -240,8 +240,8 @@ def test_trace_shows_each_invoke_and_the_sends_that_a_fault_dropped(system, rera
             process.invoke("ship", 1)
         except ServiceFault:
             process.invoke("release", 1)
-            if reraise:
-                raise
+        if reraise:
+            raise ApplicationError("another fault")
 
     text = traced(system, "order")
     assert text.index("reserve") < text.index("ship") < text.rindex("配送不可") < text.index("release")

@@ -178,7 +178,9 @@ def test_instances_says_what_each_waits_for_and_since_when(saga):
     saga.process(lambda request, process: [process.invoke("charge", 1), process.receive("approve")])
     saga.start()
     [first] = saga.hcsc.instances()
-    assert first == Instance("order", "A", first.waiting_for, next(saga.billing.browse("charges")).timestamp)
+    assert first == Instance(
+        "order", "A", first.waiting_for, next(saga.billing.browse("charges")).timestamp, "waiting"
+    )
     assert "charge" in first.waiting_for
     with pytest.raises(attrs.exceptions.FrozenInstanceError):
         first.process = "other"

@@ -97,7 +97,7 @@ def test_transforms_apply_once_to_a_step_that_waits(saga):
 
 
 @pytest.mark.parametrize("function", [charging, receiving])
-def test_a_timeout_is_a_fault_at_its_time_and_withdraws_no_message(saga, function):
+def test_a_timeout_is_a_fault_at_its_time_and_its_message_expires_then(saga, function):
     saga.process(function)
     saga.start()
     saga.run(599)
@@ -105,7 +105,7 @@ def test_a_timeout_is_a_fault_at_its_time_and_withdraws_no_message(saga, functio
     assert saga.live() == ["A"]
     saga.run(1)
     assert (saga.reply().fault.code, saga.left()) == ("timeout", {})
-    assert saga.billing.depth("charges") == (function is charging)
+    assert (saga.billing.depth("charges"), saga.billing.depth("DMQ")) == (0, function is charging)
 
 
 @pytest.mark.slow
@@ -308,7 +308,7 @@ def test_a_second_request_with_the_id_of_a_live_instance_is_rejected(saga):
     saga.start(body="second")
     assert saga.rejected() == ["second"]
     saga.signal("go", 1)
-    assert saga.reply().body == ["first", 1]
+    assert saga.shop.receive("replies", timeout=0).body == ["first", 1]
     saga.hub.redrive()
     saga.signal("go", 2)
     assert saga.reply().body == ["second", 2]
@@ -345,19 +345,18 @@ def test_a_cancel_is_raised_once_and_is_replayed_at_the_same_wait(saga):
     assert saga.reply().body == [1, "cancelled", 2]
 
 
-def test_a_cancel_between_waits_lets_other_steps_run_and_is_raised_at_the_next_wait(saga):
+def test_a_cancel_between_waits_is_raised_once_at_the_next_step(saga):
     outcomes = iter([0, 1])
     saga.behaviour["reserve"] = lambda body: 1 // next(outcomes)
 
     @saga.process
     def order(request, process):
-        done = [process.invoke("reserve", 1), process.step("two", lambda: 2), process.invoke("ship", 3)]
-        return [*done, code_of(process.sleep, 60)]
+        return [code_of(process.invoke, "reserve", 1), process.step("two", lambda: 2)]
 
     saga.start()
     saga.cancel()
     saga.run(1)
-    assert saga.reply().body == [1, 2, None, "cancelled"]
+    assert saga.reply().body == ["cancelled", 2]
 
 
 @pytest.mark.parametrize("then", ["ends", "waits"])

@@ -176,12 +176,6 @@ class Flow:
         return "CSCServiceName" not in message.properties and call_of(message) in answered
 
     def check_ends(self, answered):
-        expected = Counter()
-        for call, kind in self.calls.items():
-            answer = answered.get(call)
-            assert answer in ANSWERS[kind], f"{call}, which is {kind}, was answered {answer!r}"
-            ends = ["ship", "ledger", *["mail"] * (call in MAILED)] if answer == "shipped" else ["release"]
-            expected.update((call, end) for end in [answer, "reserve", "charge", *ends])
         found = Counter(self.effects.values())
         for name in MANAGERS:
             qm = self.simulation[name]
@@ -189,4 +183,15 @@ class Flow:
             found.update((m.id, f"left on {q}") for q in qm.queues() if q != "DMQ" for m in qm.browse(q))
             found.update((m.id, "dead") for m in qm.browse("DMQ") if not self.over(m, answered))
         found.update((instance.client_correlation_id, "live") for instance in self.hcsc.instances())
+        expected = Counter()
+        for call, kind in self.calls.items():
+            answer = answered.get(call)
+            assert answer in ANSWERS[kind], f"{call}, which is {kind}, was answered {answer!r}"
+            ends = ["ship", "ledger", *["mail"] * (call in MAILED)] if answer == "shipped" else ["release"]
+            done = ["reserve", "charge", *ends]
+            if answer in ("timeout", "cancelled") and not found[call, "charge"]:  # it was withdrawn
+                done.remove("charge")
+            if answer == "cancelled" and done == ["reserve", "release"] and not found[call, "release"]:
+                done = ["reserve"] * found[call, "reserve"]  # it never began, or its success was never seen
+            expected.update((call, end) for end in [answer, *done])
         assert found == expected, f"missing: {expected - found}; unexpected: {found - expected}"

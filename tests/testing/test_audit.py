@@ -130,7 +130,7 @@ REPEAT_STEP = (
         (deferring, settle, "_release_all", HALF_WAY, "came back early"),
         (sleeping, instances, "sleep", "UPDATE wsr_mq_messages SET wake = 0", "no timer will wake it"),
         (timing_out, instances, "sleep", "UPDATE wsr_mq_messages SET wake = 0", "no timer will wake it"),
-        (sleeping, instances, "close_step", REPEAT_STEP, "ended its step 1 twice"),
+        (sleeping, instances, "advance", REPEAT_STEP, "ended its step 1 twice"),
         (publishing, topics, "publish", "DELETE FROM wsr_mq_messages WHERE queue = 'mail'", "is lost"),
     ],
 )
@@ -143,10 +143,9 @@ def test_a_rule_that_is_broken_in_the_store_is_caught(after, scenario, owner, fu
 @pytest.mark.parametrize("scenario", [sleeping, timing_out])
 def test_a_timer_that_fires_early_is_caught(after, monkeypatch, scenario):
     after(instances, "sleep", sql("UPDATE wsr_mq_messages SET wake = wake - 50000000"))
-    ahead = iter([0, 0])  # until the step has opened
-    monkeypatch.setattr(
-        "wsr_mq._hosting.Host.now", lambda host: host._ledger.clock._time() + next(ahead, 10**8)
-    )
+    ahead = [0]  # until the instance has gone to sleep
+    after(instances, "sleep", lambda *arguments: ahead.append(10**8))
+    monkeypatch.setattr("wsr_mq._hosting.Host.now", lambda host: host._ledger.clock._time() + ahead[-1])
     with pytest.raises(AssertionError, match="fire early"):
         play(scenario)
 

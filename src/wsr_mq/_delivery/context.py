@@ -26,7 +26,7 @@ from wsr_mq._model.errors import (
 from wsr_mq._model.events import ANNOTATIONS, flattened
 from wsr_mq._model.log import logger
 from wsr_mq._model.message import Message
-from wsr_mq._model.queue import MAX_NAME
+from wsr_mq._model.queue import MAX_NAME, Queue
 from wsr_mq._model.text import cut, text_of
 
 if TYPE_CHECKING:
@@ -39,7 +39,10 @@ _FACTS = 100  # of one delivery, each of whose events and log lines holds them a
 class Context:
     """A handler's second argument. Its sends and enlisted writes commit together with the receive."""
 
-    def __init__(self, ledger: Ledger, transaction: Transaction, is_stopping: Callable[[], bool]) -> None:
+    def __init__(
+        self, ledger: Ledger, transaction: Transaction, queue: Queue, is_stopping: Callable[[], bool]
+    ) -> None:
+        self._queue = queue  # as it was declared at the claim
         self._ledger = ledger
         self._is_stopping = is_stopping
         self._transaction = transaction

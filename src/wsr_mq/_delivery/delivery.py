@@ -14,7 +14,7 @@ import sys
 import threading
 import traceback
 from collections.abc import Awaitable, Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from wsr_mq._delivery.context import Context
 from wsr_mq._delivery.cycle import Job
@@ -24,11 +24,14 @@ from wsr_mq._ledger.claim import read_message
 from wsr_mq._ledger.ledger import EndProcess
 from wsr_mq._ledger.send import handling
 from wsr_mq._ledger.settle import Commit, How, Release, Settlement, unreadable
+from wsr_mq._model.calls import FAULT_TYPE
 from wsr_mq._model.clock import SECOND
+from wsr_mq._model.codec import fault_body
 from wsr_mq._model.errors import ApplicationError, HandlerTimeout, in_call
 from wsr_mq._model.log import log
 from wsr_mq._model.message import ErrorInfo, error_info
 from wsr_mq._model.queue import Queue
+from wsr_mq._model.text import cut
 from wsr_mq._model.user_code import check_ran, end_forked_child
 from wsr_mq._store.rows import Row
 
@@ -141,7 +144,7 @@ class Delivery(Job):
         message = read_message(ledger, self._queue, self.row)
         transaction.thread = threading.get_ident()
         transaction.taken.append(Taken(self.row, message))
-        self.context = Context(ledger, transaction, self._is_stopping)
+        self.context = Context(ledger, transaction, self._queue, self._is_stopping)
         with self._lock:
             if self.ended or self.closed:
                 return False
@@ -188,6 +191,8 @@ class Delivery(Job):
         """The handler has returned, or raised `error`."""
         if self._transaction.inherited:
             end_forked_child(error)
+        if error is not None and self.listener.options.on_application_error == "reply":
+            error = self._answer_with_fault(error)
         info = None
         if error is not None and (not self.ended or self.acknowledged):
             info = error_info(error)  # the error's own methods count as the handler's time
@@ -204,6 +209,21 @@ class Delivery(Job):
         if info and self.acknowledged:
             log("error", "acknowledge.late_error", self.context._log_keys(), info)
         return False
+
+    def _answer_with_fault(self, error: BaseException) -> BaseException | None:
+        """Returns what is left to fail of. A message that cannot be answered is rejected, as by default."""
+        context, transaction = self.context, self._transaction
+        is_decided = self.ended or context._deferred or context._rollback_only or self.acknowledged
+        if is_decided or not issubclass(type(error), ApplicationError) or context._message.reply_to is None:
+            return error
+        try:
+            transaction.drop_work()
+            transaction.rejected.clear()
+            context.reply(fault_body(cast(ApplicationError, error)), type=FAULT_TYPE)
+        except Exception as failure:
+            return failure
+        transaction.facts.update(application_error=True, replied_with=cut(str(error_info(error)), 300))
+        return None
 
     def _note_returned(self) -> None:
         with self._lock:
@@ -226,7 +246,7 @@ class Delivery(Job):
             return transaction.as_release("deferred", info, context._wait)
         if context._rollback_only or policy == "rollback":
             return transaction.as_release("failed", info, context._wait)
-        if info and policy == "reject":
+        if info and policy in ("reject", "reply"):
             transaction.drop_work()
             transaction.rejected[self.row.seq] = info
             return transaction.as_commit()

@@ -74,6 +74,7 @@ def stepping(runtime: Runtime) -> Iterator[None]:
         raise IllegalStateError(f"the manager {name!r} is running on threads: stop() it first", manager=name)
     try:
         runtime.stepping = True
+        runtime.receiver.owed.write_now()
         runtime.stops_before_start = runtime.stops
         if runtime.loop.borrowed:  # the caller may be on it
             runtime.loop.borrowed.end()

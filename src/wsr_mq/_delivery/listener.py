@@ -31,7 +31,7 @@ MOST_ABANDONED = 32  # threads of one listener
 _SETTLERS = 4  # threads, at most, for whatever may block in an async listener's deliveries
 _INSTANCE_LINGER = 60  # seconds that an idle thread stays, if it has an instance of a handler class
 
-OnApplicationError = Literal["reject", "rollback", "commit"]
+OnApplicationError = Literal["reject", "rollback", "commit", "reply"]
 Call = Callable[[Message, Context], object]
 
 

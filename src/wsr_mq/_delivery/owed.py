@@ -45,11 +45,13 @@ class OwedSettlements:
         self.debts: dict[_Debt, None] = {}  # oldest first
         self._writing = threading.RLock()
         self._paid_at = 0.0
+        self.has_thread = True  # not in a simulation, which must repeat itself
         self._thread = Background("settlements", self._step)
 
     def add(self, release: Release, transaction: Transaction, *, ends_it: bool) -> None:
         self.debts[_Debt(release, transaction, ends_it)] = None
-        self._thread.try_start()
+        if self.has_thread:
+            self._thread.try_start()
 
     def write_now(self) -> None:
         """If the store fails, the caller's own work will say so, and the thread tries again."""
@@ -60,7 +62,7 @@ class OwedSettlements:
             while self.debts:
                 self.write_with(_nothing)
         except JMSException:
-            self._thread.try_start()
+            self._thread.wake()
         finally:
             self._writing.release()
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Sequence
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
@@ -118,11 +118,18 @@ class Transaction:
         known_open = self._unbounded.get(queue) == revision
         if not (known_open or send.may_be_refused(ledger, draft, pending)):
             self._unbounded[queue] = revision
+        self._keep(draft)
+        return draft.row.id
+
+    def _keep(self, draft: Draft) -> None:
         if draft.row.dedup:
             self._deduplicated[draft.row.dedup] = send.remembered(draft)
-        self._pending[queue] = pending + 1
+        self._pending[draft.row.queue] = self._pending.get(draft.row.queue, 0) + 1
         self._drafts.append(draft)
-        return draft.row.id
+
+    @property
+    def drafts(self) -> Sequence[Draft]:
+        return self._drafts
 
     def enlist(self, function: Callable[[Any], object]) -> None:
         check_plain_function(function, "enlist()")
@@ -150,6 +157,13 @@ class Transaction:
             self._pending[draft.row.queue] -= 1
             self._deduplicated.pop(draft.row.dedup, None)
 
+    def drop_each_send(self, places: Collection[int]) -> None:
+        drafts = self._drafts[:]
+        self.drop_sends(after=0)
+        for place, draft in enumerate(drafts):
+            if place not in places:
+                self._keep(draft)
+
     def drop_work(self) -> None:
         """Forgets the sends and enlisted functions, and keeps the messages."""
         self.drop_sends(after=0)
@@ -162,7 +176,7 @@ class Transaction:
                 "call commit() once your own transaction has ended"
             )
 
-    def checkpoint(self, key: str, work: Callable[[Change], T]) -> T:
+    def checkpoint(self, key: str, work: Callable[[Change], T], *, sync: bool = True) -> T:
         """Commits `work`, under the lock `key`, and the sends so far. The messages stay held."""
 
         def write(change: Change) -> T:
@@ -172,7 +186,7 @@ class Transaction:
             return result
 
         self._check_in_time()
-        result = self._ledger.write(write)
+        result = self._ledger.write(write, sync=sync)
         self.note_commit()
         self.drop_sends(after=0)
         return result

@@ -68,7 +68,7 @@ def describe(event: Event) -> str:
         + (f"fault: {fact('step_fault')}" if fact("step_fault") else "done"),
         events.WAITING: f"waits for {fact('waiting_for')}",
         events.FILED: f"kept on {queue} for its instance",
-        events.PURGED: f"purged from {queue}",
+        events.PURGED: f"{'withdrawn' if fact('withdrawn') else 'purged'} from {queue}",
     }.get(event.kind, event.kind)
     if is_fault(event):
         text += f", answered with a fault: {fault_of(event)}"

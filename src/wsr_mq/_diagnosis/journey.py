@@ -104,6 +104,8 @@ class Journey:
         last = self._last
         if "copies" in last.facts:
             return self._published()
+        if last.facts.get("withdrawn") and last.kind == kinds.PURGED:
+            return self._says("completed", f"its step was withdrawn, so it was deleted from {last.queue!r}")
         if last.kind == kinds.PURGED:
             remedy = remedies.RECONCILE if self._step_ended else remedies.SEND_AGAIN
             return self._troubled("discarded", f"it was purged from {last.queue!r}", [remedy])

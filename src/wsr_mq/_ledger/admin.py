@@ -94,7 +94,7 @@ def _purge(change: Change, rows: list[Row]) -> None:
     finish(change, rows, PURGED, NO_FACTS)
     for row in rows:
         if row.call_id and (row.exempt or row.cause):
-            instances.end(change, row, NO_FACTS)
+            instances.end(change, row, NO_FACTS, purged=True)
 
 
 def free(ledger: Ledger, rows: Iterable[Row]) -> Iterator[Row]:

@@ -40,7 +40,7 @@ import attrs
 
 from wsr_mq._ledger.identity import Identity, holder_of_row, is_for_several
 from wsr_mq._ledger.views import header_of
-from wsr_mq._model.calls import STEP_ID, call_id_of, input_of
+from wsr_mq._model.calls import CALL_TOKEN, STEP_ID, call_id_of, input_of, is_started_call
 from wsr_mq._model.clock import Clock
 from wsr_mq._model.codec import Header, dumps
 from wsr_mq._model.errors import InvalidDestinationError
@@ -451,6 +451,10 @@ def _detail(facts: Facts, error: ErrorInfo | None) -> tuple[str, str]:
 
 def _call_facts(row: Row, properties: Mapping[str, Any]) -> Facts:
     facts = {"client_correlation_id": call_id_of(properties) or row.call_id}
+    if CALL_TOKEN in properties:
+        facts["call_token"] = cut(str(properties[CALL_TOKEN]), 100)
+    if is_started_call(properties):
+        facts["started"] = True
     if input_of(properties):
         facts["input"] = True
         if STEP_ID in properties:

@@ -16,7 +16,7 @@ import attrs
 from wsr_mq._ledger.change import NO_FACTS, Change, Facts, queue_keys
 from wsr_mq._ledger.views import FailureState, failure_state, header_of
 from wsr_mq._model import events
-from wsr_mq._model.calls import SERVICE, common_id_of
+from wsr_mq._model.calls import CANCEL_INPUT, SERVICE, STEP_ID, common_id_of, input_of, is_started_call
 from wsr_mq._model.clock import SECOND
 from wsr_mq._model.codec import dumps
 from wsr_mq._model.fate import FailureKind, Fate, fate
@@ -66,14 +66,13 @@ def instance_of(change: Change, row: Row) -> table.InstanceRow | None:
     return None
 
 
-def forget_instance(change: Change, row: Row) -> table.InstanceRow | None:
-    """Deletes the state of the instance whose request this is, if there is one."""
-    change.lock([], [table.lock_key(row.call_id)])
-    instance = instance_of(change, row)
-    if instance:
-        table.drop(change.tx, row.call_id)
-        change.tx.release_history(instance.trace_id, row.call_id)
-    return instance
+def forget_instance(change: Change, row: Row, instance: table.InstanceRow, *, given_up: bool) -> None:
+    """Deletes the state of the instance whose request this is."""
+    table.drop(change.tx, instance.call_id)
+    change.tx.release_history(instance.trace_id, instance.call_id)
+    if given_up:
+        facts = {"process": instance.process, "advice": "its undos and compensations are never invoked"}
+        change.log("warning", "process.abandoned", row, facts, None)
 
 
 def dead_queue_with_room(change: Change, queue: Queue) -> Queue | None:
@@ -149,15 +148,19 @@ def fail(
             change.log("error", events.KEPT, row, facts, None)
         row.due = change.now + wait if wait else 0
         change.put_back(row)
+    elif row.exempt and row.state != PARKED and _hand_to_instance(change, row, facts):
+        state.parked_for = "rejected" if failure_kind == "rejected" else "expired"
     elif verdict is Fate.DELETE:
         _record_fate(change, events.DISCARDED, row, facts, state.error)
         _discard(change, row)
     elif verdict is Fate.MOVE and dead_queue:
         _record_fate(change, events.DEAD, row, facts, state.error)
+        _note_death_of_instance(change, row)
         _kill(change, row, state, reason, dead_queue)
     elif row.state != PARKED:
         _record_fate(change, events.KEPT, row, facts, state.error)
         state.parked_for = failure_kind
+        _note_death_of_instance(change, row)
         change.park(row)
     row.trouble = state.dumps()
 
@@ -172,11 +175,44 @@ def _record_fate(change: Change, kind: str, row: Row, facts: Facts, error: Error
 def _discard(change: Change, row: Row) -> None:
     """If the row is an instance's request, the instance ends, and its unread signals are for no instance."""
     change.remove([row])
-    if row.exempt and forget_instance(change, row):
-        of_call = change.tx.of_call(row.queue, row.call_id)
-        asleep = [other.seq for other in of_call if other.state == ASLEEP]
-        for unread in change.tx.get(asleep):
-            change.put_back(unread)
+    instance = instance_of(change, row) if row.exempt else None
+    if instance is None:
+        return
+    change.lock([], [table.lock_key(row.call_id)])
+    forget_instance(change, row, instance, given_up=True)
+    kept = table.of_call_on(change.tx, [row.queue], row.call_id, state=ASLEEP)
+    for unread in change.tx.get([each.seq for each in kept + table.all_filed(change.tx, instance)]):
+        unread.call_id = row.call_id
+        change.put_back(unread)
+
+
+def _note_death_of_instance(change: Change, row: Row) -> None:
+    """It keeps a copy of its request. A cancel that it never got to is delivered again, to the dead."""
+    if not (row.exempt and instance_of(change, row)):
+        return
+    change.lock([], [table.lock_key(row.call_id)])
+    table.keep_copy_of_request(change.tx, row)
+    kept = table.of_call_on(change.tx, [row.queue], row.call_id, state=ASLEEP)
+    cancels = [each.seq for each in kept if input_of(header_of(each).get("properties", {})) == CANCEL_INPUT]
+    for cancel in change.tx.get(cancels):
+        change.wake_up(cancel)
+
+
+def _hand_to_instance(change: Change, row: Row, facts: Facts) -> bool:
+    """A started call that would die sleeps instead, and its instance decides. False if no step awaits it."""
+    properties = header_of(row).get("properties", {})
+    if not is_started_call(properties):
+        return False
+    change.lock([], [table.lock_key(row.call_id)])
+    instance = table.get(change.tx, row.call_id)
+    if instance is None or change.tx.value(table.open_key(properties[STEP_ID]), 0) is None:
+        return False
+    change.record(events.FILED, row, facts)
+    change.put_to_sleep(row, wake=0)
+    request = table.request_of(change.tx, instance)
+    if request and request.state == ASLEEP:
+        change.wake_up(request)
+    return True
 
 
 def _kill(change: Change, row: Row, state: FailureState, reason: str, dead_queue: Queue) -> None:

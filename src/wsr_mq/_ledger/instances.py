@@ -1,82 +1,92 @@
-"""The instances of persistent processes: starting, recording a step, sleeping, waking and ending.
+"""The instances of persistent processes: starting, recording progress, sleeping, waking, dying and ending.
 
 An instance is its request, which stays on the reception for as long as it lives. So one delivery at a
 time runs it, and it is retried, dies and is redriven as any message is. While it waits, the row is
-ASLEEP, and its `wake` is the timer. An input, which is a reply, a signal or a cancel, stays a message too:
-it sleeps until a step takes it. Each change here holds the instance's lock, so a race needs no retry.
+ASLEEP, and its `wake` is the timer. An input sleeps too, from its delivery until a step takes it.
+
+The hub decides what an instance does, and hands that over as a `Progress`. This module knows nothing of a
+step but its id. Two kinds of key say what a reply to that id means:
+
+    open    the step still takes a reply, so one is kept for the instance
+    late    the step has been withdrawn; the value is the hub's note of how to undo a success
+
+Each change here holds the instance's lock, so a race needs no retry.
 """
 
 from __future__ import annotations
 
 import json
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
 
+import attrs
+
+from wsr_mq._ledger import inputs
 from wsr_mq._ledger.change import Change, Facts
 from wsr_mq._ledger.failure import fail, forget_instance, in_send_order, places_of
+from wsr_mq._ledger.inputs import inbox_of, properties_of, signal_key
+from wsr_mq._ledger.retention import history_duration
+from wsr_mq._ledger.send import Draft
 from wsr_mq._ledger.settle import claim_lost, finish
 from wsr_mq._ledger.views import FailureState, failure_state, header_of
 from wsr_mq._model import events
-from wsr_mq._model.calls import SERVICE, input_of
+from wsr_mq._model.calls import CANCEL_INPUT, REQUEST_DUE, STEP_ID, input_of, is_started_call
 from wsr_mq._model.clock import SECOND
+from wsr_mq._model.errors import IllegalStateError
 from wsr_mq._model.message import ErrorInfo
 from wsr_mq._model.text import cut
 from wsr_mq._store import instances as table
-from wsr_mq._store.instances import InstanceRow, StepRow
+from wsr_mq._store.instances import InstanceRow, StepRow, cancel_key, late_key, open_key
 from wsr_mq._store.rows import ASLEEP, HELD, PARKED, Row
 
 _RECHECK = 60 * SECOND  # how often an early signal looks whether its request has gone without starting
+_OVERDUE = 86400 * SECOND  # how long it waits for a request that was announced, and is late
+MOST_UNREAD = 1000  # signals of one instance
 
 
-class Wait(NamedTuple):
-    """What an open step waits for."""
+@attrs.frozen
+class Wait:
+    """What an instance sleeps for."""
 
     text: str  # for people
-    inputs: tuple[str, ...]  # any of which ends it
-    deadline: int  # or 0
+    inputs: tuple[str, ...]  # any of which wakes it
+    wake: int  # its timer, or 0
 
 
-_NO_WAIT = Wait(text="", inputs=(), deadline=0)
+@attrs.define
+class Progress:
+    """What an instance has decided since its last commit. It commits whole."""
+
+    steps: dict[int, StepRow] = attrs.Factory(dict)  # by number
+    ended: list[Facts] = attrs.Factory(list)  # for the event of each step that has ended
+    taken: list[Row] = attrs.Factory(list)  # inputs
+    posts: list[Draft] = attrs.Factory(list)  # the hub's messages to itself
+    opened: list[str] = attrs.Factory(list)  # step ids
+    closed: list[str] = attrs.Factory(list)
+    withdrawn: dict[str, str | None] = attrs.Factory(dict)  # by step id, the note for a late reply
+    ends_wait: bool = False
+    heeds_cancel: bool = False  # the one that came while it was dead
 
 
-def _input(row: Row) -> str | None:
-    """The input that the row is, such as "signal approve". None for a request."""
-    return input_of(header_of(row).get("properties", {}))
-
-
-def start(change: Change, row: Row, call_id: str, process: str, facts: Facts) -> bool:
-    """Starts an instance. False if the id is another live instance's."""
+def start(change: Change, row: Row, call_id: str, process: str, facts: Facts) -> bool | None:
+    """Starts an instance, and returns whether it is new. None if the id is another live instance's."""
     found = table.get(change.tx, call_id)
     if found and found.message_id != row.id:
-        # If the first request was received from the dead queue, one that is sent in its place goes on for it.
-        is_replacement = found.process == process and not change.tx.with_ids([found.message_id])
-        if not is_replacement:
-            return False
-    instance = InstanceRow(
-        call_id=call_id,
-        process=process,
-        queue=row.queue,
-        message_id=row.id,
-        trace_id=row.trace_id or row.id,
-        since=change.now,
-    )
-    if found:
-        instance = found._replace(queue=row.queue, message_id=row.id, trace_id=instance.trace_id)
-    table.put(change.tx, instance)
+        return None
     row.call_id = call_id  # the hub makes one up for a request that has none
     _exempt(change, row)
     change.update(row)
     if not found:
+        instance = InstanceRow(
+            call_id=call_id,
+            process=process,
+            queue=row.queue,
+            message_id=row.id,
+            trace_id=row.trace_id or row.id,
+            since=change.now,
+        )
+        table.put(change.tx, instance)
         change.record(events.STARTED, row, facts)
-    return True
-
-
-def resume(change: Change, row: Row) -> None:
-    """For an instance's request that has just been redriven."""
-    change.flush()
-    for stored in change.tx.of_call(row.queue, row.call_id):
-        if stored.id == row.id:
-            _exempt(change, stored)
-            change.put_back(stored)
+    return not found
 
 
 def _exempt(change: Change, row: Row) -> None:
@@ -86,98 +96,140 @@ def _exempt(change: Change, row: Row) -> None:
         change.grow(change.queue(row.queue), -1)
         row.exempt = 1
         row.lane = ""
-        row.expires = 0
+    row.expires = 0
 
 
-def open_step(change: Change, call_id: str, number: int, step: StepRow, wait: Wait) -> None:
-    table.put_step(change.tx, call_id, number, step)
-    _set_wait(change, call_id, wait)
-
-
-def _set_wait(change: Change, call_id: str, wait: Wait) -> None:
-    instance = table.get(change.tx, call_id)
-    if instance is None:
-        raise claim_lost()
-    if wait.text or instance.waiting_for:
-        instance = instance._replace(
-            since=change.now, waiting_for=cut(wait.text, 2000), awaits=json.dumps(wait.inputs)
-        )
-        table.put(change.tx, instance)
-
-
-def close_step(
-    change: Change, row: Row, number: int, step: StepRow, wait: Wait | None, taken: Row | None, facts: Facts
-) -> None:
-    """`taken` is the input that ended the wait. The next step gets all of the queue's deliveries again."""
-    table.put_step(change.tx, row.call_id, number, step)
-    row.deliveries = 1
-    change.update(row)
-    change.record(events.STEP, row, facts)
-    if not wait:
+def post(change: Change, drafts: Sequence[Draft], facts: Facts) -> None:
+    """Puts messages on the reception, outside its order, capacity and pause for sending."""
+    if not drafts:
         return
-    _set_wait(change, row.call_id, _NO_WAIT)
-    inputs = _locked_inputs(change, row.queue, row.call_id)
-    if taken and taken.seq not in {other.seq for other, _ in inputs}:  # it was purged, or has expired
-        raise claim_lost()
-    cancelled = taken is not None and _input(taken) == "cancel"
-    for other, kind in inputs:
-        is_taken = taken is not None and other.seq == taken.seq
-        if is_taken or (cancelled and kind == "cancel"):  # several cancels count as one
-            _consume(change, other, facts)
-        elif kind in wait.inputs and kind.startswith("reply"):
-            _reject_reply(change, other, facts)
-
-
-def _locked_inputs(change: Change, queue: str, call_id: str) -> list[tuple[Row, str]]:
-    """An instance's inputs, each with its kind. One that is being delivered is among them.
-
-    If that one is consumed here, its worker finds nothing left to do.
-    """
-    rows = [row for row in change.tx.of_call(queue, call_id) if row.state != PARKED and _input(row)]
-    change.lock(places_of(change, rows))
-    fresh = in_send_order(change.tx.get([row.seq for row in rows]))
-    return [(row, _input(row) or "") for row in fresh if row.queue == queue]
+    for draft in drafts:
+        row, queue = draft.row, change.queue(draft.row.queue)
+        row.expires = row.sent_at + row.ttl if row.ttl else 0
+        unbounded = attrs.evolve(queue, ordered=False, capacity=None)
+        change.add(
+            unbounded,
+            row,
+            draft.header,
+            draft.body,
+            events.SENT,
+            {**_hub_facts(facts), "parent": draft.parent},
+        )
+        if queue.ordered:  # or else it would wait for the whole of a backlog
+            row.rank = 0
+    change.flush()
+    for row in change.tx.with_ids([draft.row.id for draft in drafts]):
+        row.exempt = 1
+        change.update(row)
+    change.flush()
 
 
 def _hub_facts(facts: Facts) -> Facts:
     return {name: facts[name] for name in ("role", "common_id", "client_correlation_id") if name in facts}
 
 
-def _consume(change: Change, row: Row, facts: Facts) -> None:
-    finish(change, [row], events.CONSUMED, {**_hub_facts(facts), "input": True})
+# Progress
 
 
-def _reject_reply(change: Change, row: Row, facts: Facts) -> None:
-    text = "the reply is late, or a second one: its step has ended, so reconcile what the component did"
-    _reject(change, row, text, facts)
+def advance(change: Change, row: Row, progress: Progress, facts: Facts) -> None:
+    """`row` is the request. The step after one that has ended gets all of the queue's deliveries again."""
+    tx = change.tx
+    for number, step in progress.steps.items():
+        table.put_step(tx, row.call_id, number, step)
+    for step_facts in progress.ended:
+        change.record(events.STEP, row, {**_without_invokes(facts), **step_facts})
+    if progress.ended and row.state == HELD and row.deliveries > 1:
+        row.deliveries = 1
+        change.update(row)
+    if progress.taken:
+        _take(change, row.queue, progress.taken, facts)
+    for step_id in progress.opened:
+        tx.put_value(open_key(step_id), "")
+    over = [*progress.closed, *progress.withdrawn]
+    tx.drop_keys([*map(open_key, over), *([cancel_key(row.call_id)] if progress.heeds_cancel else [])])
+    if progress.withdrawn:
+        _withdraw(change, row, progress.withdrawn, facts)
+    if over:
+        _deliver_again(change, row, set(over))
+    if progress.ends_wait:
+        table.set_wait(tx, row.call_id, "", "[]", change.now)
+    post(change, progress.posts, facts)
 
 
-def _reject(change: Change, row: Row, text: str, facts: Facts) -> None:
-    """For an input that no step will take."""
-    facts = {**_hub_facts(facts), "step_ended": True}
-    fail(change, row, "rejected", ErrorInfo("Rejected", text), facts=facts)
+def _without_invokes(facts: Facts) -> Facts:
+    return {name: value for name, value in facts.items() if name != "invokes"}
 
 
-def next_input(change: Change, row: Row, wait: Wait) -> Row | None:
-    """The first that reached the reception in time, whether or not it has been delivered yet."""
-    latest = min(change.now, wait.deadline or change.now)
-    for other in change.tx.of_call(row.queue, row.call_id):
-        if other.state == PARKED or 0 < other.expires <= change.now or _input(other) not in wait.inputs:
-            continue
-        # Only its sender's delay counts. Once it has been delivered, `due` is that time or a back-off.
-        never_delivered = other.state != HELD and not other.trouble
-        if never_delivered and other.due > latest:
-            continue
-        if not wait.deadline or change.tx.arrived_at(other.seq) <= wait.deadline:
-            return other
-    return None
+def _take(change: Change, queue: str, rows: Sequence[Row], facts: Facts) -> None:
+    """If an input is being delivered just now, its worker finds nothing left to do."""
+    change.lock(places_of(change, rows))
+    fresh = [row for row in change.tx.get([row.seq for row in rows]) if row.queue == queue]
+    if len(fresh) != len(rows):  # one was purged, or has expired
+        raise claim_lost()
+    _consume(change, in_send_order(fresh), facts)
+
+
+def _consume(change: Change, rows: Sequence[Row], facts: Facts) -> None:
+    finish(change, rows, events.CONSUMED, {**_hub_facts(facts), "input": True})
+
+
+def consume_cancels(change: Change, cancels: Sequence[Row], facts: Facts) -> None:
+    """Of a call that never started."""
+    change.lock(places_of(change, cancels))
+    _consume(change, change.tx.get([row.seq for row in cancels]), facts)
+
+
+def _withdraw(change: Change, request: Row, notes: dict[str, str | None], facts: Facts) -> None:
+    """Deletes each step's message, if this manager has it and nobody is handling it."""
+    until = change.now + min(history_duration(change.tx), 2**61)
+    for step_id, note in notes.items():
+        if note is not None:
+            change.tx.put_value(late_key(step_id), note, until)
+    messages = [
+        row
+        for row in table.sent_by_hub(change.tx, request.call_id)
+        if properties_of(row).get(STEP_ID) in notes and _is_a_steps_call(row)
+    ]
+    change.lock(places_of(change, messages))
+    free = [row for row in change.tx.get([row.seq for row in messages]) if row.state != HELD]
+    finish(change, in_send_order(free), events.PURGED, {**_hub_facts(facts), "withdrawn": True})
+    change.flush()
+
+
+def _is_a_steps_call(row: Row) -> bool:
+    """The hub's other messages with a step's id are the replies that it has posted."""
+    return "reply_to" in header_of(row) or is_started_call(properties_of(row))
+
+
+def _deliver_again(change: Change, request: Row, step_ids: set[str]) -> None:
+    """What was kept for these steps is late now, or a second reply. Its next delivery finds that out."""
+    change.flush()
+    kept = table.of_call_on(change.tx, [request.queue], request.call_id, state=ASLEEP)
+    seqs = [row.seq for row in kept if row.id != request.id and properties_of(row).get(STEP_ID) in step_ids]
+    for row in change.tx.get(seqs):
+        change.wake_up(row)
 
 
 def sleep(change: Change, row: Row, wait: Wait, facts: Facts) -> None:
-    """Settles the delivery of a request whose instance waits. If its input is here, it wakes at once."""
-    change.record(events.WAITING, row, {**facts, "waiting_for": cut(wait.text, 2000)})
-    wake = change.now if next_input(change, row, wait) else wait.deadline
-    _put_to_sleep(change, row, wake)
+    """Settles the delivery of a request whose instance waits. If an input is here, it wakes at once."""
+    change.flush()
+    instance = table.get(change.tx, row.call_id)
+    if instance is None:
+        raise claim_lost()
+    text = cut(wait.text, 2000)
+    since = instance.since if instance.waiting_for == text else change.now
+    table.set_wait(change.tx, row.call_id, text, json.dumps(wait.inputs), since)
+    change.record(events.WAITING, row, {**facts, "waiting_for": text})
+    _put_to_sleep(change, row, change.now if _has_input(change, instance, wait) else wait.wake)
+
+
+def _has_input(change: Change, instance: InstanceRow, wait: Wait) -> bool:
+    inbox = inbox_of(change, instance)
+    for kind in wait.inputs:
+        found = inbox.first_signal(change, kind) if kind.startswith("signal") else inbox.first(kind)
+        if found:
+            return True
+    return any(each.gave_up for each in inbox.all())
 
 
 def _put_to_sleep(change: Change, row: Row, wake: int) -> None:
@@ -187,30 +239,79 @@ def _put_to_sleep(change: Change, row: Row, wake: int) -> None:
     change.put_to_sleep(row, wake)
 
 
-def file_input(change: Change, row: Row, facts: Facts) -> None:
-    """Settles the delivery of an input. It is kept if its instance lives, or may be about to start."""
-    kind = _input(row) or ""
+# The delivery of an input
+
+
+def file_input(change: Change, row: Row, facts: Facts, on_late: Callable[[str], list[Draft] | None]) -> None:
+    """Settles it. `on_late` is given a withdrawn step's note, and returns what to post, or None to refuse."""
+    kind = input_of(properties_of(row)) or ""
     instance = table.get(change.tx, row.call_id)
     if instance and instance.queue != row.queue:  # it is another reception's
         instance = None
-    awaited = instance is not None and kind in json.loads(instance.awaits)
-
-    if kind.startswith("reply") and not awaited:
-        _reject_reply(change, row, facts)
-    elif instance:
-        _keep_input(change, row, facts, wake=0)
-        if awaited:
-            _wake_instance(change, instance)
-    elif _request_is_waiting(change, row):
-        _keep_input(change, row, facts, wake=change.now + _RECHECK)
-    elif kind == "cancel" and _has_finished(change, row.call_id):
-        _consume(change, row, facts)
+    if kind.startswith("reply"):
+        _file_reply(change, row, kind, instance, facts, on_late)
+        return
+    requests = [
+        each for each in table.of_call_on(change.tx, [row.queue], row.call_id) if inputs.is_request(each)
+    ]
+    owner = inputs.owner_of(change, row.queue, row, requests)
+    due = properties_of(row).get(REQUEST_DUE)
+    if instance and owner == instance.message_id:
+        _file_for_instance(change, row, kind, instance, facts)
+    elif any(request.id == owner for request in requests):
+        _keep(change, row, facts, wake=change.now + _RECHECK)
+    elif owner is None and isinstance(due, int) and change.now < due + _OVERDUE < 2**62:
+        _keep(change, row, facts, wake=max(due, change.now) + _RECHECK)
+    elif kind == CANCEL_INPUT and owner and not change.tx.with_ids([owner]):  # its call is over
+        _consume(change, [row], facts)
     else:
         text = f"no instance has the id {row.call_id!r}: check the id, and that its request reached this hub"
         fail(change, row, "failed", ErrorInfo("InvalidRequestError", text), wait=None, facts=facts)
 
 
-def _keep_input(change: Change, row: Row, facts: Facts, wake: int) -> None:
+def _file_reply(
+    change: Change,
+    row: Row,
+    kind: str,
+    instance: InstanceRow | None,
+    facts: Facts,
+    on_late: Callable[[str], list[Draft] | None],
+) -> None:
+    step_id = kind.removeprefix("reply ")
+    if instance and change.tx.value(open_key(step_id), 0) is not None:
+        _keep(change, row, facts, wake=0)
+        _wake_if_awaited(change, instance, kind)
+        return
+    note = change.tx.value(late_key(step_id), change.now)
+    posts = None if note is None else on_late(note)
+    if posts is None:
+        text = "the reply is late, or a second one: its step has ended, so reconcile what the component did"
+        _reject(change, row, text, facts)
+        return
+    finish(change, [row], events.CONSUMED, {**_hub_facts(facts), "input": True, "late": True})
+    if posts:  # so that a second reply is not undone again
+        change.tx.drop_keys([late_key(step_id)])
+        post(change, posts, facts)
+
+
+def _file_for_instance(change: Change, row: Row, kind: str, instance: InstanceRow, facts: Facts) -> None:
+    if kind == CANCEL_INPUT:
+        if revive(change, instance):
+            change.tx.put_value(cancel_key(instance.call_id), "")
+            _consume(change, [row], facts)
+            return
+    elif kind in json.loads(instance.awaits) or table.count_filed(change.tx, instance) < MOST_UNREAD:
+        row.call_id = signal_key(instance.call_id, kind)
+        row.rank = 0  # so that the index has them in the order of their arrival
+    else:
+        text = f"its instance already has {MOST_UNREAD:,} unread signals: redrive it once they have been read"
+        fail(change, row, "rejected", ErrorInfo("Rejected", text), facts=facts)
+        return
+    _keep(change, row, facts, wake=0)
+    _wake_if_awaited(change, instance, kind)
+
+
+def _keep(change: Change, row: Row, facts: Facts, wake: int) -> None:
     state = failure_state(row)
     state.deferrals += 1
     row.trouble = state.dumps()
@@ -219,39 +320,89 @@ def _keep_input(change: Change, row: Row, facts: Facts, wake: int) -> None:
     _put_to_sleep(change, row, wake)
 
 
-def _wake_instance(change: Change, instance: InstanceRow) -> None:
-    of_call = change.tx.of_call(instance.queue, instance.call_id)
-    seqs = [row.seq for row in of_call if row.id == instance.message_id]
-    for request in change.tx.get(seqs):
-        if request.state == ASLEEP:
+def _wake_if_awaited(change: Change, instance: InstanceRow, kind: str) -> None:
+    if kind in json.loads(instance.awaits):
+        request = table.request_of(change.tx, instance)
+        if request and request.state == ASLEEP:
             change.wake_up(request)
 
 
-def _request_is_waiting(change: Change, row: Row) -> bool:
-    """Whether a request with this input's id is on its reception."""
-    of_call = change.tx.of_call(row.queue, row.call_id)
-    return any(SERVICE in header_of(other).get("properties", {}) for other in of_call)
+def _reject(change: Change, row: Row, text: str, facts: Facts) -> None:
+    """For an input that no step will take."""
+    row.call_id = row.call_id.partition(" ")[0]
+    facts = {**_hub_facts(facts), "step_ended": True}
+    fail(change, row, "rejected", ErrorInfo("Rejected", text), facts=facts)
 
 
-def _has_finished(change: Change, call_id: str) -> bool:
-    """Whether history shows that the hub has served a request with this id."""
-    history = change.tx.events(("call_id",), call_id)
-    return any(
-        event.kind == events.CONSUMED and event.common_id and '"service":' in event.detail
-        for event in history
-    )
+def pass_inputs_on(change: Change, row: Row) -> None:
+    """The request is rejected as a duplicate, so what was kept for it is the live instance's after all."""
+    kept = table.of_call_on(change.tx, [row.queue], row.call_id, state=ASLEEP)
+    for other in change.tx.get([each.seq for each in kept if each.wake and input_of(properties_of(each))]):
+        change.wake_up(other)
 
 
-def end(change: Change, row: Row, facts: Facts) -> None:
+# Death and the end
+
+
+def is_dead(instance: InstanceRow, request: Row | None) -> bool:
+    return request is None or request.queue != instance.queue or request.state == PARKED
+
+
+def revive(change: Change, instance: InstanceRow) -> bool:
+    """Returns a dead instance's request to the reception, or its copy if it is gone. False if it lives."""
+    row = table.request_of(change.tx, instance)
+    if not is_dead(instance, row):
+        return False
+    body, facts = None, {}
+    if row:
+        facts = {"dead_queue": row.queue}
+        change.lock(places_of(change, [row]))
+        change.remove([row], keep_bodies=True)
+    else:
+        row, body = table.copy_of_request(change.tx, instance)
+        if row is None:
+            raise IllegalStateError(
+                f"the request of the instance {instance.call_id!r} was received from the reception, so it "
+                "cannot go on: let only the hub receive from that queue"
+            )
+    row.cause, row.due, row.expires = "", 0, 0
+    row.trouble = FailureState(edition=failure_state(row).edition).dumps()
+    change.add(change.queue(instance.queue), row, header_of(row), body, events.REDRIVEN, facts)
+    resume(change, row)
+    return True
+
+
+def resume(change: Change, row: Row) -> None:
+    """For an instance's request that has just been redriven. A started call that gave up tries again."""
+    change.flush()
+    for stored in table.of_call_on(change.tx, [row.queue], row.call_id):
+        if stored.id == row.id:
+            _exempt(change, stored)
+            change.put_back(stored)
+        elif stored.state == ASLEEP and is_started_call(properties_of(stored)):
+            stored.trouble = ""
+            change.wake_up(stored)
+    change.flush()
+
+
+def end(change: Change, row: Row, facts: Facts, *, purged: bool = False) -> None:
     """Forgets the instance whose request this is, if there is one. The caller settles the row itself."""
-    instance = forget_instance(change, row)
-    if instance is None:
+    change.flush()
+    change.lock([], [table.lock_key(row.call_id)])
+    instance = table.get(change.tx, row.call_id)
+    if instance is None or instance.message_id != row.id:
         return
-    for other, kind in _locked_inputs(change, instance.queue, row.call_id):
-        if kind == "cancel":
-            _consume(change, other, facts)
-        elif kind.startswith("reply"):
-            _reject_reply(change, other, facts)
-        else:
+    left = [each.row for each in inbox_of(change, instance).all()] + table.all_filed(change.tx, instance)
+    forget_instance(change, row, instance, given_up=purged)
+    change.lock(places_of(change, left))
+    for other in in_send_order(change.tx.get([each.seq for each in left])):
+        kind = input_of(properties_of(other)) or "reply"  # or else a started call that gave up
+        if kind == CANCEL_INPUT:
+            _consume(change, [other], facts)
+        elif kind.startswith("signal"):
             _reject(change, other, "the signal was still unread when its instance ended", facts)
+        elif purged:
+            _reject(change, other, "its instance was purged, so reconcile what the component did", facts)
+        elif other.state == ASLEEP:
+            change.wake_up(other)
     change.flush()

@@ -8,11 +8,13 @@ from __future__ import annotations
 
 import heapq
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from functools import partial
 from itertools import chain, islice, takewhile
 from operator import attrgetter
 from typing import Literal, TypedDict
+
+import attrs
 
 from wsr_mq._ledger.change import Change
 from wsr_mq._ledger.failure import in_send_order, last_error_key
@@ -28,7 +30,18 @@ from wsr_mq._model.selector import Selector, parse_selector
 from wsr_mq._model.text import index_key, quoted
 from wsr_mq._store import instances as table
 from wsr_mq._store import previews
-from wsr_mq._store.rows import BLOCKED, DELAYED, HELD, PARKED, READY, STATES, EventRow, Row, StateCount
+from wsr_mq._store.rows import (
+    ASLEEP,
+    BLOCKED,
+    DELAYED,
+    HELD,
+    PARKED,
+    READY,
+    STATES,
+    EventRow,
+    Row,
+    StateCount,
+)
 from wsr_mq._store.sql import START, Pin, Position, Tx
 
 _PAGE = 200
@@ -261,13 +274,22 @@ def _last_error(change: Change, queue: str) -> ErrorInfo | None:
     return stored_error(change.tx.value(last_error_key(queue), 0))
 
 
-def instance_of(row: table.InstanceRow) -> Instance:
-    return Instance(
-        process=row.process,
-        client_correlation_id=row.call_id,
-        waiting_for=row.waiting_for or "its next step to run",
-        since=to_datetime(row.since),
-    )
+def instances_of(change: Change, rows: Sequence[table.InstanceRow]) -> list[Instance]:
+    requests = {(row.id, row.queue): row for row in change.tx.with_ids([row.message_id for row in rows])}
+    found = []
+    for row in rows:
+        request = requests.get((row.message_id, row.queue))
+        instance = Instance(
+            process=row.process,
+            client_correlation_id=row.call_id,
+            waiting_for=row.waiting_for or "its next step to run",
+            since=to_datetime(row.since),
+            state="waiting" if request and request.state == ASLEEP else "running",
+        )
+        if request is None or request.state == PARKED:
+            instance = attrs.evolve(instance, state="dead", waiting_for="an operator, as it is dead")
+        found.append(instance)
+    return found
 
 
 def instances(ledger: Ledger, reception: str | None) -> Iterator[Instance]:
@@ -277,7 +299,8 @@ def instances(ledger: Ledger, reception: str | None) -> Iterator[Instance]:
         if not rows:
             return
         after = rows[-1].call_id
-        yield from (instance_of(row) for row in rows if reception in (None, row.queue))
+        own = [row for row in rows if reception in (None, row.queue)]
+        yield from ledger.read(partial(instances_of, rows=own), snapshot=True)
 
 
 def trace_events(ledger: Ledger, trace_id: str) -> list[Event]:

@@ -109,6 +109,10 @@ def _limit(tx: Tx, key: str, default: int) -> int:
     return int(stored) if str(stored).isdecimal() else _UNLIMITED  # damage must not cost the history
 
 
+def history_duration(tx: Tx) -> int:
+    return _limit(tx, _AGE_KEY, _DEFAULT_AGE)
+
+
 class Pruner:
     def __init__(self, ledger: Ledger) -> None:
         self._ledger = ledger
@@ -142,7 +146,7 @@ class Pruner:
 
 def _prune_page(ledger: Ledger, now: int) -> bool:
     """It reads first, so that an idle manager takes no write lock."""
-    ends, keys = ledger.store.read(lambda tx: tx.stale(now - _limit(tx, _AGE_KEY, _DEFAULT_AGE), now, PAGE))
+    ends, keys = ledger.store.read(lambda tx: tx.stale(now - history_duration(tx), now, PAGE))
     if ends or keys:
         ledger.store.write(lambda tx: tx.prune(ends, keys, now), sync=False)
     return len(ends) == PAGE or len(keys) == PAGE

@@ -14,6 +14,18 @@ SERVICE = "CSCServiceName"  # only a request has it
 STEP_ID = "CSCStepID"  # "<client correlation id>/<the step's idempotency key>"
 SIGNAL = "CSCSignalName"
 CANCEL = "CSCCancel"
+CANCEL_INPUT = "cancel"
+# On a signal or cancel whose request had not left the sender's manager: its message id, and when it is due.
+REQUEST_ID = "CSCRequestID"
+REQUEST_DUE = "CSCRequestDue"
+CALL_TOKEN = "CSCCallToken"  # tells a call, and its reply, from earlier ones with the same id
+FAULT_TYPE = "CSCFault"  # a fault reply's `type`; its body is a `fault_body`
+
+# Only the hub's messages to itself have these.
+KEY = "CSCIdempotencyKey"
+COMMON_ID = "CSCCommonID"
+ATTEMPTS = "CSCAttempts"
+REPLY_OF = "CSCReplyOf"  # the service whose `transform_reply` the body has yet to pass
 
 
 def call_id_of(properties: Mapping[str, Any]) -> Any:
@@ -31,7 +43,14 @@ def input_of(properties: Mapping[str, Any]) -> str | None:
         return f"reply {properties[STEP_ID]}"
     if SIGNAL in properties:
         return f"signal {properties[SIGNAL]}"
-    return "cancel" if CANCEL in properties else None
+    return CANCEL_INPUT if CANCEL in properties else None
+
+
+def is_started_call(properties: Mapping[str, Any]) -> bool:
+    """Whether a message is the call of a step that a process has started, and not a call of its own."""
+    if KEY not in properties or SERVICE not in properties:
+        return False
+    return bool(str(properties.get(STEP_ID)).partition("/")[0] == properties.get(CALL_ID))
 
 
 def common_id_of(message_id: str) -> str:

@@ -10,18 +10,19 @@ first. It checks each type exactly, and stops as soon as the size is sure to pas
 
 from __future__ import annotations
 
+import contextlib
 import json
 import math
 import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from wsr_mq._model.errors import MessageFormatError
+from wsr_mq._model.errors import ApplicationError, MessageFormatError
 from wsr_mq._model.json_check import WINDOW, check_json, windows
 from wsr_mq._model.message import DEFAULT_PRIORITY
 from wsr_mq._model.queue import MAX_NAME, check_name
 from wsr_mq._model.selector import is_identifier
-from wsr_mq._model.text import cut, printable, quoted, type_name
+from wsr_mq._model.text import cut, printable, quoted, text_of, type_name
 
 TEXT, BYTES, JSON = 0, 1, 2
 
@@ -304,3 +305,16 @@ def _properties(properties: Mapping[str, Any]) -> dict[str, Any]:
     if size > _MAX_HEADER:
         raise _too_large("the properties are over the limit of 64 KiB")
     return dict(properties)
+
+
+def fault_body(error: ApplicationError) -> dict[str, Any]:
+    """A fault must always fit into a message, so what JSON cannot carry goes as text."""
+    fields = {"code": error.code, "message": text_of(error), "actor": error.actor, "detail": error.detail}
+    return {name: _carried(value) for name, value in fields.items()}
+
+
+def _carried(value: object) -> object:
+    with contextlib.suppress(MessageFormatError):
+        if len(encode_body([value])[1]) <= 2**20:
+            return value
+    return cut(text_of(value), 2**16)

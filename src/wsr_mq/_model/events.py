@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from datetime import datetime
-from typing import Any
+from typing import Any, Literal
 
 import attrs
 
@@ -124,3 +124,30 @@ class Instance:
     client_correlation_id: str
     waiting_for: str
     since: datetime
+    state: Literal["running", "waiting", "dead"]
+
+
+@attrs.frozen
+class StepInfo:
+    """`state` is "open", "failed", "done", "fault" or "withdrawn". A fault's `result` has its fields."""
+
+    number: int
+    kind: str
+    name: str
+    operation: str | None
+    state: str
+    result: Any = attrs.field(repr=False, hash=False)
+
+
+@attrs.frozen
+class InstanceDetails(Instance):
+    request: Any = attrs.field(repr=False, hash=False)  # its body
+    steps: tuple[StepInfo, ...]
+    children: tuple[Instance, ...]  # those that live
+
+
+@attrs.frozen
+class ChangedInstance(Instance):
+    """An instance whose record the code no longer matches."""
+
+    why: str

@@ -17,7 +17,7 @@ import unicodedata
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
-from wsr_mq._model.calls import CALL_ID
+from wsr_mq._model.calls import CALL_ID, CALL_TOKEN
 from wsr_mq._model.clock import from_datetime
 from wsr_mq._model.errors import InvalidSelectorError
 from wsr_mq._model.like import compile_like
@@ -60,8 +60,10 @@ class Selector:
         return f"Selector({self._text!r})"
 
 
-def of_call(call_id: str) -> Selector:
+def of_call(call_id: str, token: str | None = None) -> Selector:
     """The selector for a client correlation id, made without the parser, as each call has its own."""
+    if token is not None:
+        return Selector(f"{CALL_ID} = '{call_id}' AND {CALL_TOKEN} = '{token}'")
     escaped = call_id.replace("'", "''")
     selector = Selector.__new__(Selector)
     selector._text = f"{CALL_ID} = '{escaped}'"

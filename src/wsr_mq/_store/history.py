@@ -57,9 +57,16 @@ class History(Statements):
         """Of the messages whose ids lie between these."""
         return self._events("message_id BETWEEN ? AND ?", (low, high))
 
-    def arrived_at(self, seq: int) -> int:
-        found = self.query(*self._find_events("at", "number = ?", (seq,)))
-        return int(found[0][0]) if found else 0
+    def arrived_at(self, seqs: Sequence[int]) -> dict[int, int]:
+        found: dict[int, int] = {}
+        for marks, some in self._pages(seqs):
+            found.update(self.query(*self._find_events("number, at", f"number {marks}", some)))
+        return found
+
+    def arrivals_of_call(self, call_id: str) -> list[tuple[int, str, str, str, str]]:
+        """(number, message id, queue, common id, detail) of the arrival of each message with that id."""
+        columns = "number, message_id, queue, common_id, detail"
+        return sorted(self.query(*self._find_events(columns, "call_id = ? AND call_id <> ''", (call_id,))))
 
     def common_id(self, message_id: str) -> str:
         """Of the request that the hub sent this message for, or ""."""
@@ -67,8 +74,7 @@ class History(Statements):
         return str(found[0][0]) if found else ""
 
     def release_history(self, trace_id: str, call_id: str) -> None:
-        """Lets the events be pruned again that `prune` kept for a live instance."""
-        self.index_events()
+        """Lets the events be pruned again that `prune` kept for a live instance. Those are all indexed."""
         release = (
             f"UPDATE wsr_mq_events SET final = 1 WHERE {self._mine_unindexed} AND final = 0 "
             f"AND kind IN ({', '.join(map(repr, sorted(FINAL)))})"

@@ -2,10 +2,17 @@
 
 from __future__ import annotations
 
+import contextlib
+import json
 import zlib
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
+from operator import attrgetter
+from typing import Any, NamedTuple
 
+from wsr_mq._model.codec import load_header
 from wsr_mq._model.errors import MessageFormatError
+from wsr_mq._model.text import index_key
+from wsr_mq._store.rows import Row, checksum, new_row
 from wsr_mq._store.sql import Tx
 
 
@@ -29,6 +36,8 @@ class StepRow(NamedTuple):
         return f"<StepRow {self.record}>"  # without its body
 
 
+REQUEST_COPY = -1  # its number among the steps
+_OPEN = "\x02open "
 _COLUMNS = ", ".join(InstanceRow._fields)
 _REPLACE = ", ".join(f"{name} = excluded.{name}" for name in InstanceRow._fields[1:])
 
@@ -57,34 +66,47 @@ def put(tx: Tx, row: InstanceRow) -> None:
     )
 
 
+def set_wait(tx: Tx, call_id: str, waiting_for: str, awaits: str, since: int) -> None:
+    tx.run(
+        "UPDATE wsr_mq_instances SET waiting_for = ?, awaits = ?, since = ? "
+        "WHERE manager = ? AND call_id = ?",
+        (waiting_for, awaits, since, tx.manager, call_id),
+    )
+
+
 def drop(tx: Tx, call_id: str) -> None:
     for table in ("wsr_mq_instances", "wsr_mq_steps"):
         tx.run(f"DELETE FROM {table} WHERE manager = ? AND call_id = ?", (tx.manager, call_id))
+    tx.drop_values(f"{_OPEN}{call_id}/")
 
 
-def step_checksum(call_id: str, number: int, step: StepRow) -> int:
-    about = f"{call_id} {number} {step.format} {step.record}".encode("utf-8", "replace")
-    return zlib.crc32(about, zlib.crc32(step.body))
+def steps(tx: Tx, call_id: str) -> dict[int, StepRow]:
+    """By number, in order, without the copy of the request."""
+    return _steps(tx, call_id, f"number > {REQUEST_COPY}")
 
 
-def steps(tx: Tx, call_id: str) -> list[StepRow]:
+def _steps(tx: Tx, call_id: str, which: str) -> dict[int, StepRow]:
     """Raises `MessageFormatError` if one is damaged."""
     rows = tx.query(
         f"SELECT number, checksum, record, format, CAST(body AS {tx.types['blob']}) FROM wsr_mq_steps "
-        "WHERE manager = ? AND call_id = ? ORDER BY number",
+        f"WHERE manager = ? AND call_id = ? AND {which} ORDER BY number",
         (tx.manager, call_id),
     )
-    found = []
-    for number, checksum, record, format, body in rows:
-        step = StepRow(record, format, body)
-        if checksum != step_checksum(call_id, number, step):
+    found = {}
+    for number, stored_checksum, record, format, body in rows:
+        found[number] = StepRow(record, format, body)
+        if stored_checksum != step_checksum(call_id, number, found[number]):
             raise MessageFormatError(
                 f"a recorded step of the instance {call_id!r} is damaged: "
                 "reconcile what its steps did, purge its request, and check the disk",
                 error_code="undecodable",
             )
-        found.append(step)
     return found
+
+
+def step_checksum(call_id: str, number: int, step: StepRow) -> int:
+    about = f"{call_id} {number} {step.format} {step.record}".encode("utf-8", "replace")
+    return zlib.crc32(about, zlib.crc32(step.body))
 
 
 def put_step(tx: Tx, call_id: str, number: int, step: StepRow) -> None:
@@ -94,3 +116,113 @@ def put_step(tx: Tx, call_id: str, number: int, step: StepRow) -> None:
         "checksum = excluded.checksum",
         (tx.manager, call_id, number, *step, step_checksum(call_id, number, step)),
     )
+
+
+# Keys
+
+
+def open_key(step_id: str) -> str:
+    call_id, _, rest = step_id.partition("/")
+    return f"{_OPEN}{index_key(call_id)}/{index_key(rest)}"
+
+
+def late_key(step_id: str) -> str:
+    return f"\x02late {index_key(step_id)}"
+
+
+def cancel_key(call_id: str) -> str:
+    """There while a cancel has revived the instance, and no delivery has heeded that yet."""
+    return f"{_OPEN}{call_id}/ cancelled"
+
+
+# An instance's request
+
+
+def request_of(tx: Tx, instance: InstanceRow, *, lock: bool = True) -> Row | None:
+    """On the reception or in a dead queue."""
+    rows = [row for row in tx.with_ids([instance.message_id]) if row.call_id == instance.call_id]
+    rows = [row for row in rows if row.queue == instance.queue] or [row for row in rows if row.cause]
+    if rows and lock:
+        rows = tx.get([rows[0].seq])
+    return rows[0] if rows else None
+
+
+def keep_copy_of_request(tx: Tx, row: Row) -> None:
+    """Made when it dies, as only then can something take it from its instance."""
+    put_step(tx, row.call_id, REQUEST_COPY, as_copy(row, tx.body(row) or b""))
+
+
+def as_copy(row: Row, body: bytes) -> StepRow:
+    return StepRow(json.dumps([row.header, row.sent_at, row.trouble, row.checksum]), row.format, body)
+
+
+def copy_of_request(tx: Tx, instance: InstanceRow) -> tuple[Row, bytes] | tuple[None, None]:
+    copy = _steps(tx, instance.call_id, f"number = {REQUEST_COPY}").get(REQUEST_COPY)
+    if copy is None:
+        return None, None
+    header, sent_at, trouble, stored_checksum = json.loads(copy.record)
+    trace_id = "" if instance.trace_id == instance.message_id else instance.trace_id
+    row = new_row(
+        instance.queue, instance.message_id, trace_id, sent_at, load_header(header) or {}, copy.format
+    )
+    row.header, row.trouble, row.call_id = header, trouble, instance.call_id
+    row.checksum = checksum(row, copy.body)
+    return (row, copy.body) if row.checksum == stored_checksum else (None, None)
+
+
+# The messages of a call
+
+
+def of_call_on(
+    tx: Tx, queues: Sequence[str], call_id: str, *, after: int = 0, state: int | None = None
+) -> list[Row]:
+    """In the order of their arrival."""
+    where = f"WHERE manager = {tx.manager} AND queue IN (?, ?) AND call_id = ? AND call_id <> ''"
+    where += " AND seq + 0 > ?" if state is None else f" AND seq + 0 > ? AND state = {state}"
+    rows = tx.rows(where, (queues[0], queues[-1], call_id, after))
+    return sorted(rows, key=attrgetter("seq"))
+
+
+def _filed(tx: Tx) -> str:
+    return f"WHERE manager = {tx.manager} AND queue = ? AND call_id <> ''"
+
+
+def first_filed(tx: Tx, queue: str, key: str) -> list[Row]:
+    return tx.rows(f"{_filed(tx)} AND call_id = ? ORDER BY state, rank, seq LIMIT 1", (queue, key))
+
+
+def all_filed(tx: Tx, instance: InstanceRow) -> list[Row]:
+    return tx.rows(f"{_filed(tx)} AND call_id > ? AND call_id < ?", _filed_span(instance))
+
+
+def count_filed(tx: Tx, instance: InstanceRow) -> int:
+    sql = f"SELECT COUNT(*) FROM wsr_mq_messages {_filed(tx)} AND call_id > ? AND call_id < ?"
+    return int(tx.query(sql, _filed_span(instance))[0][0])
+
+
+def _filed_span(instance: InstanceRow) -> tuple[str, str, str]:
+    return instance.queue, f"{instance.call_id} ", f"{instance.call_id}!"
+
+
+def sent_by_hub(tx: Tx, call_id: str) -> list[Row]:
+    """The call's messages that the hub has sent and this manager still has, on whichever queue."""
+    arrivals = tx.arrivals_of_call(call_id)
+    ids = {id for _, id, _, common_id, _ in arrivals if common_id}
+    return tx.with_ids(sorted(ids))
+
+
+def requests_in_history(tx: Tx, queue: str, call_id: str) -> list[tuple[int, str, Mapping[str, Any]]]:
+    """(number, message id, facts) of each request's first arrival on that queue, in order."""
+    found: dict[str, tuple[int, str, Mapping[str, Any]]] = {}
+    for number, id, on, _, detail in tx.arrivals_of_call(call_id):
+        if (
+            on == queue
+            and id not in found
+            and '"input":true' not in detail
+            and '"started":true' not in detail
+        ):
+            facts = {}
+            with contextlib.suppress(ValueError, AttributeError):  # damaged history
+                facts = json.loads(detail).get("facts", {})
+            found[id] = number, id, facts
+    return list(found.values())

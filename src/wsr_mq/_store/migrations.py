@@ -63,6 +63,7 @@ def _to_format_3(tx: Tx) -> None:
     _run_script(tx, _SHUT_OUT_FORMAT_2[tx.driver])
     _add_step_checksums(tx)
     _add_subscription_checksums(tx)
+    _complete_instances(tx)
     for first, last in _message_ranges(tx):
         _complete_messages(tx, first, last)
         _extend_checksums(tx, first, last)
@@ -199,6 +200,24 @@ def _add_step_checksums(tx: Tx) -> None:
         last = (manager, call_id, number)
         checksum = instances.step_checksum(call_id, number, instances.StepRow(record, format, body))
         tx.run(f"UPDATE wsr_mq_steps SET checksum = ? WHERE ({key}) = (?, ?, ?)", (checksum, *last))
+
+
+def _complete_instances(tx: Tx) -> None:
+    """Gives each step that awaits a reply its key, and each dead instance a copy of its request."""
+    waiting = tx.query("SELECT manager, awaits FROM wsr_mq_instances WHERE awaits LIKE ?", ('["reply %',))
+    for manager, awaits in waiting:
+        step_id = awaits.split('"')[1].removeprefix("reply ")  # such an id has nothing that JSON escapes
+        tx.run("INSERT INTO wsr_mq_keys VALUES (?, ?, '', 0)", (manager, instances.open_key(step_id)))
+    dead = tx.query(
+        "SELECT m.manager, m.seq FROM wsr_mq_messages m JOIN wsr_mq_instances i "
+        "ON i.manager = m.manager AND i.call_id = m.call_id AND i.message_id = m.id WHERE m.cause <> ''"
+    )
+    for manager, seq in dead:
+        for row in tx.peek([seq]):
+            copy = instances.as_copy(row, tx.body(row) or b"")
+            checksum = instances.step_checksum(row.call_id, instances.REQUEST_COPY, copy)
+            values = (manager, row.call_id, instances.REQUEST_COPY, *copy, checksum)
+            tx.run("INSERT INTO wsr_mq_steps VALUES (?, ?, ?, ?, ?, ?, ?)", values)
 
 
 def _add_subscription_checksums(tx: Tx) -> None:

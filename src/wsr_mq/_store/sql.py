@@ -231,13 +231,13 @@ class Tx(History):
 
     # Finding messages
 
-    def _rows(self, where: str, values: Sequence[Any]) -> list[Row]:
+    def rows(self, where: str, values: Sequence[Any]) -> list[Row]:
         return list(starmap(Row, self.query(f"{self.select} {where}", values)))
 
     def front(self, queue: str, limit: int, now: int) -> list[Row]:
         """The first ready rows, locked; but none while a row of the queue is waking."""
         waking = f"SELECT wake FROM wsr_mq_messages {self._on_queue} AND wake <> 0 ORDER BY wake LIMIT 1"
-        return self._rows(
+        return self.rows(
             f"{self._on_queue} AND state = {READY} AND COALESCE(({waking}) > ?, TRUE) "
             f"ORDER BY rank, seq LIMIT {limit}{self.skip_locked}",
             (queue, queue, now),
@@ -246,7 +246,7 @@ class Tx(History):
     def first_ready(self, queue: str, limit: int) -> list[Row]:
         """Like `front`, whatever is waking."""
         where = f"{self._on_queue} AND state = {READY} ORDER BY rank, seq LIMIT {limit}{self.skip_locked}"
-        return self._rows(where, (queue,))
+        return self.rows(where, (queue,))
 
     def page(self, queue: str, state: int, after: Position, limit: int, pin: Pin = None) -> list[Row]:
         where, values = f"{self._on_queue} AND state = {state}", [queue]
@@ -265,21 +265,21 @@ class Tx(History):
     ) -> list[Row]:
         # Two queries, because SQLite seeks on only the first column of (column, seq) > (?, ?).
         same = f"{where} AND {column} = ? AND seq > ? ORDER BY seq LIMIT {limit}"
-        rows = [] if after == START else self._rows(same, [*values, *after])
+        rows = [] if after == START else self.rows(same, [*values, *after])
         if len(rows) < limit:
             rest = f"{where} AND {column} > ? ORDER BY {column}, seq LIMIT {limit - len(rows)}"
-            rows += self._rows(rest, [*values, after[0]])
+            rows += self.rows(rest, [*values, after[0]])
         return rows
 
     def get(self, seqs: Sequence[int], *, wait: bool = True) -> list[Row]:
         """The rows that still exist, locked. Without `wait`, those that another has locked are left out."""
         lock = self.for_update if wait else self.skip_locked
         return [
-            row for marks, some in self._pages(seqs) for row in self._rows(f"WHERE seq {marks}{lock}", some)
+            row for marks, some in self._pages(seqs) for row in self.rows(f"WHERE seq {marks}{lock}", some)
         ]
 
     def peek(self, seqs: Sequence[int]) -> list[Row]:
-        return [row for marks, some in self._pages(seqs) for row in self._rows(f"WHERE seq {marks}", some)]
+        return [row for marks, some in self._pages(seqs) for row in self.rows(f"WHERE seq {marks}", some)]
 
     def after(self, seq: int, queue: str, limit: int) -> list[tuple[int, bool]]:
         """The next seqs of the whole store, each with whether it is on that queue."""
@@ -290,27 +290,22 @@ class Tx(History):
         rows = []
         for marks, some in self._pages(ids):
             arrivals, values = self._find_events("number", f"message_id {marks}", some)
-            rows += self._rows(f"WHERE {self._mine_unindexed} AND seq {self.among.format(arrivals)}", values)
+            rows += self.rows(f"WHERE {self._mine_unindexed} AND seq {self.among.format(arrivals)}", values)
         return rows
 
     def lane(self, queue: str, lane: str, limit: int) -> list[Row]:
         # With `lane = ?`, PostgreSQL might walk the whole table in the order of seq.
         where = f"{self._on_queue} AND lane BETWEEN ? AND ? AND lane <> '' ORDER BY lane, seq LIMIT {limit}"
-        return self._rows(where, (queue, lane, lane))
+        return self.rows(where, (queue, lane, lane))
 
     def head(self, queue: str, lane: str) -> Row | None:
         """The lane's row that is not BLOCKED, or else its first."""
         rows = self.lane(queue, lane, 1)
         return rows[0] if rows else None
 
-    def of_call(self, queue: str, call_id: str) -> list[Row]:
-        """In any state, in the order of their arrival."""
-        rows = self._rows(f"{self._on_queue} AND call_id = ? AND call_id <> ''", (queue, call_id))
-        return sorted(rows, key=lambda row: row.seq)
-
     def waking(self, queue: str, now: int, limit: int) -> list[Row]:
         where = f"{self._on_queue} AND wake <> 0 AND wake <= ? ORDER BY wake LIMIT {limit}"
-        return self._rows(where, (queue, now))
+        return self.rows(where, (queue, now))
 
     def wakes(self, queue: str, state: int, limit: int) -> list[tuple[int, int, int]]:
         """(rank, seq, wake) of the first rows in that state."""

@@ -1,8 +1,8 @@
 """The service hub (HCSC), its adapters, and the requester that calls it."""
 
-from wsr_mq._model.events import Instance
+from wsr_mq._model.events import ChangedInstance, Instance, InstanceDetails, StepInfo
 from wsr_mq.hcsc._adapters import CallAdapter, QueueAdapter
-from wsr_mq.hcsc._call import Process
+from wsr_mq.hcsc._call import Pending, Process
 from wsr_mq.hcsc._errors import (
     InvalidRequestError,
     SendError,
@@ -18,10 +18,13 @@ from wsr_mq.hcsc._xslt import Xslt
 
 __all__ = [
     "CallAdapter",
+    "ChangedInstance",
     "Fault",
     "Hcsc",
     "Instance",
+    "InstanceDetails",
     "InvalidRequestError",
+    "Pending",
     "Process",
     "QueueAdapter",
     "Reply",
@@ -31,6 +34,7 @@ __all__ = [
     "ServiceFault",
     "ServiceUnavailableError",
     "SoapAdapter",
+    "StepInfo",
     "TransformError",
     "Xslt",
 ]

@@ -33,7 +33,7 @@ class QueueAdapter(Adapter):
     """An asynchronous service: a listener behind a queue of the hub's manager.
 
     With `reply_via`, the component's queue that leads to the reception, a persistent process waits for its
-    reply. With `inherit_expiry`, the component's message expires when the request would have.
+    reply. Unless `inherit_expiry` is false, the component's message expires when the request would have.
     """
 
     queue: str = attrs.field(validator=lambda _, __, name: check_name(name, "the adapter's queue"))
@@ -42,7 +42,7 @@ class QueueAdapter(Adapter):
         kw_only=True,
         validator=lambda _, __, name: name is None or check_name(name, "reply_via"),
     )
-    inherit_expiry: bool = attrs.field(default=False, kw_only=True)
+    inherit_expiry: bool = attrs.field(default=True, kw_only=True)
     _answers: ClassVar[bool] = False
 
     @property

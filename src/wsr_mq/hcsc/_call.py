@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import abc
 import hashlib
+import sys
 from collections import Counter
 from collections.abc import Callable
+from datetime import datetime
 from typing import Any, Literal, NoReturn
 
 import attrs
@@ -22,6 +25,7 @@ from wsr_mq.hcsc._errors import (
     ServiceUnavailableError,
     TransformError,
     UnreadableAnswerError,
+    fault_of,
 )
 from wsr_mq.hcsc._messages import Request
 
@@ -54,7 +58,6 @@ class BusinessProcess:
 class Services:
     manager: str
     by_name: dict[str, Service | BusinessProcess] = attrs.Factory(dict)
-    stopped: set[str] = attrs.Factory(set)
 
     def find(self, name: str) -> Service | BusinessProcess:
         if name not in self.by_name:
@@ -64,58 +67,80 @@ class Services:
             )
         return self.by_name[name]
 
-    def running(self, name: str) -> Service | BusinessProcess:
-        if name in self.stopped:
-            raise ServiceUnavailableError(
-                f"service {name!r} is stopped: start_service({name!r})", error_code="service_stopped"
-            )
-        return self.find(name)
-
 
 class Call:
     def __init__(self, services: Services, context: Context) -> None:
         self.services = services
         self.context = context
         self.host = Host(context)
+        # For each queued send, the exceptions that were being handled when it was made, and its entry.
+        self._queued: list[tuple[list[BaseException], dict[str, str]]] = []
 
-    def invoke(self, request: Request, *, may_wait: bool = False) -> Any:
-        """Runs a service or a process that is not persistent, and notes how that ended."""
+    def running(self, name: str) -> Service | BusinessProcess:
+        service = self.services.find(name)
+        if self.host.is_stopped(name):
+            raise ServiceUnavailableError(
+                f"service {name!r} is stopped: start_service({name!r})", error_code="service_stopped"
+            )
+        return service
+
+    def invoke(self, request: Request, *, may_wait: bool = False, raises: bool = False) -> Any:
+        """Runs a service or a process that is not persistent, and notes how that ended.
+
+        With `raises`, a call that fails raises, whatever its service's `on_send_error` says.
+        """
         entry = {"service": cut(text_of(request.service), 200), "outcome": "running"}
-        if len(noted := self.host.facts.setdefault("invokes", [])) < _MOST_INVOKES:
+        noted = self.host.facts.setdefault("invokes", [])
+        if len(noted) < _MOST_INVOKES:
             noted.append(entry)
         try:
-            service = self.services.running(request.service)
+            service = self.running(request.service)
             if service.waits and not (may_wait and isinstance(service, Service)):
                 _cannot_wait(request.service, service)
             if isinstance(service, BusinessProcess):
                 body = self.run(service.function, request)
             else:
-                body = self._call(service, request)
+                body = self._call(service, request, raises)
         except BaseException as error:
             outcome = "fault" if issubclass(type(error), ServiceFault) else "failed"
             entry.update(outcome=outcome, error=cut(str(error_info(error)), 200))
             raise
-        entry["outcome"] = (
-            "queued" if isinstance(service, Service) and not service.adapter._answers else "answered"
-        )
+        entry["outcome"] = "answered"
+        if isinstance(service, Service) and not service.adapter._answers:
+            entry["outcome"] = "queued"
+            handled = sys.exc_info()[1]
+            self._queued[self.host.sends - 1 :] = [([handled] if handled else [], entry)]
         return body
 
     def run(self, function: ProcessFunction, request: Request) -> Any:
-        """A fault drops the sends that the process has queued."""
-        sent, invoked = self.host.sends, len(self.host.facts.get("invokes", ()))
+        """A fault drops the process's queued sends, except those that it made while handling that fault."""
+        first, outer = self.host.sends, sys.exc_info()[1]
+        del self._queued[first:]
         try:
-            check_ran(body := function(request, Process(self, request)))
+            body = function(request, PlainProcess(self, request))
+            check_ran(body)
         except ApplicationError as error:
-            self.host.drop_sends(after=sent)
-            for entry in self.host.facts.get("invokes", [])[invoked:]:
-                if entry["outcome"] == "queued":
-                    entry["outcome"] = "dropped"
+            self._drop_sends(first, kept_for=chain_of(error, until=outer))
             if isinstance(error, ServiceFault):
                 raise
             raise fault_of(error, request.service, "process") from error
+        finally:
+            for handled, _ in self._queued[first:] if outer else ():
+                handled.append(outer)  # type: ignore[arg-type]
         return body
 
-    def _call(self, service: Service, request: Request) -> Any:
+    def _drop_sends(self, first: int, kept_for: list[BaseException]) -> None:
+        chain = set(map(id, kept_for))
+        dropped = set()
+        for place in range(first, len(self._queued)):
+            handled, entry = self._queued[place]
+            if chain.isdisjoint(map(id, handled)):
+                dropped.add(place)
+                entry["outcome"] = "dropped"
+        self.host.drop_each_send(dropped)
+        self._queued = [each for place, each in enumerate(self._queued) if place not in dropped]
+
+    def _call(self, service: Service, request: Request, raises: bool) -> Any:
         name = request.service
         request = attrs.evolve(request, body=transformed(service.transform, request.body, "request", name))
         try:
@@ -123,7 +148,7 @@ class Call:
         except ApplicationError as error:
             raise fault_of(error, name, "service") from error
         except SendError as error:
-            if service.on_send_error == "raise" or isinstance(error, UnreadableAnswerError):
+            if raises or service.on_send_error == "raise" or isinstance(error, UnreadableAnswerError):
                 raise
             as_fault = ApplicationError(str(error), code=error.error_code, actor=self.services.manager)
             raise fault_of(as_fault, name, "send") from error
@@ -131,7 +156,8 @@ class Call:
 
     def _send(self, service: Service, request: Request) -> Any:
         try:
-            check_ran(body := service.adapter._call(request, self.context))
+            body = service.adapter._call(request, self.context)
+            check_ran(body)
         except Exception as error:
             if isinstance(error, ApplicationError | UnreadableAnswerError) or (
                 isinstance(error, ServiceUnavailableError) and not service.adapter._answers
@@ -145,73 +171,143 @@ class Call:
 
 
 def _cannot_wait(name: str, service: Service | BusinessProcess) -> NoReturn:
-    if isinstance(service, BusinessProcess):
-        raise ConfigurationError(f"no process can invoke the persistent process {name!r}: send it a request")
-    raise ConfigurationError(
-        f"the service {name!r} replies later, and this process cannot wait: register it with persistent=True"
+    what = (
+        f"the process {name!r} is persistent"
+        if isinstance(service, BusinessProcess)
+        else f"the service {name!r} replies later"
     )
+    raise ConfigurationError(f"{what}, and this process cannot wait: register it with persistent=True")
 
 
-def fault_of(error: ApplicationError, service: str | None, origin: str) -> ServiceFault:
-    fault = ServiceFault(text_of(error), code=error.code, actor=error.actor, detail=error.detail)
-    fault.service, fault._origin = service, origin
-    return fault
+def chain_of(error: BaseException, until: BaseException | None = None) -> list[BaseException]:
+    """The error, and those that it is chained to."""
+    chain: list[BaseException] = []
+    waiting: list[BaseException | None] = [error]
+    while waiting:
+        each = waiting.pop()
+        if each is not None and each is not until and not any(each is known for known in chain):
+            chain.append(each)
+            waiting += [each.__cause__, each.__context__]
+    return chain
 
 
 def transformed(transform: Transform | None, body: Any, what: str, service: str) -> Any:
     if transform is None:
         return body
     try:
-        check_ran(result := transform(body))
+        result = transform(body)
+        check_ran(result)
     except Exception as error:
-        raise TransformError(
+        failure = TransformError(
             f"transforming the {what} of the service {service!r} failed: {error_info(error)}",
             linked_exception=error,
-        ) from error
+        )
+        failure.answered = what == "reply"
+        raise failure from error
     return result
 
 
-class Process:
-    """A business process's second argument. All but `invoke` need a persistent process."""
+class Pending(abc.ABC):
+    """A step that has been started, or a signal that is expected."""
 
+    @abc.abstractmethod
+    def result(self) -> Any:
+        """Waits, and returns the reply or raises the fault."""
+
+
+class Process(abc.ABC):
+    """A business process's second argument. All but a plain `invoke` need a persistent process."""
+
+    @abc.abstractmethod
+    def invoke(
+        self,
+        service: str,
+        body: Any,
+        *,
+        operation: str | None = None,
+        timeout: Duration | None = None,
+        undo: str | None = None,
+        attempts: int | None = None,
+    ) -> Any:
+        """Calls a service, and returns its reply, or None if it is one-way. Raises ServiceFault.
+
+        `timeout` bounds the wait for a reply that comes later. The service `undo` is invoked with the reply,
+        unless the process gets that and then returns. With `attempts`, a call that fails is tried so many
+        times, and then raises the fault `send_failed`.
+        """
+
+    def start(
+        self,
+        service: str,
+        body: Any,
+        *,
+        operation: str | None = None,
+        timeout: Duration | None = None,
+        undo: str | None = None,
+        attempts: int | None = None,
+    ) -> Pending:
+        """Like `invoke`, but it returns at once, and the call goes on beside the process."""
+        _not_persistent("start()")
+
+    def expect(self, name: str) -> Pending:
+        """The next signal of that name. It is taken only when `result` or `first` returns it."""
+        _not_persistent("expect()")
+
+    def first(self, *pendings: Pending, timeout: Duration | None = None) -> Pending:
+        """Waits, and returns the one whose end came first. The others go on, also after a timeout."""
+        _not_persistent("first()")
+
+    def compensate(self, service: str, body: Any, *, operation: str | None = None) -> None:
+        """Has the service invoked, last first, if the process ends in a fault."""
+        _not_persistent("compensate()")
+
+    def receive(self, name: str, *, timeout: Duration | None = None) -> Any:
+        """Waits for the signal of that name, and returns its body."""
+        _not_persistent("receive()")
+
+    def sleep(self, duration: Duration) -> None:
+        _not_persistent("sleep()")
+
+    def step(self, name: str, function: Callable[[], Any]) -> Any:
+        """Calls `function()` and records its result, which later runs are given in its place."""
+        _not_persistent("step()")
+
+    def now(self) -> datetime:
+        """The manager's time, as a step."""
+        _not_persistent("now()")
+
+    def patched(self, name: str) -> bool:
+        """False for an instance that had passed this point before the call was added, and otherwise true."""
+        _not_persistent("patched()")
+
+
+class PlainProcess(Process):
     def __init__(self, call: Call, request: Request) -> None:
         self._call = call
         self._request = request
         self._invoked: Counter[str] = Counter()
 
-    def _request_to(self, service: str, body: Any, operation: str | None, key: object) -> Request:
-        key = f"{self._request.idempotency_key}.{key}"
-        return attrs.evolve(
-            self._request, body=body, service=service, operation=operation, idempotency_key=key
-        )
-
     def invoke(
-        self, service: str, body: Any, *, operation: str | None = None, timeout: Duration | None = None
+        self,
+        service: str,
+        body: Any,
+        *,
+        operation: str | None = None,
+        timeout: Duration | None = None,
+        undo: str | None = None,
+        attempts: int | None = None,
     ) -> Any:
-        """Calls a service, and returns its reply, or None if it is one-way. Raises ServiceFault.
-
-        `timeout` bounds the wait for a service that has `reply_via`.
-        """
+        if undo is not None or attempts is not None:
+            _not_persistent("attempts=" if undo is None else "undo=")
         # Counted for each service, so that a retry which takes another branch reuses no other's key.
         tag = hashlib.sha256(text_of(service).encode(errors="replace")).hexdigest()[:8]
         self._invoked[tag] += 1
-        return self._call.invoke(self._request_to(service, body, operation, f"{tag}-{self._invoked[tag]}"))
-
-    def compensate(self, service: str, body: Any, *, operation: str | None = None) -> None:
-        """Has the service invoked, last first, if the process ends in a fault."""
-        _not_persistent("compensate")
-
-    def receive(self, name: str, *, timeout: Duration | None = None) -> Any:
-        """Waits for the signal of that name, and returns its body."""
-        _not_persistent("receive")
-
-    def sleep(self, duration: Duration) -> None:
-        _not_persistent("sleep")
-
-    def step(self, name: str, function: Callable[[], Any]) -> Any:
-        """Calls `function()` and records its result, which later runs are given in its place."""
-        _not_persistent("step")
+        key = f"{self._request.idempotency_key}.{tag}-{self._invoked[tag]}"
+        request = attrs.evolve(
+            self._request, body=body, service=service, operation=operation, idempotency_key=key
+        )
+        return self._call.invoke(request)
 
 
-def _not_persistent(method: str) -> NoReturn:
-    raise ConfigurationError(f"{method}() needs a persistent process: register it with persistent=True")
+def _not_persistent(what: str) -> NoReturn:
+    raise ConfigurationError(f"{what} needs a persistent process: register it with persistent=True")

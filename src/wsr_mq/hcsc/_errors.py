@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from wsr_mq._model.errors import ApplicationError, JMSException
+from wsr_mq._model.text import text_of
 
 
 class InvalidRequestError(JMSException):
@@ -21,6 +22,7 @@ class TransformError(JMSException):
     """A transformation of the request or the reply failed."""
 
     error_code = "transform_failed"
+    answered = False  # whether it was the reply's, so that the call has been made
 
 
 class SendError(JMSException):
@@ -44,3 +46,41 @@ class ServiceFault(ApplicationError):
     @property
     def message(self) -> str:
         return str(self)
+
+
+CALL_FAILURES = (ServiceUnavailableError, TransformError, SendError)  # those that `attempts` counts
+
+
+class Stuck(BaseException):
+    """No retry can mend this, so the request dies at once. A process's `except Exception` does not see it."""
+
+    def __init__(self, text: str, traceback: str = "") -> None:
+        super().__init__(text)
+        self.traceback = traceback  # of the true cause
+
+
+class Mismatch(Stuck):
+    """The code no longer makes the steps that are recorded."""
+
+
+def unstorable(what: str, error: Exception) -> Stuck:
+    return Stuck(f"{what} cannot be stored: {error}")
+
+
+def fault_of(error: ApplicationError, service: str | None, origin: str) -> ServiceFault:
+    fault = ServiceFault(text_of(error), code=error.code, actor=error.actor, detail=error.detail)
+    fault.service, fault._origin = service, origin
+    return fault
+
+
+def as_fault(error: ApplicationError, process: str) -> ServiceFault:
+    """Of an error that a process has let out."""
+    return error if isinstance(error, ServiceFault) else fault_of(error, process, "process")
+
+
+def cancelled(hub: str, service: str | None) -> ServiceFault:
+    return fault_of(ApplicationError("the call was cancelled", code="cancelled", actor=hub), service, "wait")
+
+
+def send_failed(error: object, hub: str, service: str) -> ServiceFault:
+    return fault_of(ApplicationError(str(error), code="send_failed", actor=hub), service, "send")

@@ -7,18 +7,32 @@ from typing import Any
 
 import attrs
 
-from wsr_mq._model.calls import CALL_ID, CANCEL, SERVICE, SIGNAL, STEP_ID, common_id_of
-from wsr_mq._model.codec import encode_body
+from wsr_mq._model.calls import (
+    ATTEMPTS,
+    CALL_ID,
+    CALL_TOKEN,
+    CANCEL,
+    COMMON_ID,
+    FAULT_TYPE,
+    KEY,
+    REPLY_OF,
+    REQUEST_DUE,
+    REQUEST_ID,
+    SERVICE,
+    SIGNAL,
+    STEP_ID,
+    common_id_of,
+)
 from wsr_mq._model.errors import ApplicationError, MessageFormatError
 from wsr_mq._model.message import Message, Property
 from wsr_mq._model.queue import check_name
-from wsr_mq._model.text import cut, quoted, text_of
-from wsr_mq.hcsc._errors import InvalidRequestError
+from wsr_mq._model.text import quoted, text_of
+from wsr_mq.hcsc._errors import InvalidRequestError, ServiceFault, fault_of
 
 OPERATION = "CSCServiceOperationName"
 REPLY_QUEUE = "CSCReplyToQueueName"
-_RESERVED = (SERVICE, OPERATION, CALL_ID, REPLY_QUEUE, STEP_ID, SIGNAL, CANCEL)
-FAULT_TYPE = "CSCFault"  # a fault reply's `type`; its body holds Fault's fields
+HUBS_OWN = (KEY, COMMON_ID, ATTEMPTS, REPLY_OF, CALL_TOKEN, REQUEST_DUE, REQUEST_ID)
+_RESERVED = (SERVICE, OPERATION, CALL_ID, REPLY_QUEUE, STEP_ID, SIGNAL, CANCEL, *HUBS_OWN)
 
 _CALL_ID = re.compile(r"[A-Za-z0-9_.-]{1,255}")
 
@@ -77,7 +91,8 @@ def read_request(message: Message, edition: int) -> Request:
             check_name(properties[name], f"the request's {name}", InvalidRequestError)
     common_id = common_id_of(message.id)
     call_id = check_call_id(properties.get(CALL_ID, common_id[:255]), InvalidRequestError)
-    key = f"{common_id}.v{edition}" if edition else common_id
+    key = str(properties.get(KEY, common_id)) + (f".v{edition}" if edition else "")
+    common_id = str(properties.get(COMMON_ID, common_id))
     return Request(
         message.body, properties[SERVICE], properties.get(OPERATION), call_id, common_id, message, key
     )
@@ -89,17 +104,16 @@ def passed_on(request: Request) -> dict[str, Property]:
     return {**own, CALL_ID: request.client_correlation_id}
 
 
-def fault_body(error: ApplicationError) -> dict[str, Any]:
-    """A fault must always fit into a message, so what JSON cannot carry goes as text."""
-
-    def carried(value: object) -> object:
-        try:
-            return value if len(encode_body([value])[1]) <= 2**20 else cut(text_of(value), 2**16)
-        except MessageFormatError:
-            return cut(text_of(value), 2**16)
-
-    fields = {"code": error.code, "message": text_of(error), "actor": error.actor, "detail": error.detail}
-    return {name: carried(value) for name, value in fields.items()}
+def fault_in(message: Message, service: str) -> ServiceFault:
+    """Of a step's reply. The hub's own says where it came from."""
+    fault = read_reply(message).fault
+    if fault is None:
+        return fault_of(ApplicationError(text_of(message.body or "")), service, "service")
+    origin = message.body.get("origin", "service") if KEY in message.properties else "service"
+    error = ApplicationError(
+        text_of(fault.message or ""), code=fault.code, actor=fault.actor, detail=fault.detail
+    )
+    return fault_of(error, service, origin)
 
 
 def read_reply(message: Message) -> Reply:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import hashlib
+import json
 from collections.abc import Mapping
 from typing import Any
 
@@ -10,12 +12,12 @@ from wsr_mq._hosting import Context, Session
 from wsr_mq._manager import QueueManager
 from wsr_mq._model.calls import CALL_ID, CANCEL, SERVICE, SIGNAL
 from wsr_mq._model.clock import Duration
-from wsr_mq._model.codec import make_header
+from wsr_mq._model.codec import check_text, make_header
 from wsr_mq._model.errors import IllegalStateError, MessageFormatError, located
 from wsr_mq._model.message import DEFAULT_PRIORITY, Property
 from wsr_mq._model.queue import check_name
 from wsr_mq._model.selector import of_call
-from wsr_mq.hcsc._messages import OPERATION, REPLY_QUEUE, Reply, check_call_id, read_reply
+from wsr_mq.hcsc._messages import HUBS_OWN, OPERATION, REPLY_QUEUE, Reply, check_call_id, read_reply
 
 
 class Requester:
@@ -59,8 +61,9 @@ class Requester:
         call_id = (
             _hosting.new_call_id(self._manager) if client_correlation_id is None else client_correlation_id
         )
+        given = make_header({"properties": properties}).get("properties", {})
         layout = {
-            **make_header({"properties": properties}).get("properties", {}),
+            **{name: value for name, value in given.items() if name not in HUBS_OWN},
             SERVICE: check_name(service, "the service", MessageFormatError),
             CALL_ID: check_call_id(call_id, MessageFormatError),
         }
@@ -68,6 +71,10 @@ class Requester:
             layout[OPERATION] = check_name(operation, "the operation", MessageFormatError)
         if self._reply_via:
             layout[REPLY_QUEUE] = self._reply_via
+            if client_correlation_id is not None:
+                layout |= _hosting.token_for_repeat(
+                    self._manager, self._queue, self._replies, call_id, session
+                )
         options: _hosting.SendOptions = {
             "properties": layout,
             "correlation_id": correlation_id,
@@ -82,23 +89,55 @@ class Requester:
         return _hosting.send_call(self._manager, self._queue, body, options, session, connection) or call_id
 
     @located
-    def signal(self, call_id: str, name: str, body: Any = None) -> None:
+    def signal(
+        self,
+        call_id: str,
+        name: str,
+        body: Any = None,
+        *,
+        dedup_key: str | None = None,
+        connection: Any = None,
+        session: Session | Context | None = None,
+    ) -> None:
         """Gives `body` to the call's `process.receive(name)`. One that comes early is kept."""
         name = check_name(name, "the signal's name", MessageFormatError)
-        properties = {CALL_ID: check_call_id(call_id, MessageFormatError), SIGNAL: name}
-        self._manager.send(self._queue, body, properties=properties)
+        self._send_input(call_id, {SIGNAL: name}, body, dedup_key, connection, session)
 
     @located
-    def cancel(self, call_id: str) -> None:
-        """Has the call's present or next wait raise a fault with the code `cancelled`."""
-        properties = {CALL_ID: check_call_id(call_id, MessageFormatError), CANCEL: "true"}
-        self._manager.send(self._queue, None, properties=properties)
+    def cancel(
+        self,
+        call_id: str,
+        *,
+        dedup_key: str | None = None,
+        connection: Any = None,
+        session: Session | Context | None = None,
+    ) -> None:
+        """Keeps the call from starting, or has its next step or wait raise the fault `cancelled`."""
+        self._send_input(call_id, {CANCEL: "true"}, None, dedup_key, connection, session)
+
+    def _send_input(
+        self,
+        call_id: str,
+        kind: dict[str, Property],
+        body: Any,
+        dedup_key: str | None,
+        connection: Any,
+        session: Session | Context | None,
+    ) -> None:
+        properties = {CALL_ID: check_call_id(call_id, MessageFormatError), **kind}
+        options: _hosting.SendOptions = {}
+        if dedup_key is not None:  # it counts for this call and this signal's name alone
+            key = json.dumps([properties, check_text(dedup_key, "dedup_key")])
+            options["dedup_key"] = "CSC " + hashlib.sha256(key.encode()).hexdigest()
+        options["properties"] = properties | _hosting.announcement(self._manager, self._queue, call_id)
+        _hosting.send_call(self._manager, self._queue, body, options, session, connection)
 
     @located
     def reply(self, call_id: str, timeout: Duration | None = None) -> Reply | None:
-        """Receives the call's reply, or returns None at the timeout. None waits, 0 does not."""
+        """Receives the reply of the latest call with that id, or returns None at the timeout. None waits."""
         if self._replies is None:
             raise IllegalStateError("this Requester is one-way: give it reply_via and replies")
-        selector = of_call(check_call_id(call_id, MessageFormatError))
+        check_call_id(call_id, MessageFormatError)
+        selector = of_call(call_id, _hosting.token_of_latest(self._manager, self._queue, call_id))
         message = self._manager.receive(self._replies, timeout=timeout, selector=selector)
         return read_reply(message) if message else None

@@ -129,6 +129,7 @@ class _Watched(QueueManager):
             history_events=None,
         )
         self._node = node
+        self._receiver.owed.has_thread = False
         self._receiver.by_hand = node.received
         self._ledger.gate = CrashGate(keeps_places=False)  # it has a process to itself
 

@@ -162,7 +162,7 @@ class PostgresTx(Tx):
         )
 
     def head(self, queue: str, lane: str) -> Row | None:
-        rows = self._rows(f"WHERE seq = {self._seq_of_head('?')}", (queue, lane, lane) * 2)
+        rows = self.rows(f"WHERE seq = {self._seq_of_head('?')}", (queue, lane, lane) * 2)
         return rows[0] if rows else None
 
     def unplaced(self, queue: str) -> list[tuple[int, str]]:
@@ -200,4 +200,4 @@ class PostgresTx(Tx):
         self, where: str, values: list[str], column: str, after: tuple[int, int], limit: int
     ) -> list[Row]:
         rest = f"AND ({column}, seq) > (?, ?) ORDER BY {column}, seq LIMIT {limit}"
-        return self._rows(f"{where} {rest}", [*values, *after])
+        return self.rows(f"{where} {rest}", [*values, *after])

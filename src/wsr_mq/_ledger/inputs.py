@@ -1,0 +1,166 @@
+"""What reaches a persistent process: replies, signals and cancels. Which call each belongs to, and its order.
+
+An input is an ordinary message on the reception, with the call's id. An instance takes it whether or not a
+worker has delivered it yet, so what counts is when it reached the reception. This module only reads.
+
+A call's id may be used again. A signal or cancel belongs to the latest call with its id that reached the
+reception before it, or else to the first that comes. The requests that are still on the reception usually
+show which that is. Only where none of them came before it is history asked.
+
+Once a signal has been filed for its instance, its row has the key of that instance and name in place of the
+call's id. So the next signal of a name is found at once, however many others wait.
+"""
+
+from __future__ import annotations
+
+import hashlib
+from collections import deque
+from collections.abc import Sequence
+
+import attrs
+
+from wsr_mq._ledger.change import Change
+from wsr_mq._ledger.failure import instance_of
+from wsr_mq._ledger.views import header_of
+from wsr_mq._model.calls import CANCEL_INPUT, REQUEST_ID, SERVICE, STEP_ID, input_of, is_started_call
+from wsr_mq._model.queue import Queue
+from wsr_mq._store import instances as table
+from wsr_mq._store.instances import InstanceRow
+from wsr_mq._store.rows import ASLEEP, HELD, PARKED, Row
+
+Order = tuple[int, int]  # when something reached the reception, and its seq
+
+
+@attrs.frozen
+class Input:
+    row: Row
+    kind: str  # "cancel", "signal NAME" or "reply STEP_ID"
+    gave_up: bool = False  # it is no reply, but the step's own call, which has failed for the last time
+
+
+def properties_of(row: Row) -> dict[str, object]:
+    properties: dict[str, object] = header_of(row).get("properties", {})
+    return properties
+
+
+def signal_key(call_id: str, kind: str) -> str:
+    """No call's id has a space."""
+    return f"{call_id} {hashlib.sha256(kind.encode(errors='surrogatepass')).hexdigest()[:24]}"
+
+
+def is_request(row: Row) -> bool:
+    properties = properties_of(row)
+    return SERVICE in properties and not is_started_call(properties)
+
+
+def owner_of(change: Change, queue: str, row: Row, requests: Sequence[Row]) -> str | None:
+    """The message id of the request that a signal or cancel belongs to, or None if that is yet to come.
+
+    `requests` are those with its id that are on the reception, in order.
+    """
+    earlier = [request for request in requests if request.seq < row.seq]
+    if earlier:
+        return earlier[-1].id
+    past = [
+        id for number, id, _ in table.requests_in_history(change.tx, queue, row.call_id) if number < row.seq
+    ]
+    instance = table.get(change.tx, row.call_id)
+    if instance and instance.queue == queue and (instance.message_id in past or not past):
+        return instance.message_id
+    announced = properties_of(row).get(REQUEST_ID)  # its sender knew of a call on its way
+    if past and (announced is None or announced in past):
+        return past[-1]
+    return requests[0].id if requests else None
+
+
+def has_come(change: Change, row: Row) -> bool:
+    """Only its sender's delay counts. Once it has been delivered, `due` is that time or a back-off."""
+    if row.state == PARKED or 0 < row.expires <= change.now:
+        return False
+    return row.state == HELD or bool(row.trouble) or row.due <= change.now
+
+
+def cancels_before_start(change: Change, queue: Queue, request: Row) -> list[Row]:
+    """One that came too early, and has died of that, still counts for as long as it is in the dead queue."""
+    if request.exempt and instance_of(change, request):  # it has started
+        return []
+    rows = table.of_call_on(change.tx, [queue.name, queue.dead_queue or queue.name], request.call_id)
+    cancels = [row for row in rows if row.seq != request.seq and input_of(properties_of(row)) == CANCEL_INPUT]
+    if not cancels:
+        return []
+    requests = [row for row in rows if row.queue == queue.name and is_request(row)]
+    return [
+        row
+        for row in cancels
+        if (row.cause or has_come(change, row)) and owner_of(change, queue.name, row, requests) == request.id
+    ]
+
+
+class Inbox:
+    """The inputs of one instance, as far as it has looked."""
+
+    def __init__(self, queue: str, call_id: str, request_id: str) -> None:
+        self._queue = queue
+        self._call_id = call_id
+        self._request_id = request_id
+        self._after = 0  # the highest seq that it has seen
+        self._requests: list[Row] = []
+        self._orders: dict[int, Order] = {}
+        self.by_kind: dict[str, deque[Input]] = {}  # in order; without the signals that have been filed
+        self.taken: set[int] = set()  # seqs
+
+    def look(self, change: Change) -> None:
+        rows = table.of_call_on(change.tx, [self._queue], self._call_id, after=self._after)
+        new = []
+        for row in rows:
+            self._after = max(self._after, row.seq)
+            properties = properties_of(row)
+            kind = input_of(properties)
+            if is_started_call(properties):
+                if row.state == ASLEEP and has_come(change, row):
+                    new.append(Input(row, f"reply {properties[STEP_ID]}", gave_up=True))
+            elif SERVICE in properties:
+                self._requests.append(row)
+            elif kind and has_come(change, row) and self._is_own(change, row, kind):
+                new.append(Input(row, kind))
+        self._note_orders(change, [each.row for each in new])
+        for each in new:
+            self.by_kind.setdefault(each.kind, deque()).append(each)
+
+    def _is_own(self, change: Change, row: Row, kind: str) -> bool:
+        if kind.startswith("reply"):  # a step's id is never used again
+            return True
+        return owner_of(change, self._queue, row, self._requests) == self._request_id
+
+    def _note_orders(self, change: Change, rows: Sequence[Row]) -> None:
+        arrivals = change.tx.arrived_at([row.seq for row in rows]) if rows else {}
+        for row in rows:
+            delayed_until = 0 if row.state == HELD or row.trouble else row.due
+            self._orders[row.seq] = max(arrivals.get(row.seq, 0), delayed_until), row.seq
+
+    def order_of(self, each: Input) -> Order:
+        return self._orders[each.row.seq]
+
+    def first(self, kind: str) -> Input | None:
+        inputs = self.by_kind.get(kind)
+        while inputs and inputs[0].row.seq in self.taken:
+            inputs.popleft()
+        return inputs[0] if inputs else None
+
+    def first_signal(self, change: Change, kind: str) -> Input | None:
+        """What has been taken must have been committed."""
+        found = self.first(kind)
+        for row in table.first_filed(change.tx, self._queue, signal_key(self._call_id, kind)):
+            if found is None or row.seq < found.row.seq:
+                self._note_orders(change, [row])
+                found = Input(row, kind)
+        return found
+
+    def all(self) -> list[Input]:
+        return [each for inputs in self.by_kind.values() for each in inputs if each.row.seq not in self.taken]
+
+
+def inbox_of(change: Change, instance: InstanceRow) -> Inbox:
+    inbox = Inbox(instance.queue, instance.call_id, instance.message_id)
+    inbox.look(change)
+    return inbox

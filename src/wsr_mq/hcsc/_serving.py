@@ -1,0 +1,248 @@
+"""One delivery on the reception: it takes a request, calls services and replies, all in one transaction."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import Any
+
+import attrs
+
+from wsr_mq._hosting import Context, StoredInstance
+from wsr_mq._model.calls import (
+    ATTEMPTS,
+    CALL_TOKEN,
+    COMMON_ID,
+    FAULT_TYPE,
+    KEY,
+    REPLY_OF,
+    SERVICE,
+    STEP_ID,
+    call_id_of,
+    common_id_of,
+    input_of,
+    is_started_call,
+)
+from wsr_mq._model.clock import SECOND, from_datetime
+from wsr_mq._model.codec import fault_body
+from wsr_mq._model.errors import JMSException, MessageFormatError
+from wsr_mq._model.message import ErrorInfo, Message, error_info, without_traceback
+from wsr_mq._model.text import cut, quoted, text_of, type_name
+from wsr_mq.hcsc import _inner, _instance
+from wsr_mq.hcsc._call import BusinessProcess, Call, Process, ProcessFunction, Service, Services, transformed
+from wsr_mq.hcsc._engine import Suspended
+from wsr_mq.hcsc._errors import (
+    CALL_FAILURES,
+    InvalidRequestError,
+    SendError,
+    ServiceFault,
+    Stuck,
+    UnreadableAnswerError,
+    cancelled,
+    send_failed,
+    unstorable,
+)
+from wsr_mq.hcsc._messages import REPLY_QUEUE, Request, check_call_id, passed_on, read_reply, read_request
+from wsr_mq.hcsc._record import Record
+
+
+def on_message(services: Services, message: Message, context: Context) -> None:
+    call = Call(services, context)
+    host = call.host
+    host.facts.update(role="hcsc", common_id=message.properties.get(COMMON_ID, common_id_of(message.id)))
+    try:
+        _dispatch(call, message)
+    except Suspended:
+        pass
+    except Stuck as stuck:
+        info = ErrorInfo("Rejected", str(stuck), stuck.traceback)
+        host.log("error", "hcsc.failed", without_traceback(info))
+        host.reject(info)
+    except Exception as error:
+        if isinstance(error, JMSException):
+            error.manager = error.manager or services.manager
+            host.facts["error_code"] = error.error_code
+        info = error_info(error)
+        host.log("error", "hcsc.failed", without_traceback(info))
+        is_damage = isinstance(error, JMSException) and error.error_code == "undecodable"
+        if not (is_damage or isinstance(error, UnreadableAnswerError)):
+            raise
+        host.reject(info)
+
+
+def _dispatch(call: Call, message: Message) -> None:
+    host, properties = call.host, message.properties
+    if input_of(properties):
+        host.facts["client_correlation_id"] = check_call_id(call_id_of(properties), InvalidRequestError)
+        host.file_input(lambda note: _inner.answer_to_late_reply(host.drafter, message, note))
+        return
+    if message.type == FAULT_TYPE and SERVICE not in properties:
+        fault = read_reply(message).fault
+        host.facts["one_way_fault"] = True
+        text = (
+            "a fault" if fault is None else f"the fault {quoted(fault.message)} (code {quoted(fault.code)})"
+        )
+        host.reject(ErrorInfo("ServiceFault", f"a one-way call ended in {text}, and nobody can be told"))
+        return
+    request = read_request(message, host.edition)
+    host.facts.update(service=request.service, client_correlation_id=request.client_correlation_id)
+    if is_started_call(properties):
+        _serve_started_call(call, request)
+    else:
+        _answer(call, request)
+
+
+def _serve_started_call(call: Call, request: Request) -> None:
+    """A call that its process has withdrawn does not begin."""
+    host, message = call.host, request.message
+    if host.is_withdrawn(str(message.properties[STEP_ID])):
+        host.facts["withdrawn"] = True
+        return
+    attempts = message.properties.get(ATTEMPTS)
+    try:
+        timeless = attrs.evolve(request, message=attrs.evolve(message, expires_at=None))
+        result = call.invoke(timeless, may_wait=True, raises=attempts is not None)
+        if call.services.find(request.service).waits:  # the component answers the step itself
+            host.expire_sends_by(from_datetime(message.expires_at) if message.expires_at else 0)
+            return
+    except ServiceFault as fault:
+        result = fault
+    except CALL_FAILURES as error:
+        if not isinstance(attempts, int) or isinstance(error, UnreadableAnswerError):
+            raise
+        host.log("warning", "hcsc.failed", without_traceback(error_info(error)))
+        tries = host.deferrals + 1
+        if tries < attempts and not getattr(error, "answered", False):
+            call.context.defer(host.backoff(tries) / SECOND)
+            return
+        host.drop_sends(after=0)
+        result = send_failed(error, call.services.manager, request.service)
+    _reply_to_step(call, request, result)
+
+
+def _reply_to_step(call: Call, request: Request, result: Any) -> None:
+    try:
+        call.host.post(_inner.reply_to_step(call.host.drafter, request.message, result))
+    except MessageFormatError as error:
+        raise unstorable(f"the result of {request.service!r}", error) from None
+
+
+def _answer(call: Call, request: Request) -> None:
+    properties = request.message.properties
+    queue = properties.get(REPLY_QUEUE)
+    is_child = KEY in properties and STEP_ID in properties
+    service = call.services.by_name.get(request.service)
+    try:
+        if call.host.is_cancelled_before_start():
+            call.host.facts["never_started"] = True
+            raise cancelled(call.services.manager, None)
+        result = _serve(call, request, replies=is_child or queue is not None)
+    except ServiceFault as fault:
+        result = fault
+        _note_fault(call, fault)
+    else:
+        if isinstance(service, Service) and not (service.adapter._answers or service.waits):
+            return
+    if is_child:
+        _reply_to_step(call, request, result)
+    elif queue is not None:
+        _reply(call, request, str(queue), result)
+    elif isinstance(result, ServiceFault):
+        _leave_one_way_fault(call, request, result, is_instance=call.host.has_instance())
+
+
+def _serve(call: Call, request: Request, replies: bool) -> Any:
+    answered_by = request.message.properties.get(REPLY_OF)
+    if answered_by is not None:  # the undo of a late reply, which is given what the step would have been
+        found = call.services.find(str(answered_by))
+        transform = found.transform_reply if isinstance(found, Service) else None
+        request = attrs.evolve(request, body=transformed(transform, request.body, "reply", str(answered_by)))
+    service = call.services.by_name.get(request.service)
+    if isinstance(service, Service) and service.waits:
+        return _instance.run(call, request, _only_invoke, replies=replies)
+    if call.host.has_instance():  # its code is looked up only if it is to run, which a cancel may not need
+        return _instance.run(call, _timeless(request), partial(_run_persistent, call), replies=replies)
+    if not isinstance(service, BusinessProcess):
+        return call.invoke(request)
+    call.running(request.service)
+    if service.waits:
+        return _instance.run(call, _timeless(request), service.function, replies=replies)
+    return call.run(service.function, request)
+
+
+def _run_persistent(call: Call, request: Request, process: Process) -> Any:
+    service = call.running(request.service)
+    if not (isinstance(service, BusinessProcess) and service.waits):
+        raise Stuck(f"{request.service!r} is no longer a persistent process: restore it, and redrive")
+    return service.function(request, process)
+
+
+def _only_invoke(request: Request, process: Process) -> Any:
+    """A request straight to a service that replies later is an instance of one step."""
+    return process.invoke(request.service, request.body, operation=request.operation)
+
+
+def _timeless(request: Request) -> Request:
+    return attrs.evolve(request, message=attrs.evolve(request.message, expires_at=None))
+
+
+def _note_fault(call: Call, fault: ServiceFault) -> None:
+    code = fault_body(fault)["code"]
+    call.host.facts.update(
+        fault=cut(text_of(fault), 2000),
+        fault_code=code if code is None or isinstance(code, int) else cut(text_of(code), 2000),
+        fault_service=fault.service,
+        fault_origin=fault._origin,
+    )
+
+
+def _leave_one_way_fault(call: Call, request: Request, fault: ServiceFault, is_instance: bool) -> None:
+    """An instance has compensated, and must not run again. Any other call is rolled back, and retried."""
+    if "never_started" in call.host.facts or (is_instance and fault.code == "cancelled"):
+        return
+    if not is_instance:
+        raise SendError(
+            f"the fault {quoted(text_of(fault))} cannot be returned, as the request names no reply "
+            f"queue: set {REPLY_QUEUE}, or give the Requester reply_via",
+            error_code="reply_failed",
+            linked_exception=fault,
+        ) from fault
+    call.host.post(_inner.fault_of_one_way_call(call.host.drafter, request, fault))
+    call.host.log("warning", "hcsc.failed", ErrorInfo(type_name(fault), text_of(fault)))
+
+
+def _reply(call: Call, request: Request, queue: str, result: Any) -> None:
+    is_fault, properties = isinstance(result, ServiceFault), passed_on(request)
+    if CALL_TOKEN in request.message.properties:
+        properties[CALL_TOKEN] = request.message.properties[CALL_TOKEN]
+    try:
+        call.host.facts["reply"] = call.context.send(
+            queue,
+            fault_body(result) if is_fault else result,
+            type=FAULT_TYPE if is_fault else None,
+            properties=properties,
+            correlation_id=request.message.correlation_id,
+        )
+    except MessageFormatError as error:
+        raise unstorable(f"the result of {request.service!r}", error) from None
+    except JMSException as error:
+        raise SendError(
+            f"the reply cannot be sent: {error}",
+            error_code="reply_failed",
+            queue=queue,
+            linked_exception=error,
+        ) from error
+    if is_fault:
+        call.host.log("warning", "hcsc.failed", ErrorInfo(type_name(result), text_of(result)))
+
+
+def mismatch_of(services: Services, stored: StoredInstance) -> str | None:
+    """Why this hub could not go on with the instance, if it could not."""
+    name = stored.instance.process
+    service = services.by_name.get(name)
+    if service is None or not service.waits:
+        return f"the hub no longer has the persistent process {name!r}"
+    if stored.request is None:
+        return None
+    function: ProcessFunction = service.function if isinstance(service, BusinessProcess) else _only_invoke
+    request = _timeless(read_request(stored.request, stored.edition))
+    return _instance.mismatch_of(request, function, Record.load(stored.steps), services.manager)

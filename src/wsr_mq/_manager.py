@@ -129,7 +129,7 @@ class QueueManager:
 
         Where the caller cannot wait for the handlers, a thread does so, and then closes.
         """
-        if in_call.get() == "enlisted":
+        if threading.get_ident() in self._ledger.identity.enlisting:
             raise inside_commit()
         if self._ledger.closed:
             return

@@ -204,7 +204,7 @@ def test_an_interrupted_deletion_leaves_no_key_to_swallow_a_send(qm, monkeypatch
 @pytest.mark.parametrize("excess", [{"one": 1, "two": 2}, {"n" * 201: 1}])
 def test_annotations_past_the_limits_are_refused_whole(qm, fill, excess):
     [id] = fill("q", "a")
-    facts = {f"fact{n}": n for n in range(99)}
+    facts = {f"fact{n}": n for n in range(255)}
 
     def handler(message, context):
         context.annotate(**facts)

@@ -33,7 +33,7 @@ if TYPE_CHECKING:
     from typing_extensions import Unpack
 
 _FACT = 2000  # characters
-_FACTS = 100  # of one delivery, each of whose events and log lines holds them all
+_FACTS = 256  # of one delivery, each of whose events and log lines holds them all
 
 
 class Context:

@@ -25,6 +25,7 @@ class Identity:
         # This owner's open claims and transactions; any other holder of its is lost. Weak, so that one which
         # an interrupt took from its user gives its messages up.
         self._holders: dict[str, weakref.ref[object]] = {}
+        self.enlisting: set[int] = set()  # the threads that are in one of its enlisted functions
         self._messages = itertools.count(1)
         self._serials = itertools.count(1)
         self.streams: dict[str, tuple[str, Iterator[int]]] = {}  # by transfer queue; one may be dropped

@@ -6,6 +6,7 @@ A transaction ends in a `Commit` or a `Release`. Both are plain records, so one 
 from __future__ import annotations
 
 import os
+import threading
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any, Literal
@@ -14,6 +15,7 @@ import attrs
 
 from wsr_mq._ledger.change import NO_FACTS, Change, Facts
 from wsr_mq._ledger.failure import fail, places_of, report, reread
+from wsr_mq._ledger.identity import Identity
 from wsr_mq._ledger.send import Draft, lock_for, send_all
 from wsr_mq._ledger.views import failure_state
 from wsr_mq._model.clock import SECOND
@@ -176,23 +178,25 @@ def _reject(change: Change, commit: Commit) -> None:
 def _enlist(change: Change, function: Callable[[Any], object]) -> None:
     change.tx.before_enlisting()
     try:
-        change.tx.enlist(partial(_call_enlisted, function))
+        change.tx.enlist(partial(_call_enlisted, function, change.identity))
     except BaseException as error:
         if type(error) is StoreError:  # not the function's fault, nor the message's
             raise
         raise enlist_failed(error) from error
 
 
-def _call_enlisted(function: Callable[[Any], object], connection: Any) -> None:
+def _call_enlisted(function: Callable[[Any], object], identity: Identity, connection: Any) -> None:
     pid, outer = os.getpid(), in_call.get()
     try:
         in_call.set("enlisted")
+        identity.enlisting.add(threading.get_ident())
         check_ran(function(connection))
     except BaseException as error:
         end_if_forked(pid, error)
         raise
     finally:
         in_call.set(outer)
+        identity.enlisting.discard(threading.get_ident())
     end_if_forked(pid, None)
 
 

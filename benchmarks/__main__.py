@@ -17,6 +17,7 @@ SUITES = [
     "footprint",
     "lookup",
     "instances",
+    "workflows",
     "topics",
     "console",
     "http",
@@ -32,10 +33,10 @@ parser.add_argument("suites", nargs="*", help=f"of {SUITES + ON_REQUEST}; all bu
 parser.add_argument("--reps", type=int, default=7)
 parser.add_argument("--only", default="", help="only the rows whose name holds this text")
 parser.add_argument(
-    "--against", help="a git revision, with which release, costs, handlers and topics compare"
+    "--against", help="a git revision, with which release, costs, handlers, topics and workflows compare"
 )
 parser.add_argument(
-    "--scale", type=float, default=1, help="of the message counts in release, costs and handlers"
+    "--scale", type=float, default=1, help="of the message counts in release, costs, handlers and workflows"
 )
 parser.add_argument(
     "--time-limit", type=float, default=30, help="seconds for 10,000 async handlers in flight"

@@ -189,17 +189,24 @@ def before_each_step_of_a_transfer(monkeypatch, receiver, action):
     monkeypatch.setattr(receiver._ledger, "write", watched)
 
 
+def redrive_in_steps(qm, limit):
+    """Yields how many messages each commit of a redrive moved."""
+    from wsr_mq._inspection import Local
+
+    return Local(qm).redrive_in_steps("DMQ", {}, limit, dry_run=False)
+
+
 def record_rows_read(monkeypatch):
     """Returns a list that gains the number of messages that each statement fetches whole."""
     from wsr_mq._store.sql import Tx
 
     counts = []
-    fetch = Tx._rows
+    fetch = Tx.rows
 
     def counting(tx, where, values):
         rows = fetch(tx, where, values)
         counts.append(len(rows))
         return rows
 
-    monkeypatch.setattr(Tx, "_rows", counting)
+    monkeypatch.setattr(Tx, "rows", counting)
     return counts

@@ -138,6 +138,16 @@ def test_a_redrive_with_a_limit_looks_past_messages_that_cannot_go(qm, fill, rej
     assert (qm.redrive(limit=1), bodies(qm, "q")) == (1, ["x"])
 
 
+def test_room_that_appears_during_a_redrive_lets_no_message_overtake(qm, fill, reject):
+    for _ in fill("q", "abc", capacity=3):
+        reject("q")
+    fill("q", "xyz", capacity=3)
+    for _ in internals.redrive_in_steps(qm, limit=1):
+        drain(qm, "q")
+    assert bodies(qm, "DMQ") == ["a", "b", "c"]
+    assert (qm.redrive(), drain(qm, "q")) == (3, ["a", "b", "c"])
+
+
 def test_a_receive_does_not_ready_a_whole_backlog_of_delays(qm, clock, monkeypatch):
     internals.set_limit(monkeypatch, "rows in a sweep", 5)
     qm.create_queue("q")

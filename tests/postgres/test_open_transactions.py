@@ -303,3 +303,45 @@ def test_under_stress_only_dedup_keys_deadlock_and_groups_keep_their_order(
         for earlier, later in itertools.combinations(ids, 2):
             assert committed[earlier][2] < committed[later][3]  # it began before the later one had committed
             assert earlier[0] != later[0] or earlier[1] < later[1]
+
+
+def test_a_purge_neither_waits_for_an_expired_key_that_it_took_nor_frees_it(open_shop, app, impatient):
+    clock = VirtualClock()
+    shop = open_shop(clock=clock)
+    shop.create_queue("in", dedup_window=10)
+    shop.send("in", "old", dedup_key="k")
+    clock.advance(11)
+    new = shop.send("in", "new", dedup_key="k", connection=app)
+    assert shop.purge("in") == 1
+    app.commit()
+    assert shop.send("in", "repeat", dedup_key="k") == new
+
+
+def test_a_queue_that_became_ordered_does_not_wait_for_a_later_transaction(shop, app):
+    shop.send("in", "held")
+    shop.send("in", "next")
+    with shop.session() as session:
+        session.receive("in", timeout=0)
+        shop.alter_queue("in", ordered=True)
+        shop.send("in", "open", connection=app)
+        session.commit()
+    assert drain(shop, "in") == ["next"]
+    app.commit()
+    assert drain(shop, "in") == ["open"]
+
+
+def test_a_busy_listener_takes_an_urgent_message_of_a_group_next(shop, app):
+    handled = []
+
+    def handle(message, context):
+        handled.append(message.body)
+        if message.body == 1:
+            shop.send("in", "urgent", priority=9, group="g", connection=app)
+            app.commit()
+
+    for number in range(5):
+        shop.send("in", number)
+    shop.listen("in", handle)
+    shop.start()
+    eventually(lambda: len(handled) == 6)
+    assert handled == [0, 1, "urgent", 2, 3, 4]

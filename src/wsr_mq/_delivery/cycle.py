@@ -133,7 +133,7 @@ class Claim:
             return
         # Knowing that there is no more saves the consumer a look of its own, and the others a wake-up.
         for probe in change.tx.probe([queue]):
-            self.exhausted = not probe.ready and not 0 < probe.wake <= change.now
+            self.exhausted = not (probe.ready or probe.unplaced or 0 < probe.wake <= change.now)
             self._receiver.housekeeper.expect(queue, probe.wake)
             if self.exhausted and self.claimed and not probe.wake:
                 change.stirred.discard(queue)

@@ -192,9 +192,11 @@ class Housekeeper:
         if queue.counting:
             shortfall = self._ledger.store.read(lambda tx: tx.counter_shortfall(queue.name))
             busy |= self._write(partial(definitions.correct_counter, queue=queue, shortfall=shortfall))
-        if queue.reordering and self._ledger.read(partial(definitions.can_reorder, queue=queue)):
-            busy |= self._write(partial(definitions.reorder_step, name=queue.name))
-            time.sleep(definitions.REORDER_REST)
+        if queue.reordering:
+            step = self._ledger.read(partial(definitions.next_reordering_step, queue=queue))
+            if step:
+                busy |= self._write(step)
+                time.sleep(definitions.REORDER_REST)
         return busy
 
     def _recover(self, queue: str) -> bool:

@@ -86,7 +86,8 @@ def _purge(change: Change, rows: list[Row]) -> None:
     for row in rows:
         # If a peer may have the message, its key must go on refusing a second one.
         if row.dedup and not in_doubt(row):
-            remembered = change.tx.value(row.dedup, 0) or ""
+            # An expired key is left to the pruner, as an application's open transaction may have taken it.
+            remembered = change.tx.value(row.dedup, change.now) or ""
             first_id, _, _ = remembered.partition(" ")
             if first_id == row.id:  # otherwise its window ended, and a later send has the key
                 own.append(row.dedup)
@@ -155,11 +156,13 @@ def redrive(
     else:
         steps = _growing_steps(ledger, matching_in_send_order(ledger, name, filters), left)
     rooms: dict[str, int] = {}  # a dry run fills no queue, so it keeps count from step to step
+    full: set[str] = set()  # these sources take no more, or a later row would overtake one that had to stay
     for rows in steps:
         if dry_run:
             moved = len(ledger.read(partial(_returnable, rows=rows, limit=left, rooms=rooms)))
         else:
-            moved = ledger.write(partial(_redrive_step, rows=rows, limit=left, new_body=new_body))
+            work = partial(_redrive_step, rows=rows, limit=left, new_body=new_body, full=full)
+            moved, full = ledger.write(work)
         yield moved
         left -= moved
         if not left:
@@ -201,7 +204,10 @@ def _source(change: Change, row: Row) -> Queue | None:
 def _returnable(
     change: Change, rows: Iterable[Row], limit: int, rooms: dict[str, int]
 ) -> list[tuple[Row, Queue]]:
-    """The rows that can go back, each with its source. `rooms` is how many more each source takes."""
+    """The rows that can go back, each with its source.
+
+    `rooms` is how many more each source takes. It is negative once a row has had to stay.
+    """
     found: list[tuple[Row, Queue]] = []
     for row in rows:
         queue = _source(change, row)
@@ -209,14 +215,20 @@ def _returnable(
             continue
         if instance_of(change, row):  # it needs no room
             found.append((row, queue))
-        elif rooms.setdefault(queue.name, change.room(queue)) > 0:
-            rooms[queue.name] -= 1
+            continue
+        if rooms.setdefault(queue.name, change.room(queue)) > 0:
             found.append((row, queue))
+        rooms[queue.name] -= 1
     return found
 
 
-def _redrive_step(change: Change, rows: list[Row], limit: int, new_body: EncodedBody | None) -> int:
-    """Deletes each row from the dead queue and adds it to its source, where it gets a new seq."""
+def _redrive_step(
+    change: Change, rows: list[Row], limit: int, new_body: EncodedBody | None, full: set[str]
+) -> tuple[int, set[str]]:
+    """Deletes each row from the dead queue and adds it to its source, where it gets a new seq.
+
+    Returns how many it moved, and all the sources that have turned one away so far.
+    """
     places = [(row.queue, "") for row in rows]
     for row in rows:
         source = _source(change, row)
@@ -224,11 +236,12 @@ def _redrive_step(change: Change, rows: list[Row], limit: int, new_body: Encoded
             _, lane = place_of(source, header_of(row))
             places.append((source.name, lane))
     change.lock(places)
-    found = _returnable(change, reread(change, rows), limit, rooms={})
+    rooms = dict.fromkeys(full, -1)
+    found = _returnable(change, reread(change, rows), limit, rooms)
     change.remove([row for row, _ in found], keep_bodies=not new_body)
     for row, source in found:
         _add_to_source(change, row, source, new_body)
-    return len(found)
+    return len(found), {name for name, room in rooms.items() if room < 0}
 
 
 def _add_to_source(change: Change, row: Row, source: Queue, new_body: EncodedBody | None) -> None:

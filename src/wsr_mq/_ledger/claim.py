@@ -105,12 +105,12 @@ def claim(change: Change, request: ClaimRequest, seqs: Sequence[int] | None = No
 def claim_in_passing(change: Change, request: ClaimRequest) -> Outcome:
     """As part of a write that has other work, which it must not fail or hold up.
 
-    So it finds nothing if the queue has gone, or if a sweep would have to come first.
+    So it finds nothing if the queue has gone, or if a sweep or a placing would have to come first.
     """
     queue = change.find_queue(request.queue)
     if queue is None or queue.destination != request.destination or not queue.delivers:
         return Miss.EMPTY
-    return _take(change, queue, request, _front(change, queue, request.limit))
+    return _take(change, queue, request, _front(change, queue, request.limit, if_all_placed=True))
 
 
 def _claim_found(change: Change, queue: Queue, request: ClaimRequest, seqs: Sequence[int]) -> Outcome:
@@ -123,8 +123,8 @@ def _claim_found(change: Change, queue: Queue, request: ClaimRequest, seqs: Sequ
     return _take(change, queue, request, rows)
 
 
-def _front(change: Change, queue: Queue, limit: int) -> list[Row]:
-    rows = change.tx.front(queue.name, limit, change.now)
+def _front(change: Change, queue: Queue, limit: int, *, if_all_placed: bool = False) -> list[Row]:
+    rows = change.tx.front(queue.name, limit, change.now, if_all_placed=if_all_placed)
     return [] if _overdue(change, rows) else rows
 
 

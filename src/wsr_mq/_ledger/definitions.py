@@ -220,9 +220,11 @@ def _follow_up(ledger: Ledger, queue: Queue) -> None:
     if queue.counting:
         shortfall = ledger.store.read(lambda tx: tx.counter_shortfall(queue.name))
         ledger.write(partial(correct_counter, queue=queue, shortfall=shortfall))
-    if queue.reordering:
-        while ledger.write(lambda change: reorder_step(change, queue.name), sync=False):
-            time.sleep(REORDER_REST)
+    while queue.reordering:
+        step = ledger.read(partial(next_reordering_step, queue=queue))
+        if step is None or not ledger.write(step, sync=False):
+            break
+        time.sleep(REORDER_REST)
     if discards_expired_anyway(queue):
         advice = (
             "expired messages are deleted even if the dead queue has room: set max_deliveries to keep them"
@@ -302,21 +304,33 @@ def _has_held_to_wait_for(change: Change, queue: Queue) -> bool:
     return queue.ordered and bool(change.tx.page(queue.name, HELD, START, 1))
 
 
-def can_reorder(change: Change, queue: Queue) -> bool:
-    """Whether `reorder_step` has anything to do. It only reads."""
-    all_moved = change.tx.value(_progress_key(queue.name), 0) == _ALL_MOVED
-    return not (all_moved and _has_held_to_wait_for(change, queue))
+def next_reordering_step(change: Change, queue: Queue) -> Callable[[Change], bool] | None:
+    """The write that carries a reordering on, or None while it waits for held messages. It only reads."""
+    if change.tx.value(_progress_key(queue.name), 0) != _ALL_MOVED:
+        return partial(_move_page, name=queue.name)
+    if _has_held_to_wait_for(change, queue):
+        return None
+    return partial(_stop_waiting, name=queue.name)
 
 
-def reorder_step(change: Change, name: str) -> bool:
+def _stop_waiting(change: Change, name: str) -> bool:
+    """It moves no row, so it shuts nobody out, and no application's open transaction holds it up."""
+    queue = change.find_queue(name)
+    if queue and queue.reordering:
+        all_moved = change.tx.value(_progress_key(name), 0) == _ALL_MOVED
+        if all_moved and not _has_held_to_wait_for(change, queue):
+            change.define(attrs.evolve(queue, reordering=False))
+    return False
+
+
+def _move_page(change: Change, name: str) -> bool:
     """Moves up to a page of rows. Returns whether there are more to move."""
     change.tx.lock_queues(name)
     queue = change.find_queue(name)
     if queue is None or not queue.reordering:
         return False
     progress = change.tx.value(_progress_key(name), 0) or ""
-    if progress == _ALL_MOVED:
-        _end_reordering(change, queue)
+    if progress == _ALL_MOVED:  # by another process
         return False
     passed = int(progress) if progress.isdecimal() else 0
     scanned = change.tx.after(passed, name, _REORDER_SCAN)

@@ -234,14 +234,16 @@ class Tx(History):
     def rows(self, where: str, values: Sequence[Any]) -> list[Row]:
         return list(starmap(Row, self.query(f"{self.select} {where}", values)))
 
-    def front(self, queue: str, limit: int, now: int) -> list[Row]:
-        """The first ready rows, locked; but none while a row of the queue is waking."""
+    def front(self, queue: str, limit: int, now: int, *, if_all_placed: bool) -> list[Row]:
+        """The first ready rows, locked; but none while a row is waking or, if so asked, a lane unplaced."""
         waking = f"SELECT wake FROM wsr_mq_messages {self._on_queue} AND wake <> 0 ORDER BY wake LIMIT 1"
-        return self.rows(
-            f"{self._on_queue} AND state = {READY} AND COALESCE(({waking}) > ?, TRUE) "
-            f"ORDER BY rank, seq LIMIT {limit}{self.skip_locked}",
-            (queue, queue, now),
-        )
+        where = f"{self._on_queue} AND state = {READY} AND COALESCE(({waking}) > ?, TRUE)"
+        values = [queue, queue, now]
+        if if_all_placed and self.many_writers:
+            note = f"SELECT number FROM wsr_mq_unplaced {self._on_queue} ORDER BY number LIMIT 1"
+            where += f" AND ({note}) IS NULL"
+            values.append(queue)
+        return self.rows(f"{where} ORDER BY rank, seq LIMIT {limit}{self.skip_locked}", values)
 
     def first_ready(self, queue: str, limit: int) -> list[Row]:
         """Like `front`, whatever is waking."""

@@ -237,10 +237,10 @@ class WritingTx(ReadingTx):
         if self.query("SELECT 1 FROM pg_prepared_statements WHERE from_sql LIMIT 1"):
             self._channel.deallocate()
 
-    def front(self, queue: str, limit: int, now: int) -> list[Row]:
+    def front(self, queue: str, limit: int, now: int, *, if_all_placed: bool) -> list[Row]:
         if self.enlisted:
             self._add(_PLAN)
-        return super().front(queue, limit, now)
+        return super().front(queue, limit, now, if_all_placed=if_all_placed)
 
     def commit(self) -> None:
         if self.enlisted and not self._channel.direct:

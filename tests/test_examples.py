@@ -48,6 +48,22 @@ The warehouse's record:
 Live instances: 0
 """
 
+TRIP = """\
+Oslo, before the decision: flight, hotel, car booked
+Oslo, after 'approve': flight, hotel, car booked
+  reply: ['Oslo flight', 'Oslo hotel', 'Oslo car']
+Rome, before the decision: flight, hotel, car booked
+Rome, after 'reject': nothing booked
+  reply: fault rejected
+Atlantis, with no flight: nothing booked
+  reply: fault no_flight
+Lima, while the airline's answer is held up: flight, hotel, car booked
+Lima, ten minutes later: flight booked
+  reply: fault timeout
+Lima, once the answer has come: nothing booked
+Live instances: 0
+"""
+
 
 def run(script, folder):
     return subprocess.run([sys.executable, script], cwd=folder, capture_output=True, text=True, timeout=60)
@@ -67,3 +83,7 @@ def test_order_flow_shows_an_answer_a_fault_and_a_redrive(tmp_path):
 @pytest.mark.slow
 def test_order_saga_shows_a_payment_a_release_and_a_restart(tmp_path):
     assert run(EXAMPLES / "order_saga.py", tmp_path).stdout == ORDER_SAGA
+
+
+def test_trip_keeps_each_booking_whole_or_undoes_it_even_late(tmp_path):
+    assert run(EXAMPLES / "trip.py", tmp_path).stdout == TRIP

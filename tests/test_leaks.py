@@ -149,12 +149,61 @@ def enlists_bad_sql(message, context):
         (lambda message, context: context.reject("no"), "Rejected"),
         (lambda message, context: context.send("nowhere", message.body), "InvalidDestinationError"),
         (lambda message, context: context.send("in", [message.body, {MARKER}]), "MessageFormatError"),
-        (lambda message, context: context.send(message, "in"), "Message("),
+        (lambda message, context: context.send(message, "in"), "of type Message"),
+        (lambda message, context: context.send(message.body, "in"), "of type dict"),
+        (lambda message, context: context.send(MARKER.encode(), "in"), "of type bytes"),
+        (lambda message, context: context.send(MARKER * 20, "in"), "240 characters long"),
+        (lambda message, context: context.send("in", {MARKER.encode(): 1}), "key of type bytes"),
+        (lambda message, context: context.send("in", 1, group=message.body), "of type dict"),
+        (lambda message, context: context.send("in", 1, properties=MARKER), "of type str"),
+        (lambda message, context: context.send("in", 1, properties={"a": message.body}), "of type dict"),
+        (lambda message, context: context.send("in", 1, delay=[message.body]), "<list>"),
     ],
 )
 def test_a_handler_that_fails(witness, qm, handler, expected):
     qm.listen("in", handler)
     witness.check(qm.send("in", BODY), expected)
+
+
+@pytest.mark.parametrize("new_store", ["postgres"], indirect=True)
+@pytest.mark.parametrize(
+    ("columns", "expected"),
+    [
+        (
+            "n text CONSTRAINT short CHECK (length(n) < 3)",
+            'SQLSTATE 23514, table "cards", constraint "short"',
+        ),
+        ("n text, m text NOT NULL", 'SQLSTATE 23502, table "cards", column "m"'),
+        ("n text UNIQUE DEFERRABLE INITIALLY DEFERRED", "SQLSTATE 23505"),
+        ("n integer", "SQLSTATE 22P02"),
+        ("n regclass", "SQLSTATE 42P01"),
+    ],
+)
+def test_a_value_that_postgresql_refuses_in_an_enlisted_function(witness, qm, columns, expected):
+    def insert(connection):
+        connection.execute(f"CREATE TABLE cards ({columns})")
+        connection.execute("INSERT INTO cards (n) VALUES (%s), (%s)", [MARKER, MARKER])
+
+    with pytest.raises(JMSException) as caught, qm.session() as session:
+        session.enlist(insert)
+    cause = caught.value.linked_exception
+    assert isinstance(cause, psycopg.Error) and MARKER in str(cause)
+    assert f"{type(cause).__name__}: {expected}" in str(caught.value) and MARKER not in str(caught.value)
+    qm.listen("in", lambda message, context: context.enlist(insert))
+    witness.check(qm.send("in", BODY), expected)
+
+
+@pytest.mark.parametrize("new_store", ["postgres"], indirect=True)
+def test_an_error_that_repeats_postgresqls(witness, qm, store):
+    def handler(message, context):
+        with psycopg.connect(store) as connection:
+            try:
+                connection.execute("SELECT %s::integer", [message.body["card"]])
+            except psycopg.Error as error:
+                raise RuntimeError(*error.args) from error
+
+    qm.listen("in", handler)
+    witness.check(qm.send("in", BODY), "RuntimeError: SQLSTATE 22P02")
 
 
 @pytest.mark.parametrize("configured", [False, True])

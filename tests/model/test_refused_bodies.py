@@ -27,8 +27,8 @@ def refusal(tmp_path_factory):
         ([1, 1.0, Decimal(1)], "body[2] is a value of type Decimal"),
         ({"a": 1.0, "b": math.nan}, "body['b'] is nan"),
         ([[-math.inf]], "body[0][0] is -inf"),
-        ({1: "a"}, "body has the key 1"),
-        ({"a": [{"b": 1, None: 2}]}, "body['a'][0] has the key None"),
+        ({1: "a"}, "body has a key of type int"),
+        ({"a": [{"b": 1, None: 2}]}, "body['a'][0] has a key None"),
     ],
 )
 def test_the_error_names_the_path_to_what_is_refused(refusal, body, words):

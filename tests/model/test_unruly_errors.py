@@ -74,7 +74,7 @@ def test_an_unruly_exception_keeps_its_type_and_its_traceback(qm, how, chained):
 
 
 def test_a_value_that_cannot_be_shown_is_still_refused_by_name(qm):
-    with pytest.raises(ConfigurationError, match="a Odd whose __repr__ failed"):
+    with pytest.raises(ConfigurationError, match="capacity is <Odd>"):
         qm.create_queue("other", capacity=type("Odd", (), {"__repr__": leave})())
 
 

@@ -2,7 +2,9 @@
 
 import itertools
 
-from wsr_mq import QueueManager, run_until_idle
+import pytest
+
+from wsr_mq import ConfigurationError, QueueManager, run_until_idle
 
 
 def test_every_event_is_found_in_order_on_either_side_of_each_batch():
@@ -36,3 +38,8 @@ def test_events_that_still_wait_for_their_batch_are_pruned_on_time(clock):
         assert [qm.events(id) for id in old] == [[], [], []]
         new = qm.send("q", "new")
         assert [event.kind for event in qm.events(new)] == ["message.sent"]
+
+
+def test_a_bound_that_is_too_large_is_told_the_upper_limit():
+    with pytest.raises(ConfigurationError, match=f"at most {2**63 - 1}"):
+        QueueManager("shop", ":memory:", history_events=2**63)

@@ -44,6 +44,8 @@ def test_a_new_store_is_its_owners_alone_and_an_existing_file_keeps_its_mode(pat
     try:
         if existing:
             path.touch(existing)
+            with closing(sqlite3.connect(path)) as app:
+                app.execute("CREATE TABLE orders (id)")
         with QueueManager("shop", path) as qm:
             qm.create_queue("q")
             qm.listen("q", print)
@@ -54,6 +56,19 @@ def test_a_new_store_is_its_owners_alone_and_an_existing_file_keeps_its_mode(pat
         os.umask(umask)
     assert {"shop.db", "shop.db-wal", "shop.db-shm", "shop.db-wsr_mq", "copy.db"} < set(found)
     assert set(found.values()) == modes
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs modes")
+@pytest.mark.parametrize("statement", ["", "PRAGMA journal_mode = WAL; PRAGMA schema_version"])
+def test_a_store_made_in_an_empty_database_is_its_owners_alone(path, statement):
+    with closing(sqlite3.connect(path)) as app:
+        path.chmod(0o644)
+        app.executescript(statement)
+        with QueueManager("shop", path) as qm:
+            qm.create_queue("q")
+            found = {file.name: file.stat().st_mode & 0o077 for file in path.parent.rglob("*")}
+    assert {"shop.db", "shop.db-wal", "shop.db-shm"} <= set(found)
+    assert set(found.values()) == {0}
 
 
 @pytest.mark.parametrize("way", ["purge", "receive", "acknowledge"])

@@ -23,7 +23,7 @@ from wsr_mq._model.errors import (
 from wsr_mq._model.events import DELIVERY_FAILED, flattened
 from wsr_mq._model.log import log
 from wsr_mq._model.message import ErrorInfo, Message, error_info
-from wsr_mq._model.text import quoted, text_of
+from wsr_mq._model.text import by_type, quoted, text_of
 from wsr_mq._model.user_code import check_plain_function
 from wsr_mq._store.external import unwrap
 from wsr_mq._store.rows import Row
@@ -142,9 +142,9 @@ class Transaction:
         if seq:
             self.rejected[seq] = ErrorInfo("Rejected", text_of(reason))
             return
+        shown = quoted(message.id) if isinstance(message, Message) else f"a value {by_type(message)}"
         raise IllegalStateError(
-            f"{quoted(getattr(message, 'id', message))} is not held here: "
-            "reject a message that this session has received since its last commit"
+            f"{shown} is not held here: reject a message that this session has received since its last commit"
         )
 
     @property

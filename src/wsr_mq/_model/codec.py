@@ -22,7 +22,7 @@ from wsr_mq._model.json_check import WINDOW, check_json, windows
 from wsr_mq._model.message import DEFAULT_PRIORITY
 from wsr_mq._model.queue import MAX_NAME, check_name
 from wsr_mq._model.selector import is_identifier
-from wsr_mq._model.text import cut, printable, quoted, text_of, type_name
+from wsr_mq._model.text import by_type, cut, printable, quoted, text_of, type_name
 
 TEXT, BYTES, JSON = 0, 1, 2
 
@@ -195,7 +195,7 @@ def _measure(value: Any, levels: int, seen: dict[tuple[int, int], int], closely:
         items = value.values()
         for key in value:
             if type(key) is not str:
-                raise _Unfit(f"has the key {quoted(key)}: JSON keys must be str")
+                raise _Unfit(f"has a key {by_type(key)}: JSON keys must be str")
             size += (_stored_size(key, _json_escape) if closely else len(key)) + 3
     try:
         for item in items:
@@ -273,7 +273,7 @@ def trace_context(value: object) -> dict[str, str] | None:
 
 def check_text(value: str, name: str) -> str:
     if not isinstance(value, str):
-        raise MessageFormatError(f"{name} is {quoted(value)}: give a str")
+        raise MessageFormatError(f"{name} is {by_type(value)}: give a str")
     if len(value) > _MAX_HEADER or len(_utf8(value)) > _MAX_HEADER:
         raise _too_large(f"{name} is over the limit of 64 KiB")
     return value
@@ -281,7 +281,7 @@ def check_text(value: str, name: str) -> str:
 
 def _properties(properties: Mapping[str, Any]) -> dict[str, Any]:
     if not isinstance(properties, Mapping):
-        raise MessageFormatError(f"properties is {quoted(properties)}: give a dict")
+        raise MessageFormatError(f"properties is {by_type(properties)}: give a dict")
     if len(properties) > _MAX_PROPERTIES:
         raise _too_large(f"the message has more than the limit of {_MAX_PROPERTIES} properties")
     size = 0
@@ -298,8 +298,7 @@ def _properties(properties: Mapping[str, Any]) -> dict[str, Any]:
             size += 8
         else:
             raise MessageFormatError(
-                f"the property {name!r} is {quoted(value)}, of type {kind.__name__}: "
-                "give a plain str, bool, 64-bit int or float"
+                f"the property {name!r} is {by_type(value)}: give a plain str, bool, 64-bit int or float"
             )
         size += len(_utf8(name))
     if size > _MAX_HEADER:

@@ -15,7 +15,7 @@ from typing import Any, ClassVar, Literal
 import attrs
 
 from wsr_mq._model.errors import Guard
-from wsr_mq._model.stand_ins import slot, stand_in
+from wsr_mq._model.stand_ins import leads_to_server_error, slot, stand_in
 from wsr_mq._model.text import cut, text_of, type_name
 
 Property = str | bool | int | float
@@ -52,8 +52,10 @@ def error_info(error: BaseException) -> ErrorInfo:
     name = type_name(error)
     text = text_of(error)
     was_raised = slot(error, "traceback") is not None
-    info = ErrorInfo(type=name, text=text, traceback=_formatted(error) if was_raised else "")
-    object.__setattr__(info, "_stand_in", stand_in(error))
+    copy = stand_in(error)
+    shown = copy if leads_to_server_error(error) else error  # the real one would print bound values
+    info = ErrorInfo(type=name, text=text, traceback=_formatted(shown) if was_raised else "")
+    object.__setattr__(info, "_stand_in", copy)
     return info
 
 

@@ -16,7 +16,7 @@ import attrs
 
 from wsr_mq._model.clock import SECOND, Duration, micros
 from wsr_mq._model.errors import ConfigurationError, InvalidDestinationError, JMSException, StoreError
-from wsr_mq._model.text import quoted, with_checksum, without_checksum
+from wsr_mq._model.text import by_type, quoted, with_checksum, without_checksum
 
 Kind = Literal["local", "transfer", "dead", "topic"]
 Side = Literal["send", "receive", "both"]
@@ -31,9 +31,15 @@ T = TypeVar("T")
 
 
 def check_name(name: str, what: str, error: type[JMSException] = ConfigurationError) -> str:
-    if not isinstance(name, str) or not _NAME.fullmatch(name):
-        raise error(f"{what} is {quoted(name)}: a name is text of 1 to {MAX_NAME} characters, without NUL")
-    return name
+    if not isinstance(name, str):
+        shown = by_type(name)  # it may be a body, given in the wrong place
+    elif len(name) > MAX_NAME:
+        shown = f"{len(name)} characters long"
+    elif not _NAME.fullmatch(name):
+        shown = quoted(name)
+    else:
+        return name
+    raise error(f"{what} is {shown}: a name is text of 1 to {MAX_NAME} characters, without NUL")
 
 
 def check_queue_name(name: str) -> str:
@@ -44,7 +50,9 @@ def check_queue_name(name: str) -> str:
 
 
 def check_count(value: int, name: str, least: int = 1) -> int:
-    if type(value) is not int or not least <= value < 2**63:
+    if type(value) is int and value >= 2**63:
+        raise ConfigurationError(f"{name} is {quoted(value)}: give a whole number, at most {2**63 - 1}")
+    if type(value) is not int or value < least:
         raise ConfigurationError(f"{name} is {quoted(value)}: give a whole number, at least {least}")
     return value
 

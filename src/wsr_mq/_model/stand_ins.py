@@ -16,6 +16,7 @@ from types import FunctionType, TracebackType
 from typing import Any
 
 from wsr_mq._model.errors import Guard
+from wsr_mq._model.server_errors import summary
 from wsr_mq._model.text import cut, printable, text_of, type_name
 
 _MAX_EXCEPTIONS = 50  # of one chain, with the members of its groups
@@ -31,6 +32,23 @@ def stand_in(error: BaseException) -> BaseException:
     with Guard():
         return _copy_chain(error, set())
     return namesake(type_name(error), text_of(error))
+
+
+def leads_to_server_error(error: BaseException) -> bool:
+    """Whether PostgreSQL reported it, or one in its chain or its group."""
+    waiting, seen = [error], set()
+    while waiting:
+        link = waiting.pop()
+        if link is None or id(link) in seen:
+            continue
+        seen.add(id(link))
+        waiting += [slot(link, "cause"), slot(link, "context")]
+        with Guard():
+            if summary(link):
+                return True
+            if sys.version_info >= (3, 11) and isinstance(link, BaseExceptionGroup):  # noqa: F821
+                waiting += link.exceptions
+    return False
 
 
 def namesake(name: str, text: str, module: str = "builtins") -> BaseException:

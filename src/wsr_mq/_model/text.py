@@ -5,11 +5,17 @@ from __future__ import annotations
 import hashlib
 import re
 import zlib
+from datetime import date, timedelta
+from numbers import Number
+from pathlib import PurePath
+from types import FunctionType, NoneType
 
-from wsr_mq._model.errors import Guard
+from wsr_mq._model.errors import Guard, JMSException
+from wsr_mq._model.server_errors import summary
 
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _PASSWORD = re.compile(r"(:/+[^:/@]*:).*(?=@)|(password=)[^&\s]*", re.IGNORECASE)
+_SHOWN_TYPES = (str, Number, NoneType, date, timedelta, PurePath, FunctionType, type)
 
 
 def _exact(text: str) -> str:
@@ -24,8 +30,22 @@ def type_name(value: object) -> str:
 
 def text_of(value: object) -> str:
     with Guard():
-        return _exact(str(value))
+        text = _exact(str(value))
+        return _without_bound_values(value, text) if isinstance(value, BaseException) else text
     return f"<a {type_name(value)} whose __str__ failed>"
+
+
+def _without_bound_values(error: BaseException, text: str) -> str:
+    """The text may be PostgreSQL's own, or repeat that of its cause, as Django's errors do."""
+    with Guard():
+        own = summary(error)
+        if own:
+            return own
+        cause = error.__cause__ or error.__context__
+        of_cause = summary(cause) if cause else None
+        if of_cause and not isinstance(error, JMSException):
+            return text.replace(str(cause), of_cause)
+    return text
 
 
 def cut(text: str, limit: int) -> str:
@@ -51,12 +71,22 @@ def without_passwords(text: str) -> str:
     return _PASSWORD.sub(r"\1\2***", text)
 
 
+def by_type(value: object) -> str:
+    """For an error's text, in place of a value that could be a body."""
+    return "None" if value is None else f"of type {cut(type_name(value), 100)}"
+
+
 def quoted(value: object) -> str:
-    """A value as an error's text shows it. It may be a URL that was given in the wrong place."""
+    """A value as an error's text shows it. It may be a URL that was given in the wrong place.
+
+    So may a body, which is why bytes, containers and users' objects are told by their type alone.
+    """
     with Guard():
+        if not isinstance(value, _SHOWN_TYPES):
+            return f"<{cut(type_name(value), 100)}>"
         if isinstance(value, int) and value.bit_length() > 128:
             return "a huge integer"
-        text = _exact(repr(value[:4000] if isinstance(value, str | bytes) else value))
+        text = _exact(repr(value[:4000] if isinstance(value, str) else value))
         return cut(without_passwords(cut(text, 4100)), 240)
     return f"<a {type_name(value)} whose __repr__ failed>"
 

@@ -14,7 +14,7 @@ from wsr_mq._model.errors import StoreError
 from wsr_mq._store.contract import LOCK_WAIT
 from wsr_mq._store.sqlite.checkpoints import Checkpoints
 from wsr_mq._store.sqlite.enlisting import SETTINGS, Connection
-from wsr_mq._store.sqlite.file_guard import FileGuard, FilesMoved, create_privately
+from wsr_mq._store.sqlite.file_guard import FileGuard, FilesMoved, create_privately, make_private
 from wsr_mq._store.sqlite.tx import SqliteTx
 
 MEMORY = ":memory:"
@@ -103,6 +103,12 @@ class Connections:
             for setting in SETTINGS:
                 tx.query(setting)
             tx.query("PRAGMA schema_version")  # a read opens the WAL
+            if (
+                self.may_create
+                and self.path != MEMORY
+                and not tx.query("SELECT 1 FROM sqlite_master LIMIT 1")
+            ):
+                make_private(self.path)
             if guard.movable and tx.query("PRAGMA journal_mode") == [("wal",)]:
                 guard.note_open_files()
                 if write_by is not None:

@@ -327,6 +327,13 @@ def create_privately(path: str) -> None:
         os.close(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600))
 
 
+def make_private(path: str) -> None:
+    """For a database that someone else made, and that holds nothing yet. Another user's keeps its mode."""
+    for suffix in ("", "-wal", "-shm"):
+        with contextlib.suppress(FileNotFoundError, PermissionError):
+            os.chmod(path + suffix, os.stat(path + suffix).st_mode & 0o700)
+
+
 def _close_spares() -> None:
     with _pins_lock:
         for descriptor in _take_spares():

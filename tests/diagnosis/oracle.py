@@ -107,6 +107,7 @@ class Truth:
             for id, sent in simulation.query(name, "SELECT id, sent FROM wsr_mq_sim_commits"):
                 committed.add(id)
                 self.children.setdefault(id, []).extend(sent.split())
+        instances = {id for (id,) in simulation.query("hub", "SELECT message_id FROM wsr_mq_instances")}
         for id, successor in successors.items():
             self.children.setdefault(id, []).append(successor)
         for id, (name, queue) in homes.items():
@@ -114,6 +115,8 @@ class Truth:
                 state = self._of_row(*rows[name, id])
             elif (name, id) in purged or queue == "unserved":
                 state = "discarded"
+            elif id in instances:  # its request was taken from the dead queue
+                state = "dead"
             elif id in successors:
                 continue
             elif any(self.headers[child].get("type") == "CSCFault" for child in self.children.get(id, ())):
@@ -141,6 +144,21 @@ class Truth:
         for message in found:
             found.extend(child for child in self.children.get(message, ()) if child not in found)
         return {message: self.places[message] for message in found if message in self.places}
+
+    def deciding(self, places):
+        """A signal or cancel has no say once the hub has finished with its call."""
+        properties = {id: self.headers[id].get("properties", {}) for id in places}
+        ended = {
+            properties[id].get("CSCCorrelationID")
+            for id, place in places.items()
+            if "CSCServiceName" in properties[id] and place.state in ("completed", "fault")
+        }
+        return {
+            id: place
+            for id, place in places.items()
+            if not ({"CSCSignalName", "CSCCancel"} & properties[id].keys())
+            or properties[id]["CSCCorrelationID"] not in ended
+        }
 
 
 class Run:
@@ -202,8 +220,10 @@ class Run:
 
     def look(self):
         id = self.chance.choice(self.ids)
-        places = Truth(self.simulation, self.successors, self.purged).covered_by(id)
-        worst = min((place.state for place in places.values()), key=WORST_FIRST.index)
+        truth = Truth(self.simulation, self.successors, self.purged)
+        places = truth.covered_by(id)
+        deciding = truth.deciding(places)
+        worst = min((place.state for place in deciding.values()), key=WORST_FIRST.index)
         self.seen[worst] += 1
 
         def require(holds, names, answer):
@@ -233,7 +253,7 @@ class Run:
         unread = place and place.queue == "replies" and "hub" not in names and answer.state == "waiting"
         require(is_true(answer) or (blind and answer.queue.startswith("to_")) or unread, names, answer)
         if answer.state == "completed":
-            seen_from_here = [p.state for p in places.values() if p.manager in names or "shop" in names]
+            seen_from_here = [p.state for p in deciding.values() if p.manager in names or "shop" in names]
             require(set(seen_from_here) == {"completed"}, names, answer)
         if "shop" in names and worst in TROUBLE and answer.state not in TROUBLE and not blind:
             # It stopped at a nearer open branch, so it has to say where the others lead.

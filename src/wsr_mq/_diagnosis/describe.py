@@ -19,6 +19,11 @@ def is_fault(event: Event) -> bool:
     )
 
 
+def is_refusal(event: Event) -> bool:
+    """Whether a listener answered with a fault. The send of that reply has the same facts."""
+    return event.kind == events.CONSUMED and "replied_with" in without_annotations(event).facts
+
+
 def at_hub(event: Event) -> bool:
     return without_annotations(event).facts.get("role") == "hcsc"
 
@@ -30,7 +35,7 @@ def sender_of(event: Event) -> str | None:
 
 
 def is_failure(event: Event) -> bool:
-    return event.kind in _FAILURES or is_fault(event)
+    return event.kind in _FAILURES or is_fault(event) or is_refusal(event)
 
 
 def fault_of(event: Event) -> str:
@@ -45,6 +50,7 @@ def describe(event: Event) -> str:
     outcome = f"failed{why}" if why else "was rolled back"
     text = {
         events.SENT: f"sent to {queue}"
+        + (", as a started call" if fact("started") else "")
         + (f", as a copy from {fact('topic')}" if fact("topic") else "")
         + (f", in place of {fact('successor_of')}" if fact("successor_of") else ""),
         events.ACCEPTED: f"arrived on {queue} from {fact('sender')}",
@@ -64,15 +70,33 @@ def describe(event: Event) -> str:
         events.REDRIVEN: f"redriven from {fact('dead_queue')} to {queue}"
         + (", with a new body" if fact("mended") is True else ""),
         events.STARTED: f"started the process {fact('service')}",
-        events.STEP: f"step {fact('step')}, {fact('step_kind')} {fact('step_name')}: "
-        + (f"fault: {fact('step_fault')}" if fact("step_fault") else "done"),
+        events.STEP: f"step {fact('step')}, {fact('step_kind')} {fact('step_name')}: " + _end_of_step(event),
         events.WAITING: f"waits for {fact('waiting_for')}",
-        events.FILED: f"kept on {queue} for its instance",
+        events.FILED: f"{'gave up, and is ' if fact('reason') else ''}kept on {queue} for its instance",
         events.PURGED: f"{'withdrawn' if fact('withdrawn') else 'purged'} from {queue}",
     }.get(event.kind, event.kind)
-    if is_fault(event):
-        text += f", answered with a fault: {fault_of(event)}"
+    if event.kind == events.CONSUMED:
+        text += _how_consumed(event)
     return printable(cut(text, 300) + cut(_invokes(event), 4000))
+
+
+def _end_of_step(event: Event) -> str:
+    if event.facts.get("resolved"):
+        return "resolved by an operator"
+    return f"fault: {event.facts['step_fault']}" if event.facts.get("step_fault") else "done"
+
+
+def _how_consumed(event: Event) -> str:
+    fact = event.facts.get
+    if fact("never_started"):
+        return ", cancelled before it started"
+    if is_fault(event):
+        return f", {'answered with' if fact('reply') else 'ended in'} a fault: {fault_of(event)}"
+    if fact("replied_with"):
+        return f", answered with a fault: {fact('replied_with')}"
+    if fact("withdrawn"):
+        return ", and not called, as its step was withdrawn"
+    return ", after its step was withdrawn" if fact("late") else ""
 
 
 def _copies(count: object) -> str:

@@ -71,8 +71,9 @@ def _worst(asked: str, story: Story, sources: Sources) -> Diagnosis | None:
     ranked = [(_rank(v := each.diagnosis(), each), v) for each in journeys if not each.is_replaced]
     if not ranked:
         return None
-    worst, *others = (verdict for _, verdict in sorted(ranked, key=lambda pair: pair[0]))
-    for other in others:  # the step's message comes first
+    ranked.sort(key=lambda pair: pair[0])
+    worst, *others = (verdict for _, verdict in ranked)
+    for other in others:  # the step's message comes first, and a child before its parent
         if worst.state == other.state == "waiting" and other.cause.startswith("the process "):
             worst = attrs.evolve(worst, cause=f"{other.cause}; {worst.cause}")
     also = [
@@ -88,14 +89,14 @@ def _worst(asked: str, story: Story, sources: Sources) -> Diagnosis | None:
     return attrs.evolve(worst, checks=(*worst.checks, *also[:_OTHERS]))
 
 
-def _rank(verdict: Diagnosis, journey: Journey) -> tuple[int, int, bool]:
+def _rank(verdict: Diagnosis, journey: Journey) -> tuple[bool, int, int, bool]:
     """Worst first, and among equals one that has something to check.
 
     A trail that looks finished comes after every message that still waits, or two managers would each
     point at the other.
     """
     state = "waiting" if verdict.state == "unknown" and journey.closure else verdict.state
-    return get_args(State).index(state), journey.closure, not verdict.checks
+    return journey.is_aside, get_args(State).index(state), journey.closure, not verdict.checks
 
 
 def _refused(error: JMSException) -> Diagnosis:

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import attrs
 
 from wsr_mq._diagnosis import remedies
-from wsr_mq._diagnosis.describe import at_hub, fault_of, is_fault
+from wsr_mq._diagnosis.describe import at_hub, fault_of, is_fault, is_refusal
 from wsr_mq._diagnosis.sources import Sources
 from wsr_mq._diagnosis.story import Story
 from wsr_mq._diagnosis.verdict import Diagnosis, Role, State, general_checks
@@ -35,6 +35,10 @@ class Journey:
             e.facts.get("step_ended") for e in events
         )
         self._from_hub, self._is_reply = story.is_from_hub(id), story.is_reply(id)
+        self._call_id, self._is_signal = story.call_of(id), story.is_signal(id)
+        self._is_hubs_own, self._is_late_undo = story.is_hubs_own(id), story.is_late_undo(id)
+        self._is_steps_call, self._has_parent = story.is_steps_call(id), story.has_parent(id)
+        self._is_instance = any(event.kind == kinds.STARTED for event in events)
         self._successor = story.successors.get(id)
         self._has_steps = any(event.kind == kinds.STEP for event in events)
         # Only its last manager counts, and there only what has happened since it came or was redriven.
@@ -50,7 +54,10 @@ class Journey:
             (n for n, event in enumerate(before_death) if event.kind in _FAILED), default=len(stay)
         )
         since = stay[failed_at:]
-        self._failure = since[0] if since and not any(event.kind in _PROGRESS for event in since) else None
+        # A started call that has failed for the last time is filed for its instance, with its failure.
+        self._gave_up = self._last.kind == kinds.FILED and "reason" in self._last.facts
+        is_over = not self._gave_up and any(event.kind in _PROGRESS for event in since)
+        self._failure = since[0] if since and not is_over else None
         self._is_request = story.is_request(id) or any(event.kind in _PROGRESS for event in events)
         self._error = self._failure.error if self._failure else None
         self._start = stay[0]
@@ -60,7 +67,28 @@ class Journey:
     @property
     def is_replaced(self) -> bool:
         """It died, was taken from the dead queue and was sent again, so its successor is judged instead."""
-        return bool(self._successor and self._death and self._last.kind in (kinds.CONSUMED, kinds.PURGED))
+        ends = (kinds.PURGED,) if self._is_instance else (kinds.CONSUMED, kinds.PURGED)
+        return bool(self._successor and self._death and self._last.kind in ends)
+
+    @property
+    def is_aside(self) -> bool:
+        """Whether it is only worth a mention, as the call's request says better how the call stands.
+
+        The fault of a child or a component is its step's, and the process may have caught it. A withdrawn
+        step's message is meant to expire. A signal that is kept, or came too late, holds nothing up.
+        """
+        last = self._last
+        if self._is_signal:
+            return last.kind == kinds.FILED or self._story.has_ended(self._call_id)
+        if not self._has_parent:
+            return False
+        if is_fault(last) or is_refusal(last):
+            return self._is_hubs_own or self._is_steps_call
+        return self._has_expired and self._is_steps_call and self._step_ended
+
+    @property
+    def _has_expired(self) -> bool:
+        return (self._death or self._last).facts.get("reason") == "expired"
 
     @property
     def closure(self) -> int:
@@ -74,7 +102,7 @@ class Journey:
     def _role(self) -> Role:
         if self._peer:
             return "hcsc" if self._from_hub else "requester"
-        if self._failure and at_hub(self._failure):
+        if self._is_hubs_own or (self._failure and at_hub(self._failure)):
             return "hcsc"
         # The hub leaves no mark on a request that it has not handled, or that it crashed on.
         if self._is_request and (not self._failure or (self._error and self._error.type == _LOST)):
@@ -107,15 +135,26 @@ class Journey:
         if last.facts.get("withdrawn") and last.kind == kinds.PURGED:
             return self._says("completed", f"its step was withdrawn, so it was deleted from {last.queue!r}")
         if last.kind == kinds.PURGED:
-            remedy = remedies.RECONCILE if self._step_ended else remedies.SEND_AGAIN
-            return self._troubled("discarded", f"it was purged from {last.queue!r}", [remedy])
+            return self._troubled("discarded", f"it was purged from {last.queue!r}", self._for_the_gone())
+        if self._gave_up:
+            cause = f"this started call failed for the last time, and sleeps until {self._call_id!r} goes on"
+            return self._troubled("waiting", cause, [f"diagnose {self._call_id}"])
         if self._death or last.kind in (kinds.KEPT, kinds.DISCARDED):
             return self._ended(self._death or last)
         if last.kind == kinds.TRANSFERRED:
             return self._gone_on(last.facts.get("peer", "?"))
         if is_fault(last):
             return self._fault()
+        if is_refusal(last):
+            error = last.facts["replied_with"]
+            cause = f"the handler on {last.queue!r} refused it, and replied with a fault: {error}"
+            checks = [f"the handler on {last.queue!r} refused the message: {error}"]
+            return self._says("fault", cause, [*checks, *general_checks("component")], "component")
         if last.kind == kinds.CONSUMED:
+            if last.facts.get("withdrawn"):
+                return self._says("completed", "its step was withdrawn, so the call was not made")
+            if last.facts.get("late"):
+                return self._says("completed", "it came after its step was withdrawn, and the hub took it")
             if self._failure and self._failure.facts.get("committed"):
                 return self._troubled("completed", f"it was committed on {last.queue!r} despite an error", [])
             return self._says("completed", f"it was consumed from {last.queue!r}")
@@ -124,7 +163,9 @@ class Journey:
         count = self._failure.facts.get("deliveries", 1) if self._failure else 0
         why, checks = why_waiting(self._sources, last, count)
         if self._step_ended:
-            checks.insert(0, remedies.RECONCILE)
+            checks.insert(0, remedies.STEP_IS_OVER if self._is_steps_call else remedies.RECONCILE)
+        if self._is_late_undo:
+            why = f"the undo of a success that came late is still to be made: {why}"
         if self._peer and not self._sources.answers(self._peer) and self._may_have_left():
             why += f"; {self._peer!r} may have it already, which only its store can tell"
         if not self._failure or last.kind in (kinds.DEFERRED, kinds.RETURNED):
@@ -135,6 +176,27 @@ class Journey:
         return self._troubled(
             "retrying", f"{route} {'failed' if self._error else 'was rolled back'}; {why}", checks
         )
+
+    def _for_the_gone(self) -> list[str]:
+        """For a message that no queue has any more."""
+        if self._is_instance:
+            return [remedies.UNDOS_GIVEN_UP, remedies.SEND_AGAIN]
+        if self._is_late_undo:
+            return ["it was to undo a success that came late: undo that by hand"]
+        if self._is_signal and self._is_past:
+            return [remedies.SIGNAL_CAME_LATE]
+        if self._step_ended:
+            return [remedies.RECONCILE]
+        if self._is_steps_call:
+            return [remedies.resolve_or_cancel(self._call_id)]
+        if self._failure and self._failure.facts.get("one_way_fault"):
+            return []
+        return [remedies.SEND_AGAIN]
+
+    @property
+    def _is_past(self) -> bool:
+        """Of a signal."""
+        return self._step_ended or self._story.has_ended(self._call_id)
 
     def _may_have_left(self) -> bool:
         """Of a message on a transfer queue, which has not failed since it came there or was redriven."""
@@ -164,36 +226,50 @@ class Journey:
         checks = (
             [f"is {end.queue!r} being served, and is the ttl long enough?"] if reason == "expired" else []
         )
-        gone = remedies.RECONCILE if self._step_ended else remedies.SEND_AGAIN
+        gone = self._for_the_gone()
         if end.kind == kinds.DISCARDED:
             return self._troubled(
-                "discarded", f"{cause}was discarded", [*checks, gone, remedies.keep_the_next(end)]
+                "discarded", f"{cause}was discarded", [*checks, *gone, remedies.keep_the_next(end)]
             )
+        by_hand = [f"or, {remedies.resolve_or_cancel(self._call_id)}"] if self._is_instance else []
         if self._last.kind == kinds.CONSUMED:
-            return self._troubled(
-                "dead", f"{cause}has since been received from {dead_queue!r}", [*checks, gone]
-            )
-        if self._step_ended:
+            cause += f"has since been received from {dead_queue!r}"
+            if self._is_instance:
+                cause += ", but its instance stays, dead"
+                gone = [remedies.retry(end.manager, self._call_id), *by_hand]
+            return self._troubled("dead", cause, [*checks, *gone])
+        may_redrive = False
+        if self._is_signal and self._is_past:
+            checks.append(f"{remedies.SIGNAL_CAME_LATE}, so remove it, {remedies.purge(end)}")
+        elif self._step_ended:
             checks.append(f"{remedies.RECONCILE}, and then purge it")
+        elif self._is_steps_call and self._has_expired:
+            checks.append(remedies.for_an_expired_step(self._call_id))
+        else:
+            may_redrive = True
         if end.kind == kinds.KEPT:
             cause += "is kept there until a dead queue has room"
             return self._troubled("dead", cause, [*checks, remedies.make_room(end.queue, dead_queue)])
         cause += f"is in {dead_queue!r}"
+        if self._is_late_undo:
+            cause += ", so a success that came late has not been undone"
         if self._peer and count:
-            cause += f" ({self._peer!r} may have a copy{'' if self._step_ended else '; a redrive is safe'})"
-        if self._successor:
+            cause += f" ({self._peer!r} may have a copy{'; a redrive is safe' if may_redrive else ''})"
+        if self._successor and not self._is_instance:
             checks.append(f"it was sent again as {self._successor}, so remove it, {remedies.purge(end)}")
-        elif not self._step_ended:
+        elif may_redrive:
             # A peer that has a copy ignores a new body, and recorded steps belong to the old one.
             checks += remedies.for_the_dead(
-                self._sources, end, self._failure, bool(self._peer) or self._has_steps
+                self._sources, end, self._failure, bool(self._peer) or self._has_steps, self._is_late_undo
             )
+            checks += by_hand
         return self._troubled("dead", cause, checks)
 
     def _troubled(self, state: State, cause: str, checks: Sequence[str]) -> Diagnosis:
         role, hint = self._role(), ""
         if self._failure and self._error:
-            cause += f"; last error: {self._error}"
+            is_fault_of_undo = self._is_late_undo and remedies.is_one_way_fault(self._failure)
+            cause += f"; last error: {fault_of(self._failure) if is_fault_of_undo else self._error}"
             first, hint = self._first_check(self._failure, self._error)
             checks = [first, *checks]
         return self._says(state, cause, [*checks, *general_checks(role, hint)], role)
@@ -211,14 +287,21 @@ class Journey:
                 f"is {self._peer!r} up and reachable, with the address and token given to connect()?",
                 "transfer",
             )
+        if failure.facts.get("one_way_fault") or (self._is_signal and at_hub(failure)):
+            return error.text, ""
+        if error.type == "Rejected" and at_hub(failure):
+            return error.text, "program"
+        if self._is_late_undo and remedies.is_one_way_fault(failure):
+            return f"the undo {failure.facts.get('service')!r} ended in a fault: {fault_of(failure)}", ""
         if remedies.is_one_way_fault(failure):
             return f"the request is one-way, and ended in a fault: {fault_of(failure)}", ""
         if at_hub(failure) and "error_code" in failure.facts:
             return error.text, failure.facts["error_code"]
         if error.type == "Rejected" or failure.facts.get("application_error"):
             return f"the handler on {failure.queue!r} refused the message: {error.text}", ""
+        kind = "service" if self._is_steps_call or self._is_late_undo else "process"
         who = (
-            f"the process {failure.facts.get('service')!r}"
+            f"the {kind} {failure.facts.get('service')!r}"
             if at_hub(failure)
             else f"the handler on {failure.queue!r}"
         )
@@ -261,9 +344,17 @@ class Journey:
             role, hint = "component", ""
         elif origin == "wait" and service and fact("fault_code") == "timeout":
             role, check = "component", f"the service {service!r} did not reply in time: {fault}"
+        elif origin == "wait" and fact("fault_code") == "cancelled":
+            check = remedies.SEND_AGAIN_IF_CANCELLED
         elif origin == "wait":
             check = f"{who} was waiting: {fault}"
-        cause = f"{who} ended in a fault, which the hub sent as the reply: {fault}"
+        if fact("reply"):
+            told = "which the hub sent as the reply"
+        else:
+            told = "which went to its parent" if self._is_hubs_own else "and the call is one-way"
+        cause = f"{who} ended in a fault, {told}: {fault}"
+        if fact("never_started"):
+            cause = f"the call of {fact('service')!r} was cancelled before it started, so nothing was done"
         verdict = self._says("fault", cause, (check, *general_checks(role, hint)), role)
         return attrs.evolve(verdict, error=ErrorInfo("ServiceFault", fact("fault", "")))
 

@@ -7,7 +7,32 @@ from wsr_mq._diagnosis.sources import Sources
 from wsr_mq._model.events import Event
 
 RECONCILE = "the process has gone on without it: reconcile with the component what was done"
+STEP_IS_OVER = (
+    "the process has gone on without it: a late success is undone if the step has an undo; "
+    "otherwise reconcile with the component what was done"
+)
 SEND_AGAIN = "it cannot be redriven: send it again if it is still wanted"
+SEND_AGAIN_IF_CANCELLED = "it was cancelled on request: send a new call if the work is still wanted"
+UNDOS_GIVEN_UP = (
+    "its instance is gone, and its undos and compensations were never invoked: reconcile its steps"
+)
+SIGNAL_CAME_LATE = "its call has ended without reading it"
+
+
+def retry(manager: str, call_id: str) -> str:
+    return f"once that is mended, on {manager!r}: hcsc.retry({call_id!r}), which has a copy of the request"
+
+
+def resolve_or_cancel(call_id: str) -> str:
+    return (
+        f"if the call is stuck at a step, end that by hand with hcsc.resolve({call_id!r}, result), "
+        f"or give the call up with cancel({call_id!r})"
+    )
+
+
+def for_an_expired_step(call_id: str) -> str:
+    """Its message expires at the step's deadline, which may be before the hub has recorded the timeout."""
+    return f"its step may have timed out, so it must not run now; {resolve_or_cancel(call_id)}"
 
 
 def make_room(queue: str, dead_queue: str | None) -> str:
@@ -35,10 +60,14 @@ def is_one_way_fault(failure: Event) -> bool:
     return failure.facts.get("error_code") == "reply_failed" and "names no reply queue" in text
 
 
-def for_the_dead(sources: Sources, death: Event, failure: Event | None, body_is_fixed: bool) -> list[str]:
+def for_the_dead(
+    sources: Sources, death: Event, failure: Event | None, body_is_fixed: bool, is_undo: bool
+) -> list[str]:
     """For a message that is in its dead queue now."""
+    if failure and failure.facts.get("one_way_fault"):
+        return [f"its process has ended and compensated, so this is only a notice: purge it, {purge(death)}"]
     code = failure.facts.get("error_code") if failure and at_hub(failure) else None
-    if code == "invalid_request" or (failure and is_one_way_fault(failure)):
+    if code == "invalid_request" or (failure and is_one_way_fault(failure) and not is_undo):
         return [
             f"a redrive would fail the same way: send a corrected request, and purge this one, {purge(death)}"
         ]

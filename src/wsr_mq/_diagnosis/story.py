@@ -7,7 +7,17 @@ from collections.abc import Collection, Sequence
 import attrs
 
 from wsr_mq._diagnosis.describe import at_hub, sender_of
-from wsr_mq._model.events import ACCEPTED, PUBLISHED, REPEATED, SENT, STEP, Event, without_annotations
+from wsr_mq._model.events import (
+    ACCEPTED,
+    CONSUMED,
+    PUBLISHED,
+    REPEATED,
+    SENT,
+    STARTED,
+    STEP,
+    Event,
+    without_annotations,
+)
 
 _TEXTS = (
     *("parent", "successor_of", "sender", "peer", "peer_queue", "dead_queue", "reason"),
@@ -53,10 +63,16 @@ class Story:
                     self.successors[earlier] = id
             if id in named or id in self.journeys or sent_for in self.journeys:
                 self.journeys.setdefault(id, []).append(event)
+        handled = [event for event in events if at_hub(event) and event.kind in (STARTED, STEP, CONSUMED)]
+        self._receptions = {(event.manager, event.queue) for event in handled}
+        self._late = {event.message_id for event in handled if event.facts.get("late")}
         arrivals = [event for event in events if event.kind == ACCEPTED]
         self.senders = {e.facts["sender"] for e in arrivals if "sender" in e.facts}
         self._heard = {(_call(e), e.facts.get("sender")) for e in arrivals}
         self._answered = {(e.manager, e.facts["step_id"]) for e in arrivals if "step_id" in e.facts}
+        self._ended_calls = {
+            _call(e) for e in handled if e.kind == CONSUMED and self.is_request(e.message_id)
+        }
         self._asked = {
             (_call(e), e.manager, e.facts.get("peer"))
             for e in events
@@ -70,6 +86,35 @@ class Story:
     def is_from_hub(self, id: str) -> bool:
         first = self._origins[id]
         return first.kind == SENT and at_hub(first)
+
+    def is_hubs_own(self, id: str) -> bool:
+        """Whether the hub sent it to itself, as it does a started call, a child's request or a late undo."""
+        first = self._origins[id]
+        return self.is_from_hub(id) and (first.manager, first.queue) in self._receptions
+
+    def is_late_undo(self, id: str) -> bool:
+        return self._origins[id].facts.get("parent") in self._late
+
+    def is_signal(self, id: str) -> bool:
+        """Or a cancel."""
+        facts = self._origins[id].facts
+        return bool(facts.get("input")) and "step_id" not in facts
+
+    def is_steps_call(self, id: str) -> bool:
+        facts = self._origins[id].facts
+        is_for_component = self.is_from_hub(id) and "step_id" in facts and not self.is_hubs_own(id)
+        return is_for_component or bool(facts.get("started"))
+
+    def has_parent(self, id: str) -> bool:
+        """Whether the message for which it was sent is being judged too."""
+        return self._origins[id].facts.get("parent") in self.journeys
+
+    def call_of(self, id: str) -> str:
+        return _call(self._origins[id])
+
+    def has_ended(self, call_id: str) -> bool:
+        """Whether the hub has finished with the call's request."""
+        return call_id in self._ended_calls
 
     def is_request(self, id: str) -> bool:
         return _is_request(self._origins[id])

@@ -29,7 +29,8 @@ def _reason(found: MessageStatus, last: Event, failed: bool) -> tuple[str, list[
     run = f"is a process running {last.manager!r} with start() or run()?"
     if found.state == "asleep" and (instance := found.instance):
         since = f"{instance.since:%Y-%m-%d %H:%M:%S} UTC"
-        return f"the process {instance.process!r} has waited since {since} for {instance.waiting_for}", []
+        why = f"the process {instance.process!r} has waited since {since} for {instance.waiting_for}"
+        return f"{why} (call {instance.client_correlation_id})", []
     if found.state == "asleep":
         return "it is kept until its instance reads it", []
     if found.state == "in flight":

@@ -213,6 +213,18 @@ def test_the_name_is_asked_for_at_its_first_use_only(fake, remote_at):
     assert (remote.name, inspector(remote).name, len(server.requests)) == ("hub", "hub", 1)
 
 
+def test_instances_of_a_release_that_sends_no_state_are_listed(fake, remote_at):
+    old = {
+        "process": "p",
+        "client_correlation_id": "k",
+        "waiting_for": "x",
+        "since": "2030-01-01T00:00:00+00:00",
+    }
+    server = fake(lambda request: reply(200, json.dumps({"result": [old]}).encode()))
+    [found] = inspector(remote_at(server.url)).instances()
+    assert (found.client_correlation_id, found.state) == ("k", "waiting")
+
+
 def test_fields_of_a_later_release_are_skipped(hub, url, fake, remote_at):
     answer = json.loads(ask(url, "stats", queue="requests")[1])
     later = json.dumps({"result": {**answer["result"], "new": [1]}, "newer": 2}).encode()

@@ -25,6 +25,8 @@ from wsr_mq._model.text import printable, without_passwords
         health.workers,
         health.health,
         instances.instances,
+        instances.instance,
+        instances.check,
         looking.browse,
         looking.dead,
         send.send,

@@ -63,15 +63,18 @@ def count(number: int) -> str:
     return f"{number:,} message{'' if number == 1 else 's'}"
 
 
+def body_fields(name: str, body: Any) -> dict[str, Any]:
+    """JSON has no bytes, so a body goes with its type."""
+    kind = kind_of(body)
+    return {f"{name}_type": kind, name: base64.b64encode(body).decode() if kind == "bytes" else body}
+
+
 def _plain(value: Any) -> Any:
     if isinstance(value, Message):
-        body = value.body
-        kind = kind_of(body)
         return {
             **_plain(attrs.asdict(value, recurse=False, filter=lambda field, _: field.name != "body")),
             "redelivered": value.redelivered,
-            "body_type": kind,
-            "body": base64.b64encode(body).decode() if kind == "bytes" else body,
+            **body_fields("body", value.body),
         }
     if attrs.has(type(value)):
         return _plain(attrs.asdict(value, recurse=False, filter=lambda field, _: field.name[0] != "_"))

@@ -124,7 +124,8 @@ class Instance:
     client_correlation_id: str
     waiting_for: str
     since: datetime
-    state: Literal["running", "waiting", "dead"]
+    # A server of 0.2.0 does not send it.
+    state: Literal["running", "waiting", "dead"] = attrs.field(default="waiting", kw_only=True)
 
 
 @attrs.frozen

@@ -10,7 +10,7 @@ from werkzeug.exceptions import HTTPException
 
 from wsr_mq._inspection import Inspectable
 from wsr_mq._model.errors import InvalidDestinationError, JMSException, StoreError
-from wsr_mq.console import _calls, _changes, _formats, _guard, _messages, _overview, _queues
+from wsr_mq.console import _calls, _changes, _formats, _guard, _instances, _messages, _overview, _queues
 from wsr_mq.console._sites import Console
 
 _MAX_REQUEST = 4 * 2**20  # bytes; a mended body of 1 MiB, percent-encoded
@@ -24,7 +24,7 @@ def make_app(managers: Sequence[Inspectable], token: str, allow_changes: bool) -
     app.jinja_env.filters.update(_formats.FILTERS)
     app.jinja_env.globals["console"] = console
     _guard.install(app, token)
-    for screens in (_overview, _queues, _calls, _messages, _changes):
+    for screens in (_overview, _queues, _calls, _messages, _instances, _changes):
         app.register_blueprint(screens.pages)
     app.register_error_handler(HTTPException, _refused)
     app.register_error_handler(JMSException, _failed)
@@ -40,6 +40,8 @@ def _failed(error: JMSException) -> tuple[str, int]:
         title, status = "The manager cannot be asked", 502
     elif isinstance(error, InvalidDestinationError):
         title, status = "There is no such queue", 404
+    elif error.error_code == "no_instance":
+        title, status = "There is no such instance", 404
     else:
         title, status = "That cannot be done", 400
     return render_template("error.html", title=title, text=str(error)), status

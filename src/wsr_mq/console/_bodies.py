@@ -9,7 +9,7 @@ from typing import Any
 import attrs
 
 from wsr_mq._inspection import BodyStart
-from wsr_mq._model.codec import BYTES, JSON, TEXT, decode_body
+from wsr_mq._model.codec import BYTES, JSON, TEXT, decode_body, encode_body
 from wsr_mq._model.errors import MessageFormatError
 
 EDITABLE = 256 * 2**10  # bytes
@@ -33,6 +33,11 @@ def shown(body: BodyStart) -> Shown:
     except MessageFormatError:
         text = body.data.decode(errors="replace")
     return Shown(_KINDS[body.format], text[:_SHOWN], len(text) <= _SHOWN and len(body.data) == body.size)
+
+
+def shown_value(value: Any) -> Shown:
+    format, data = encode_body(value)
+    return shown(BodyStart(format, data[:EDITABLE], len(data)))
 
 
 def _dump(data: bytes) -> str:
@@ -72,7 +77,11 @@ def edited(body: BodyStart, edit: str) -> Any:
     if body.format == TEXT:  # a browser sends each line end as CR LF
         line_end = re.search("\r\n?|\n", editable(body))
         return re.sub("\r\n?|\n", line_end[0] if line_end else "\n", edit)
+    return parsed(edit)
+
+
+def parsed(text: str) -> Any:
     try:
-        return json.loads(edit)
+        return json.loads(text)
     except (ValueError, RecursionError) as error:
         raise MessageFormatError(f"That is not JSON: {error}.") from None

@@ -1,23 +1,27 @@
-"""Redriving, purging, mending and pausing."""
+"""Redriving, purging, mending and pausing, and the changes to an instance."""
 
 from __future__ import annotations
 
 import re
+import secrets
 from typing import Any, cast
 from urllib.parse import urlencode
 
 from flask import Blueprint, abort, redirect, render_template, request, url_for
 from werkzeug import Response
 
+from wsr_mq import _hosting
 from wsr_mq._inspection import Filters, Local
-from wsr_mq._model.errors import MessageFormatError
+from wsr_mq._model.errors import IllegalStateError, MessageFormatError
 from wsr_mq._model.events import STEP
 from wsr_mq._model.log import log
 from wsr_mq._model.queue import Side
 from wsr_mq.console import _bodies
 from wsr_mq.console._calls import WATCHES
+from wsr_mq.console._instances import fingerprint
 from wsr_mq.console._messages import chosen_cause, entry_of, gone, group_size
 from wsr_mq.console._sites import Site, chosen_site, current
+from wsr_mq.hcsc import _operating
 
 pages = Blueprint("changes", __name__)
 
@@ -147,4 +151,48 @@ def mend() -> Reply:
     if not count:
         return form(edit, f"It was not changed or redriven: {_NO_WAY_BACK}.", 409)
     _log("mend", site, queue, count, message_id=id)
+    return _watch(id)
+
+
+@pages.route("/instance/<any(signal, cancel, retry, resolve):what>", methods=["GET", "POST"])
+def change_instance(what: str) -> Reply:
+    site, id = chosen_site(), request.values["id"]
+    manager = cast(Local, site.look).manager
+    stored = _hosting.read_instance(manager, id)
+    seen = fingerprint(stored, with_progress=what in ("retry", "resolve"))
+
+    def form(problem: str, status: int) -> Reply:
+        return render_template(
+            "change_instance.html",
+            what=what,
+            site=site,
+            instance=_operating.describe(manager, id),
+            seen=seen,
+            once=secrets.token_hex(16),
+            name=request.form.get("name", ""),
+            text=request.form.get("body", "null"),
+            problem=problem,
+        ), status
+
+    if request.method != "POST":
+        return form("", 200)
+    if not request.form.get("seen"):
+        abort(400, "The change was not confirmed. Start it from the page of the instance.")
+    if request.form["seen"] != seen:
+        return form("The instance has changed since you opened this page, so nothing was done.", 409)
+    try:
+        if what == "signal":  # a form that is submitted twice sends one signal
+            body = _bodies.parsed(request.form["body"])
+            _operating.signal(manager, id, request.form["name"], body, dedup_key=request.form["once"])
+        elif what == "cancel":
+            _operating.cancel(manager, id)
+        elif what == "retry":
+            _operating.retry(manager, id)
+        else:
+            _operating.resolve(manager, id, _bodies.parsed(request.form["body"]))
+    except MessageFormatError as error:
+        return form(str(error), 400)
+    except IllegalStateError as error:
+        return form(str(error), 409)
+    _log(what, site, stored.reception, 1, client_correlation_id=id)
     return _watch(id)

@@ -12,6 +12,7 @@ from wsr_mq._model.errors import IllegalStateError
 from wsr_mq._model.events import InstanceDetails, StepInfo
 from wsr_mq.hcsc import _inner
 from wsr_mq.hcsc._record import Record, Step
+from wsr_mq.hcsc._requester import Requester
 
 
 def describe(manager: QueueManager, id: str) -> InstanceDetails:
@@ -39,6 +40,19 @@ def _step_info(step: Step) -> StepInfo:
     if step.outcome == "fault":
         del result["service"], result["origin"]
     return StepInfo(step.number, step.kind, step.name, step.operation, state, result)
+
+
+def signal(manager: QueueManager, id: str, name: str, body: Any, dedup_key: str | None = None) -> None:
+    _requester_of(manager, id).signal(id, name, body, dedup_key=dedup_key)
+
+
+def cancel(manager: QueueManager, id: str) -> None:
+    _requester_of(manager, id).cancel(id)
+
+
+def _requester_of(manager: QueueManager, id: str) -> Requester:
+    """A manager may have several receptions, and only the instance's own passes an input on to it."""
+    return Requester(manager, _hosting.read_instance(manager, id).reception)
 
 
 def retry(manager: QueueManager, id: str) -> None:

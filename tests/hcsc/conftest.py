@@ -3,6 +3,12 @@ import http.server
 import threading
 
 import pytest
+from hcsc.saga import Saga
+
+
+@pytest.fixture
+def saga(open_manager, store, clock):
+    return Saga(open_manager, store, clock)
 
 
 class Service(http.server.ThreadingHTTPServer):

@@ -24,8 +24,8 @@ class Saga:
 
     def __init__(self, open_manager, store, clock):
         self.store, self.clock = store, clock
-        self._open = lambda name, store: open_manager(name, store, clock=clock, durability="process")
-        self.shop, self.billing = self._open("shop", ":memory:"), self._open("billing", ":memory:")
+        self.open = lambda name, store: open_manager(name, store, clock=clock, durability="process")
+        self.shop, self.billing = self.open("shop", ":memory:"), self.open("billing", ":memory:")
         for manager, queue in [(self.shop, "replies"), (self.billing, "charges")]:
             manager.create_queue(queue)
             manager.create_transfer_queue("to_hub", manager="hub", queue="requests", backoff=1)
@@ -40,7 +40,7 @@ class Saga:
 
     def restart(self, function=None, **options):
         """Opens the hub anew, with `function` as the process "order" if it is given."""
-        old, self.hub = self.hub, self._open("hub", self.store)
+        old, self.hub = self.hub, self.open("hub", self.store)
         if old:
             old.close()
         else:
@@ -50,7 +50,7 @@ class Saga:
             self.hub.connect(other.name, other)
         self.hcsc = Hcsc(self.hub, **options)
         for name in ("reserve", "release", "refund"):
-            self.hcsc.add_service(name, CallAdapter(self._serve))
+            self.hcsc.add_service(name, CallAdapter(self.serve))
         self.hcsc.add_service("ship", QueueAdapter("shipments"))
         self.hcsc.add_service("charge", QueueAdapter("to_billing", reply_via="to_hub"))
         if function := function or self._function:
@@ -59,7 +59,7 @@ class Saga:
     def reception(self, **options):
         self.hub.create_queue("requests", **{**RETRIES, **options})
 
-    def _serve(self, request):
+    def serve(self, request):
         self.requests.append(request)
         return self.behaviour.get(request.service, lambda body: f"{request.service}d {body}")(request.body)
 
@@ -70,6 +70,9 @@ class Saga:
     def process(self, function):
         self._function = function
         return self.hcsc.process("order", persistent=True)(function)
+
+    def child(self, function):
+        return self.hcsc.process("child", persistent=True)(function)
 
     def run(self, seconds=0):
         """Moves the clock, and then does all that is due."""
@@ -102,6 +105,10 @@ class Saga:
         assert self.billing.depth("charges") == 1
         return self.billing.receive("charges", timeout=0)
 
+    def charges(self):
+        """Takes all that wait there."""
+        return [self.billing.receive("charges", timeout=0) for _ in range(self.billing.depth("charges"))]
+
     def send_answer(self, charge, body, **options):
         """As a program would that knows nothing of the library's `reply`."""
         step = {"CSCStepID": charge.properties["CSCStepID"]}
@@ -124,6 +131,13 @@ class Saga:
 
     def dead(self):
         return list(self.hub.browse("DMQ"))
+
+    def why_dead(self):
+        [message] = self.dead()
+        return str(message.dead.error)
+
+    def state(self, call_id="A"):
+        return self.hcsc.describe(call_id).state
 
     def rejected(self):
         """The bodies of the dead messages, none of which was retried."""

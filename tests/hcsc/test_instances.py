@@ -7,15 +7,10 @@ from datetime import timedelta
 import attrs
 import psycopg
 import pytest
-from hcsc.saga import DAY, Saga, code_of, refuse
+from hcsc.saga import DAY, code_of, refuse
 
 from wsr_mq import diagnose
 from wsr_mq.hcsc import Hcsc, Instance, QueueAdapter, Requester
-
-
-@pytest.fixture
-def saga(open_manager, store, clock):
-    return Saga(open_manager, store, clock)
 
 
 def napping(request, process):

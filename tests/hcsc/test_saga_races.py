@@ -7,13 +7,15 @@ import random
 import subprocess
 import sys
 import threading
+import time
 from pathlib import Path
 
 import pytest
-from hcsc.saga import code_of
+from hcsc.saga import code_of, refuse
+from support import eventually
 
 from wsr_mq import QueueManager
-from wsr_mq.hcsc import Hcsc, QueueAdapter, Requester
+from wsr_mq.hcsc import CallAdapter, Hcsc, QueueAdapter, Requester
 
 pytestmark = pytest.mark.slow
 PATIENCE = 60
@@ -21,7 +23,7 @@ PATIENCE = 60
 
 def declare(qm):
     qm.create_queue("requests", backoff=0.01)
-    for name in ("replies", "charges", "notes"):
+    for name in ("replies", "charges", "notes", "nudges", "charged"):
         qm.create_queue(name)
     return Requester(qm, "requests", reply_via="replies", replies="replies")
 
@@ -31,6 +33,7 @@ def serve(qm, folder):
     hcsc = Hcsc(qm, concurrency=4)
     hcsc.add_service("charge", QueueAdapter("charges", reply_via="requests"))
     hcsc.add_service("note", QueueAdapter("notes"))
+    hcsc.add_service("nudge", QueueAdapter("nudges"))
 
     @hcsc.process("order", persistent=True)
     def order(request, process):
@@ -38,6 +41,7 @@ def serve(qm, folder):
         running.touch(exist_ok=False)
         try:
             process.invoke("note", [request.client_correlation_id, "begun"])
+            process.invoke("nudge", None)
             outcomes = [code_of(process.invoke, "charge", 1, timeout=request.body)]
             outcomes += [code_of(process.receive, "go", timeout=request.body)]
             while (last := code_of(process.receive, "last")) == "cancelled":
@@ -74,6 +78,11 @@ def test_each_racing_reply_and_signal_is_read_once_or_dead(open_manager, store, 
         call = message.properties["CSCCorrelationID"]
         for n in range(2):
             context.reply(f"{call} paid {n}")
+        context.send("charged", call)  # a charge that is withdrawn in time never gets here
+
+    @qm.listener("nudges", concurrency=3)
+    def nudge(message, context):
+        call = message.properties["CSCCorrelationID"]
         requester.signal(call, "go", f"{call} go")
         if call.endswith(("3", "7")):
             requester.cancel(call)
@@ -89,11 +98,13 @@ def test_each_racing_reply_and_signal_is_read_once_or_dead(open_manager, store, 
             for call in calls[start : start + 5]:
                 requester.send("order", chance.choice([0, 0.01, 0.03, 0.1, 30]), client_correlation_id=call)
             replies |= {call: requester.reply(call, PATIENCE).body for call in calls[start : start + 5]}
-        expected = [f"{call} {what}" for call in calls for what in ("paid 0", "paid 1", "go")]
+        eventually(lambda: qm.depth("charges") == qm.depth("requests") == 0)
+        expected = [f"{call} go" for call in calls]
+        expected += [f"{message.body} paid {n}" for message in qm.browse("charged") for n in range(2)]
         read = [
             body for bodies in replies.values() for body in bodies if body not in ("timeout", "cancelled")
         ]
-        dead = [qm.receive("DMQ", timeout=PATIENCE) for _ in range(len(expected) - len(read))]
+        dead = [message for message in qm.browse("DMQ") if message.dead.source == "requests"]
     qm.stop()
     assert sorted(read + [message.body for message in dead]) == sorted(expected)
     assert all(body.split()[0] in (call, "timeout", "cancelled") for call in calls for body in replies[call])
@@ -101,7 +112,79 @@ def test_each_racing_reply_and_signal_is_read_once_or_dead(open_manager, store, 
     notes = collections.Counter(tuple(message.body) for message in qm.browse("notes"))
     assert notes == {(call, what): 1 for call in calls for what in ("begun", "ended")}
     assert not [e for c in calls for e in qm.events(c) if e.error and e.error.type == "FileExistsError"]
-    assert (hcsc.instances(), qm.depth("replies"), qm.depth("DMQ")) == ([], 0, 0)
+    assert (hcsc.instances(), qm.depth("replies")) == ([], 0)
+
+
+def test_started_calls_run_together_and_one_that_is_withdrawn_meanwhile_is_undone(open_manager):
+    qm = open_manager("hub", durability="process")
+    requester, hcsc = declare(qm), Hcsc(qm, concurrency=4)
+    together, free = threading.Barrier(3, timeout=PATIENCE), threading.Event()
+
+    def book(request):
+        together.wait()
+        if request.body == "car":
+            refuse()
+        free.wait(PATIENCE)
+        return request.body
+
+    hcsc.add_service("book", CallAdapter(book))
+    hcsc.add_service("note", QueueAdapter("notes"))
+
+    @hcsc.process("trip", persistent=True)
+    def trip(request, process):
+        legs = [process.start("book", leg, undo="note") for leg in ("flight", "hotel", "car")]
+        return process.first(*legs).result()
+
+    qm.start()
+    assert requester.reply(requester.send("trip", None), PATIENCE).fault.code == "refused"
+    free.set()
+    assert {qm.receive("notes", timeout=PATIENCE).body for _ in range(2)} == {"flight", "hotel"}
+    eventually(lambda: qm.depth("requests") == 0)
+    assert (qm.depth("notes"), qm.depth("DMQ")) == (0, 0)
+
+
+def test_each_booking_is_kept_or_undone_once_while_workers_timers_and_cancels_race(open_manager):
+    qm, chance = open_manager("hub", durability="process"), random.Random(1)
+    requester, hcsc = declare(qm), Hcsc(qm, concurrency=6)
+    booked = []
+
+    def book(request):
+        booked.append(request.body)
+        return request.body
+
+    @qm.listener("charges", concurrency=3)
+    def charge(message, context):
+        context.send("charged", message.body)
+        context.reply(message.body)
+
+    hcsc.add_service("flight", CallAdapter(book))
+    hcsc.add_service("hotel", QueueAdapter("charges", reply_via="requests"))
+    hcsc.add_service("note", QueueAdapter("notes"))
+    hcsc.process("car", persistent=True)(lambda r, p: p.start("flight", r.body, undo="note").result())
+
+    @hcsc.process("trip", persistent=True)
+    def trip(request, process):
+        call, options = request.client_correlation_id, {"undo": "note", "timeout": request.body}
+        legs = [process.start(leg, f"{call} {leg}", **options) for leg in ("flight", "hotel", "car")]
+        return [leg.result() for leg in legs]
+
+    qm.start()
+    kept = []
+    for _ in range(10):
+        calls = [requester.send("trip", chance.choice([0.01, 0.05, 0.2, 30])) for _ in range(4)]
+        time.sleep(chance.random() / 20)
+        requester.cancel(calls[0])
+        for call in calls:
+            kept += requester.reply(call, PATIENCE).body or []
+    eventually(lambda: qm.depth("charges") == qm.depth("requests") == 0)
+    qm.stop()
+    booked += [message.body for message in qm.browse("charged")]
+    undone = [message.body for message in qm.browse("notes")]
+    assert kept and undone
+    assert (sorted(kept + undone), hcsc.instances()) == (sorted(booked), [])
+    assert {(message.dead.source, message.dead.reason) for message in qm.browse("DMQ")} <= {
+        ("charges", "expired")
+    }
 
 
 def test_of_requests_that_race_with_one_id_one_starts(open_manager):
@@ -114,7 +197,7 @@ def test_of_requests_that_race_with_one_id_one_starts(open_manager):
     dead = [qm.receive("DMQ", timeout=PATIENCE) for _ in range(25)]
     for n in range(5):
         requester.signal(f"call{n}", "go", None)
-    answered = [requester.reply(f"call{n}", PATIENCE).body for n in range(5)]
+    answered = [qm.receive("replies", timeout=PATIENCE).body for _ in range(5)]  # any may have won
     assert sorted(answered + [message.body for message in dead]) == list(range(30))
     assert {message.dead.reason for message in dead} == {"rejected"}
 

@@ -3,15 +3,10 @@
 import itertools
 
 import pytest
-from hcsc.saga import DAY, Saga, code_of, refuse
+from hcsc.saga import DAY, code_of, refuse
 
 from wsr_mq import ApplicationError
 from wsr_mq.hcsc import Fault, Requester, ServiceFault
-
-
-@pytest.fixture
-def saga(open_manager, store, clock):
-    return Saga(open_manager, store, clock)
 
 
 @pytest.mark.parametrize("restarts", [False, True])

@@ -3,15 +3,10 @@
 from datetime import timedelta
 
 import pytest
-from hcsc.saga import DAY, Saga, code_of, refuse
+from hcsc.saga import DAY, code_of, refuse
 
 from wsr_mq import diagnose
 from wsr_mq.hcsc import Fault, QueueAdapter, ServiceFault
-
-
-@pytest.fixture
-def saga(open_manager, store, clock):
-    return Saga(open_manager, store, clock)
 
 
 def charging(request, process):

@@ -21,7 +21,7 @@ UNCOVERED = {
     "wsr_mq_destinations": {"manager_id", "name"},
     "wsr_mq_messages": {"manager", "queue", "state", "call_id"},
     "wsr_mq_keys": {"manager", "key", "value"},
-    "wsr_mq_instances": {"manager", "call_id", "queue", "message_id", "awaits"},
+    "wsr_mq_instances": {"manager", "call_id"},
 }
 
 

@@ -152,7 +152,7 @@ def advance(change: Change, row: Row, progress: Progress, facts: Facts) -> None:
     if over:
         _deliver_again(change, row, set(over))
     if progress.ends_wait:
-        table.set_wait(tx, row.call_id, "", "[]", change.now)
+        table.set_wait(tx, row, "", "[]", change.now)
     post(change, progress.posts, facts)
 
 
@@ -218,7 +218,7 @@ def sleep(change: Change, row: Row, wait: Wait, facts: Facts) -> None:
         raise claim_lost()
     text = cut(wait.text, 2000)
     since = instance.since if instance.waiting_for == text else change.now
-    table.set_wait(change.tx, row.call_id, text, json.dumps(wait.inputs), since)
+    table.set_wait(change.tx, row, text, json.dumps(wait.inputs), since)
     change.record(events.WAITING, row, {**facts, "waiting_for": text})
     _put_to_sleep(change, row, change.now if _has_input(change, instance, wait) else wait.wake)
 
@@ -246,6 +246,13 @@ def file_input(change: Change, row: Row, facts: Facts, on_late: Callable[[str], 
     """Settles it. `on_late` is given a withdrawn step's note, and returns what to post, or None to refuse."""
     kind = input_of(properties_of(row)) or ""
     instance = table.get(change.tx, row.call_id)
+    if instance and instance.is_damaged:  # it might never be woken, and nobody would know
+        text = (
+            f"the row of the instance {row.call_id!r} is damaged: reconcile what its steps did, "
+            "purge its request, and check the disk"
+        )
+        fail(change, row, "rejected", ErrorInfo("Rejected", text), facts=facts)
+        return
     if instance and instance.queue != row.queue:  # it is another reception's
         instance = None
     if kind.startswith("reply"):

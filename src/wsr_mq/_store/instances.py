@@ -25,6 +25,16 @@ class InstanceRow(NamedTuple):
     since: int
     waiting_for: str = ""  # for people
     awaits: str = "[]"  # JSON: the inputs that its open step takes
+    checksum: int = 0  # as stored
+
+    @property
+    def is_damaged(self) -> bool:
+        return self.checksum != instance_checksum(self.queue, self.message_id, self.awaits)
+
+
+def instance_checksum(queue: str, message_id: str, awaits: str) -> int:
+    """It covers the columns by which a signal, cancel or reply finds the request and wakes it."""
+    return zlib.crc32(f"{queue} {message_id} {awaits}".encode("utf-8", "replace"))
 
 
 class StepRow(NamedTuple):
@@ -59,6 +69,7 @@ def page(tx: Tx, after: str, limit: int) -> list[InstanceRow]:
 
 
 def put(tx: Tx, row: InstanceRow) -> None:
+    row = row._replace(checksum=instance_checksum(row.queue, row.message_id, row.awaits))
     tx.run(
         f"INSERT INTO wsr_mq_instances (manager, {_COLUMNS}) VALUES (?{', ?' * len(row)}) "
         f"ON CONFLICT (manager, call_id) DO UPDATE SET {_REPLACE}",
@@ -66,11 +77,12 @@ def put(tx: Tx, row: InstanceRow) -> None:
     )
 
 
-def set_wait(tx: Tx, call_id: str, waiting_for: str, awaits: str, since: int) -> None:
+def set_wait(tx: Tx, request: Row, waiting_for: str, awaits: str, since: int) -> None:
+    checksum = instance_checksum(request.queue, request.id, awaits)
     tx.run(
-        "UPDATE wsr_mq_instances SET waiting_for = ?, awaits = ?, since = ? "
+        "UPDATE wsr_mq_instances SET waiting_for = ?, awaits = ?, since = ?, checksum = ? "
         "WHERE manager = ? AND call_id = ?",
-        (waiting_for, awaits, since, tx.manager, call_id),
+        (waiting_for, awaits, since, checksum, tx.manager, request.call_id),
     )
 
 
@@ -142,6 +154,10 @@ def request_of(tx: Tx, instance: InstanceRow, *, lock: bool = True) -> Row | Non
     """On the reception or in a dead queue."""
     rows = [row for row in tx.with_ids([instance.message_id]) if row.call_id == instance.call_id]
     rows = [row for row in rows if row.queue == instance.queue] or [row for row in rows if row.cause]
+    if not rows:  # history is the index by id, and no checksum covers it
+        rows = [
+            row for row in of_call_on(tx, [instance.queue], instance.call_id) if row.id == instance.message_id
+        ]
     if rows and lock:
         rows = tx.get([rows[0].seq])
     return rows[0] if rows else None

@@ -63,10 +63,11 @@ def _to_format_3(tx: Tx) -> None:
     _run_script(tx, _SHUT_OUT_FORMAT_2[tx.driver])
     _add_step_checksums(tx)
     _add_subscription_checksums(tx)
-    _complete_instances(tx)
     for first, last in _message_ranges(tx):
         _complete_messages(tx, first, last)
         _extend_checksums(tx, first, last)
+    _complete_instances(tx)  # it copies requests, with the checksums that they now have
+    _add_instance_checksums(tx)
     if tx.many_writers:
         _run_script(tx, _LEFT_BY_APPLICATIONS)
     _add_declarations(tx)
@@ -218,6 +219,16 @@ def _complete_instances(tx: Tx) -> None:
             checksum = instances.step_checksum(row.call_id, instances.REQUEST_COPY, copy)
             values = (manager, row.call_id, instances.REQUEST_COPY, *copy, checksum)
             tx.run("INSERT INTO wsr_mq_steps VALUES (?, ?, ?, ?, ?, ?, ?)", values)
+
+
+def _add_instance_checksums(tx: Tx) -> None:
+    rows = tx.query("SELECT manager, call_id, queue, message_id, awaits FROM wsr_mq_instances")
+    tx.run("ALTER TABLE wsr_mq_instances ADD COLUMN checksum BIGINT NOT NULL DEFAULT 0")
+    for manager, call_id, queue, message_id, awaits in rows:
+        tx.run(
+            "UPDATE wsr_mq_instances SET checksum = ? WHERE manager = ? AND call_id = ?",
+            (instances.instance_checksum(queue, message_id, awaits), manager, call_id),
+        )
 
 
 def _add_subscription_checksums(tx: Tx) -> None:

@@ -117,21 +117,25 @@ class Engine:
         self._progress.taken.append(each.row)
 
     def _note_failure(self, step: Step) -> None:
+        """The caller goes on to raise. It must, as all progress since the last commit may be lost here."""
+        self._host.drop_sends(after=0)
+        with contextlib.suppress(JMSException):  # the step's own error is the one to tell
+            self._commit_as_failed(step)
+
+    def _commit_as_failed(self, step: Step) -> None:
         """So that an operator can be told at which step the instance died, and can resolve it."""
         if step.step_id:
             step.tries += 1
         elif not step.tries:
             step.tentative = True
         self.note(step)
-        self._host.drop_sends(after=0)
-        with contextlib.suppress(JMSException):  # the step's own error is the one to tell
-            self._commit()
+        self._commit()
 
     @contextlib.contextmanager
     def _working_on(self, step: Step) -> Iterator[None]:
         if self._is_retry:  # it may be about to crash, or hang, for the last time
             self._is_retry = False
-            self._note_failure(step)
+            self._commit_as_failed(step)
         try:
             yield
         except ApplicationError as error:
@@ -397,7 +401,7 @@ class Engine:
                     ends.append((end[0], step.number, step, end[1]))
         ends.sort(key=lambda end: end[:2])
         for count, (order, _, step, reply) in enumerate(ends, 1):
-            self._end_call(step, reply, order)
+            self._end_call(step, reply, order, is_ending)
             if count % _PAGE == 0 or count == len(ends):
                 self._commit()
 
@@ -407,7 +411,7 @@ class Engine:
             return self._inbox.order_of(reply), reply
         return (timer, None) if 0 < step.deadline <= self._now else None
 
-    def _end_call(self, step: Step, reply: Input | None, order: Order) -> None:
+    def _end_call(self, step: Step, reply: Input | None, order: Order, is_ending: bool) -> None:
         if reply is None:
             self.close(step, self._timeout([step], step.name), order)
             self._withdraw(step)
@@ -416,7 +420,13 @@ class Engine:
         else:
             try:
                 result = self._result_in(reply, step)
+                if is_ending and not isinstance(result, ServiceFault):
+                    encode_body(result)
             except Exception:
+                # Nobody will ask for this result, so it must not hold up the undos. The step stays open,
+                # and the reply is then handled as a late one.
+                if is_ending:
+                    return
                 self._note_failure(step)
                 raise
             self.close(step, result, order)
@@ -443,21 +453,26 @@ class Engine:
 
     # The ending
 
-    def end(self, body: Any, fault: ServiceFault | None, got: set[int]) -> None:
+    def end(
+        self, body: Any, fault: ServiceFault | None, got: set[int], *, heeds_cancel: bool = False
+    ) -> None:
         """The function has ended. What has come by now counts, and the rest is withdrawn."""
         record = self._record
-        record.drop_tentative()
         if self._open:
             self._catch_up(is_ending=True)
+        # From here on all is one commit. Until that, a cancel that revived the instance stays to be heeded.
+        self._progress.heeds_cancel = heeds_cancel
         record.ending = "fault" if fault else "done"
         record.kept = (
             [] if fault else [step.number for step in record.steps if step.undo and step.number in got]
         )
         for step in record.to_withdraw():
+            step.withdrawn = True
             self.close(
                 step, fault_of(ApplicationError("it was withdrawn", code="withdrawn"), step.name, "wait")
             )
-            self._withdraw(step)
+            if step.step_id:
+                self._withdraw(step)
         for kind, step in list(self._open.items()):
             if step.kind != "undo":  # it goes on, and nobody waits for it
                 self._progress.closed.append(self._open.pop(kind).step_id)
@@ -468,9 +483,7 @@ class Engine:
 
     def heed_cancel_of_the_dead(self) -> ServiceFault:
         fault = cancelled(self._hub, None)
-        self._progress.heeds_cancel = True
-        self._record.ending = ""
-        self.end(None, fault, set())
+        self.end(None, fault, set(), heeds_cancel=True)
         return fault
 
     def undo_all(self) -> None:

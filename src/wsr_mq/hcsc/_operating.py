@@ -74,7 +74,6 @@ def resolve(manager: QueueManager, id: str, result: Any) -> None:
         progress = Progress(steps={step.number: step.row()}, ended=[facts], ends_wait=True)
         if is_open_call:  # its work has been done by hand, so its message must not do it again
             facts["step_id"] = step.step_id
-            step.undo = None
             progress.withdrawn[step.step_id] = None if step.answerer == "component" else _inner.NO_UNDO
             if step.child:
                 progress.posts.append(_inner.cancel_of(stored.drafter, step.child))
@@ -88,5 +87,5 @@ def _no_single_step(id: str, steps: list[Step]) -> IllegalStateError:
         names = ", ".join(map(str, steps[:10]))
         text = f"waits for {len(steps)} steps ({names}), and only one can be resolved: signal or cancel it"
     else:
-        text = "is at no step, so there is none to resolve: mend its code and retry it, or cancel it"
+        text = "is at no recorded step, so there is none to resolve: retry it, or cancel it"
     return IllegalStateError(f"the instance {id!r} {text}", error_code="no_single_step")

@@ -129,8 +129,6 @@ class Record:
                 step = _load_step(number, row)
                 (record.undos if step.kind == "undo" else record.steps).append(step)
         record._place_old_undos()
-        if record.ending:
-            record.drop_tentative()
         return record
 
     def _place_old_undos(self) -> None:
@@ -142,11 +140,6 @@ class Record:
             if undo.outcome == "done" and waiting and undo.undoes == waiting[-1].number:
                 waiting.pop()
 
-    def drop_tentative(self) -> None:
-        """The function has ended without the step that had failed. The first undo takes its number."""
-        if self.steps and self.steps[-1].tentative:
-            self.steps.pop()
-
     def summary(self) -> StepRow:
         fields = {"patches": self.patches, "ending": self.ending, "kept": self.kept}
         return StepRow(dumps(fields), self.format, self.body)
@@ -155,9 +148,13 @@ class Record:
         return [*self.steps, *self.undos]
 
     def to_withdraw(self) -> list[Step]:
-        """At its ending. After a return, an open call with no undo goes on."""
+        """At its ending. After a return, an open call with no undo goes on.
+
+        A step that has only failed keeps its number, as a service may have seen the key that is made of it.
+        """
         calls = [step for step in self.steps if step.step_id and not step.outcome]
-        return [step for step in calls if self.ending == "fault" or step.undo]
+        failed = [step for step in self.steps if step.tentative]
+        return [step for step in calls if self.ending == "fault" or step.undo] + failed
 
     def to_undo(self) -> list[Step]:
         """At its ending: the steps whose undo or compensation has yet to succeed, last first."""

@@ -21,6 +21,7 @@ WORST_FIRST = (*TROUBLE, "fault", "waiting", "completed")
 ORDERS = ("order-1", "order-2")  # correlation ids, which calls and plain messages share
 HELD, PARKED = row_state("HELD"), row_state("PARKED")
 ROWS = "SELECT id, queue, state, deliveries, exempt, trouble FROM wsr_mq_messages"
+EXPIRED = "SELECT id FROM wsr_mq_messages WHERE cause LIKE '%expired%'"
 RETRIES = {"max_deliveries": 2, "backoff": 2}
 BODIES = ("plain", "plain", "flaky", "broken", "declined", "unpriced", "bounces")
 
@@ -108,6 +109,14 @@ class Truth:
                 committed.add(id)
                 self.children.setdefault(id, []).extend(sent.split())
         instances = {id for (id,) in simulation.query("hub", "SELECT message_id FROM wsr_mq_instances")}
+        keys = [key for (key,) in simulation.query("hub", "SELECT key FROM wsr_mq_keys")]
+        over = {  # the messages of steps that take no reply any more
+            id
+            for id, header in self.headers.items()
+            if "reply_to" in header
+            and not any(key.endswith(header["properties"]["CSCStepID"]) for key in keys)
+        }
+        self.withdrawn = over.intersection(id for (id,) in simulation.query("billing", EXPIRED))
         for id, successor in successors.items():
             self.children.setdefault(id, []).append(successor)
         for id, (name, queue) in homes.items():
@@ -119,6 +128,8 @@ class Truth:
                 state = "dead"
             elif id in successors:
                 continue
+            elif id in over and name == "hub":  # withdrawing deleted it
+                state = "completed"
             elif any(self.headers[child].get("type") == "CSCFault" for child in self.children.get(id, ())):
                 state = "fault"
             else:
@@ -146,7 +157,8 @@ class Truth:
         return {message: self.places[message] for message in found if message in self.places}
 
     def deciding(self, places):
-        """A signal or cancel has no say once the hub has finished with its call."""
+        """A signal or cancel has no say once the hub has finished with its call. Nor has a withdrawn step."""
+        places = {id: place for id, place in places.items() if id not in self.withdrawn}
         properties = {id: self.headers[id].get("properties", {}) for id in places}
         ended = {
             properties[id].get("CSCCorrelationID")

@@ -178,6 +178,23 @@ def test_attempts_cover_a_queue_that_refuses_the_message(saga, how, service):
 
 
 @both_ways
+def test_a_timeout_ends_the_attempts_at_a_service_that_replies_later(saga, how):
+    saga.hcsc.stop_service("charge")
+    saga.process(lambda _, process: code_of(call, process, how, "charge", attempts=50, timeout=2.5))
+    saga.start()
+    saga.retry()
+    assert (saga.reply().body, saga.left()) == ("timeout", {})
+
+
+@both_ways
+def test_attempts_do_not_cover_an_unknown_undo(saga, how):
+    saga.process(lambda _, process: code_of(call, process, how, "reserve", attempts=2, undo="typo"))
+    saga.start()
+    saga.retry()
+    assert ("'typo'" in saga.why_dead(), saga.calls) == (True, [])
+
+
+@both_ways
 def test_a_cancel_between_attempts_ends_them(saga, how):
     saga.behaviour["reserve"] = failing(1)
     saga.process(lambda _, process: call(process, how, "reserve", attempts=5))
@@ -199,6 +216,15 @@ def test_its_last_failure_kills_the_instance_and_a_retry_calls_it_again(saga):
     saga.hcsc.retry("A")
     saga.signal("go", None)
     assert (saga.reply().body, len(saga.calls), saga.left()) == ("up", 4, {})
+
+
+def test_cancelling_the_instance_that_it_killed_does_not_call_it_again(saga):
+    saga.behaviour["reserve"] = failing(3)
+    saga.process(lambda _, process: process.start("reserve", 1).result())
+    saga.start()
+    saga.retry()
+    saga.cancel()
+    assert (saga.reply().fault.code, len(saga.calls), saga.left()) == ("cancelled", 3, {})
 
 
 def test_its_timeout_ends_its_retries(saga):

@@ -96,6 +96,16 @@ def test_a_late_undo_is_retried_under_one_key_and_dies_like_any_request(saga):
     assert len({request.idempotency_key for request in saga.requests}) == 1
 
 
+def test_a_late_undo_may_be_a_persistent_process_and_outlives_the_requests_ttl(saga):
+    saga.child(lambda request, process: process.invoke("release", request.body))
+    saga.process(lambda request, process: process.invoke("charge", 1, undo="child", timeout=1))
+    saga.start(ttl=5)
+    charge = saga.charge()
+    saga.run(10)
+    saga.answer("paid", charge)
+    assert (saga.calls, saga.left()) == ([("release", "paid")], {})
+
+
 @pytest.mark.parametrize("case", ["fault", "no undo", "older than history"])
 def test_a_late_reply_that_is_not_undone(saga, case):
     undo = None if case == "no undo" else "refund"

@@ -303,7 +303,7 @@ def _file_reply(
 
 def _file_for_instance(change: Change, row: Row, kind: str, instance: InstanceRow, facts: Facts) -> None:
     if kind == CANCEL_INPUT:
-        if revive(change, instance):
+        if revive(change, instance, with_calls=False):
             change.tx.put_value(cancel_key(instance.call_id), "")
             _consume(change, [row], facts)
             return
@@ -355,7 +355,7 @@ def is_dead(instance: InstanceRow, request: Row | None) -> bool:
     return request is None or request.queue != instance.queue or request.state == PARKED
 
 
-def revive(change: Change, instance: InstanceRow) -> bool:
+def revive(change: Change, instance: InstanceRow, *, with_calls: bool = True) -> bool:
     """Returns a dead instance's request to the reception, or its copy if it is gone. False if it lives."""
     row = table.request_of(change.tx, instance)
     if not is_dead(instance, row):
@@ -375,18 +375,21 @@ def revive(change: Change, instance: InstanceRow) -> bool:
     row.cause, row.due, row.expires = "", 0, 0
     row.trouble = FailureState(edition=failure_state(row).edition).dumps()
     change.add(change.queue(instance.queue), row, header_of(row), body, events.REDRIVEN, facts)
-    resume(change, row)
+    resume(change, row, with_calls=with_calls)
     return True
 
 
-def resume(change: Change, row: Row) -> None:
-    """For an instance's request that has just been redriven. A started call that gave up tries again."""
+def resume(change: Change, row: Row, *, with_calls: bool = True) -> None:
+    """For an instance's request that has just been redriven.
+
+    `with_calls`, each started call that gave up tries again. A cancel must begin no such work.
+    """
     change.flush()
     for stored in table.of_call_on(change.tx, [row.queue], row.call_id):
         if stored.id == row.id:
             _exempt(change, stored)
             change.put_back(stored)
-        elif stored.state == ASLEEP and is_started_call(properties_of(stored)):
+        elif with_calls and stored.state == ASLEEP and is_started_call(properties_of(stored)):
             stored.trouble = ""
             change.wake_up(stored)
     change.flush()

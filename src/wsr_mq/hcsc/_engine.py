@@ -194,6 +194,8 @@ class Engine:
         if timeout is not None and not step.deadline:
             step.deadline = self._now + timeout
         with self._working_on(step):
+            if step.undo:
+                self._check_undo(step.name, step.undo)
             try:
                 self._make_call(step, request, attempts)
             except CALL_FAILURES as error:
@@ -211,16 +213,19 @@ class Engine:
             self._request, body=body, service=step.name, operation=step.operation, idempotency_key=key
         )
 
+    def _check_undo(self, name: str, undo: str) -> None:
+        """Now, and not when it is needed. This is a mistake in the code, so `attempts` does not cover it."""
+        self._call.services.find(undo)
+        service = self._call.services.by_name.get(name)
+        if isinstance(service, Service) and not (service.adapter._answers or service.waits):
+            raise ConfigurationError(
+                f"the service {name!r} is one-way, so its success is never known: leave out undo=, "
+                "and use compensate(), or give its adapter reply_via"
+            )
+
     def _make_call(self, step: Step, request: Request, attempts: int | None) -> None:
         service = self._call.services.find(step.name)
         is_queued = isinstance(service, Service) and not service.adapter._answers
-        if step.undo:
-            self._call.services.find(step.undo)  # now, and not when it is needed
-            if is_queued and not service.waits:
-                raise ConfigurationError(
-                    f"the service {step.name!r} is one-way, so its success is never known: leave out undo=, "
-                    "and use compensate(), or give its adapter reply_via"
-                )
         if isinstance(service, BusinessProcess) and service.waits:
             step.child = _inner.child_id(request)
             self._post_call(step, request, "child")
@@ -258,7 +263,9 @@ class Engine:
             self.close(step, send_failed(error, self._hub, step.name))
             return
         backoff = self._host.backoff(step.tries)
-        if step.kind == "start":  # the function goes on, and may have returned by then
+        service = self._call.services.by_name.get(step.name)
+        if step.kind == "start" or (service and service.waits):
+            # The next tries are a delivery of their own, which the step's timeout can withdraw.
             self._post_call(step, request, "hub", attempts - step.tries, backoff)
         else:
             step.retry_at = self._host.now() + backoff

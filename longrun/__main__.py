@@ -8,7 +8,19 @@ import time
 
 import structlog
 
-from longrun import ROOT, acknowledge, diagnose, explore, kills, mutate, powercuts, simulate, windows
+from longrun import (
+    ROOT,
+    acknowledge,
+    diagnose,
+    explore,
+    kills,
+    mutate,
+    powercuts,
+    processes,
+    simulate,
+    trips,
+    windows,
+)
 
 
 def scenarios(small):
@@ -36,6 +48,8 @@ PARTS = {
         options.scenario or explore.SCENARIOS, options.depth, options.jobs
     ),
     "diagnose": lambda options: diagnose.run(seeds(options, 10_000), options.jobs),
+    "processes": lambda options: processes.run(seeds(options, 100_000), options.jobs),
+    "trips": lambda options: trips.run(options.bookings, options.kills, options.seed, options.durability),
     "kills": lambda options: kills.run(options.messages, options.kills, options.seed, options.durability),
     "acknowledge": lambda options: acknowledge.run(options.kills, options.seed),
     "powercuts": lambda options: powercuts.run(options.cuts, options.seed),
@@ -61,12 +75,13 @@ def main():
     add(
         "--runs",
         type=positive,
-        help="simulated runs, in place of 100,000 for simulate and 10,000 for diagnose",
+        help="simulated runs, in place of 100,000 for simulate and processes, and 10,000 for diagnose",
     )
     add("--scenario", action="append", choices=explore.SCENARIOS, help="explore this one; may be repeated")
     add("--depth", type=int, choices=[1, 2], default=2, help="faults in each explored run, at most")
     add("--jobs", type=positive, default=os.cpu_count(), help="processes that share the simulated runs")
     add("--kills", type=positive, default=500, help="SIGKILLs")
+    add("--bookings", type=positive, default=1_000, help="trips that are booked during the kills")
     add("--cuts", type=positive, default=2_000, help="power cuts, at least")
     add("--messages", type=positive, default=100_000, help="messages that move during the kills")
     add("--durability", choices=["full", "process"], default="full", help="of the killed workers' stores")

@@ -21,14 +21,18 @@ class Stalled(Exception):
 
 
 class Crew:
-    def __init__(self, site):
-        self.site = site
+    def __init__(self, site, stages, work):
+        """One worker runs `work` for each of `stages`."""
+        self.site, self._stages, self._work = site, stages, work
         self.released = _PROCESSES.RawValue("q", 0)  # no lock, which a killed worker could take with it
-        self.workers = [self._start(stage) for stage in _CREW]
         self.kills = 0
+        self.start()
+
+    def start(self):
+        self.workers = [self._start(stage) for stage in self._stages]
 
     def _start(self, stage):
-        worker = _PROCESSES.Process(target=work, args=(self.site, stage, self.released, os.getpid()))
+        worker = _PROCESSES.Process(target=self._work, args=(self.site, stage, self.released, os.getpid()))
         worker.start()
         return worker
 
@@ -37,9 +41,9 @@ class Crew:
         worker.kill()
         worker.join()
         if worker.exitcode != -signal.SIGKILL:
-            raise Stalled(f"a {_CREW[place]} worker ended by itself with status {worker.exitcode}")
+            raise Stalled(f"a {self._stages[place]} worker ended by itself with status {worker.exitcode}")
         self.kills += 1
-        self.workers[place] = self._start(_CREW[place])
+        self.workers[place] = self._start(self._stages[place])
 
     def wait(self, what, remaining):
         """Until `remaining()` is 0 or less."""
@@ -94,16 +98,16 @@ def tally(numbers, sent):
     )
 
 
-def _interrupted(site, kind):
+def interrupted(site, stages, kind):
     events = "(SELECT * FROM wsr_mq_events UNION ALL SELECT * FROM wsr_mq_new_events)"
     sql = f"SELECT COUNT(*) FROM {events} WHERE kind = '{kind}.failed' AND detail LIKE '%ConsumerLost%'"
-    return sum(site.query(stage, sql)[0][0] for stage in STAGES)
+    return sum(site.query(stage, sql)[0][0] for stage in stages)
 
 
 def run(messages, kills, seed, durability):
     site = Site(tempfile.mkdtemp(prefix="wsr_mq-kills-"), durability)
     site.create()
-    crew, faults = Crew(site), Counter()
+    crew, faults = Crew(site, _CREW, work), Counter()
     try:
         _drive(crew, messages, kills, random.Random(seed))
     except Stalled as error:
@@ -117,7 +121,8 @@ def run(messages, kills, seed, durability):
         faults["damaged files"] += site.query(stage, "PRAGMA integrity_check") != [("ok",)]
     print(
         f"{len(sent):,} messages, {crew.kills:,} SIGKILLs, which interrupted "
-        f"{_interrupted(site, 'delivery'):,} deliveries and {_interrupted(site, 'transfer'):,} transfers"
+        f"{interrupted(site, STAGES, 'delivery'):,} deliveries and "
+        f"{interrupted(site, STAGES, 'transfer'):,} transfers"
     )
     print(", ".join(f"{count:,} {what}" for what, count in faults.items()))
     if faults.total():

@@ -10,6 +10,8 @@ class Mutation(NamedTuple):
     test: str  # under tests
 
 
+_GENERATED = "testing/test_programs.py::test_many_generated_processes_keep_their_promise"
+
 MUTATIONS = {
     "count-not-stored-before-handler": Mutation(
         "Tx.hold",
@@ -268,6 +270,32 @@ MUTATIONS = {
         "self._record.ending",
         "False",
         "hcsc/test_waits.py::test_a_cancel_is_never_raised_in_a_compensation",
+    ),
+    "a-late-success-stands": Mutation("answer_to_late_reply", "if not fields:", "if True:", _GENERATED),
+    "a-late-success-is-undone-twice": Mutation(
+        "_file_reply", "change.tx.drop_keys([late_key(step_id)])", "pass", _GENERATED
+    ),
+    "a-kept-success-is-undone": Mutation("Record.to_undo", "done.update(self.kept)", "pass", _GENERATED),
+    "an-unread-success-is-kept": Mutation(
+        "Engine.end", "step.undo and step.number in got", "step.undo", _GENERATED
+    ),
+    "an-open-step-outlives-a-return": Mutation(
+        "Record.to_withdraw", 'self.ending == "fault" or step.undo', 'self.ending == "fault"', _GENERATED
+    ),
+    "an-undo-changes-its-key": Mutation(
+        "Record.key_of", "undo_key(step.undoes)", "undo_key(id(step))", _GENERATED
+    ),
+    "a-cancel-lets-a-step-start": Mutation(
+        "Engine.start", "self._is_cancelled_at(step)", "False", _GENERATED
+    ),
+    "a-cancel-lets-a-step-be-invoked": Mutation(
+        "Engine.invoke", "self._is_cancelled_at(step)", "False", _GENERATED
+    ),
+    "a-child-answers-twice": Mutation(
+        "_answer",
+        "_reply_to_step(call, request, result)",
+        "_reply_to_step(call, request, result); _reply_to_step(call, request, result)",
+        _GENERATED,
     ),
     "a-copy-is-missing": Mutation(
         "publish",

@@ -210,3 +210,11 @@ def record_rows_read(monkeypatch):
 
     monkeypatch.setattr(Tx, "rows", counting)
     return counts
+
+
+def open_keys(qm):
+    """The stored keys that say that a step takes a reply, or that a cancel has revived an instance."""
+    from wsr_mq._store.instances import _OPEN
+
+    keys = qm._ledger.store.read(lambda tx: tx.query("SELECT key FROM wsr_mq_keys", ()))
+    return [key for (key,) in keys if key.startswith(_OPEN)]

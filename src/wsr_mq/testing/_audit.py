@@ -10,6 +10,7 @@ from datetime import datetime
 
 from wsr_mq._ledger.passage import publication_id
 from wsr_mq._model import events as kinds
+from wsr_mq._model.calls import FAULT_TYPE, STEP_ID
 from wsr_mq._model.clock import SECOND, from_datetime
 from wsr_mq._model.events import Event
 from wsr_mq._model.queue import Queue
@@ -203,20 +204,36 @@ class Audit:
         ended: dict[tuple[str, str], set[int]] = defaultdict(set)
         for event in self._events:
             key = manager, id = event.manager, event.message_id
-            if event.kind == kinds.WAITING and (until := _UNTIL.search(event.facts["waiting_for"])):
-                deadlines[key] = from_datetime(datetime.fromisoformat(f"{until[1]}+00:00"))
+            if event.kind == kinds.WAITING:
+                deadlines.pop(key, 0)
+                if until := _UNTIL.search(event.facts["waiting_for"]):
+                    deadlines[key] = from_datetime(datetime.fromisoformat(f"{until[1]}+00:00"))
             elif event.kind == kinds.STEP:
-                step, fault = event.facts["step"], event.facts.get("step_fault", "")
+                step = event.facts["step"]
                 if step in ended[key]:
                     yield f"{id} ended its step {step} twice on {manager!r}"
                 ended[key].add(step)
-                timed = fault.startswith("the time ran out") if fault else event.facts["step_kind"] == "sleep"
-                if (deadline := deadlines.pop(key, 0)) and timed and self._before(event, deadline):
+                deadline = deadlines.pop(key, 0)
+                if deadline and self._ends_a_wait_by_its_timer(event) and self._before(event, deadline):
                     yield f"{id} had the timer of its step {step} fire early on {manager!r}"
         for manager, id, wake in self._rows(f"SELECT id, wake FROM wsr_mq_messages WHERE state = {ASLEEP}"):
             # History gives a deadline in whole seconds.
             if (manager, id) in deadlines and not 0 < int(wake) < deadlines[manager, id] + SECOND:
                 yield f"{id} waits on {manager!r}, and no timer will wake it at its deadline"
+
+    def _ends_a_wait_by_its_timer(self, event: Event) -> bool:
+        """A started step may time out during a wait for another, and a child may reply with its timeout."""
+        kind, fault = event.facts["step_kind"], event.facts.get("step_fault", "")
+        if not fault:
+            return bool(kind == "sleep")
+        if kind == "start" or not fault.startswith("the time ran out"):
+            return False
+        for manager, _, _, text in self._arrivals:
+            header = json.loads(text or "{}")
+            is_fault = manager == event.manager and header.get("type") == FAULT_TYPE
+            if is_fault and header.get("properties", {}).get(STEP_ID, "") == event.facts.get("step_id"):
+                return False
+        return True
 
     def _out_of_order(self) -> Iterator[str]:
         """Messages that never died leave a group in the order that they joined it."""

@@ -15,7 +15,9 @@ from wsr_mq._model.text import quoted
 CommitFault = Literal["crash_before", "crash_after", "store_failure", "clock_forward", "clock_back"]
 LinkFault = Literal["drop", "lose_ack", "duplicate", "delay", "partition"]
 CallFault = Literal["call_fails", "answer_lost"]
-FaultKind = Literal[CommitFault, LinkFault, CallFault]
+RandomFault = Literal[CommitFault, LinkFault, CallFault]
+StepFault = Literal["step_faults", "step_times_out"]  # these change a process's outcome, so none is random
+FaultKind = Literal[RandomFault, StepFault]
 
 UNDOING: tuple[FaultKind, ...] = ("crash_before", "store_failure")  # after which a handler runs again
 _MOST = 40  # random faults of one family in one run, so that every run ends
@@ -34,7 +36,7 @@ class Handling(NamedTuple):
 
 @attrs.frozen(repr=False)
 class Fault:
-    """`kind` happens at the `at`-th commit, request or outside call, as suits the kind. All count from 0.
+    """`kind` happens at the `at`-th commit, request, outside call or step, as suits the kind, from 0.
 
     With `after_handler`, only the commits of a handler's work count. An occasion meets one fault at most:
     the last that names it.

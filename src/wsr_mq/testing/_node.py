@@ -20,6 +20,7 @@ from wsr_mq._store.contract import Store, T, Work
 from wsr_mq._store.sql import Tx
 from wsr_mq._store.sqlite import MEMORY, SqliteStore
 from wsr_mq.testing._faults import Handling, injected
+from wsr_mq.testing._steps import StepFaults
 
 _FOR_EVER = 900 * 365 * 86400
 
@@ -43,10 +44,12 @@ class Node:
         clock: Clock,
         next_fault: Callable[[Node], str | None],
         committed: Callable[[Node], None],
+        steps: StepFaults | None,
     ) -> None:
         self.name = name
         self.next_fault = next_fault
         self.committed = committed
+        self.steps = steps
         self.clock = clock
         self.disk = SqliteStore(MEMORY, name, create=True, sync=False)
         for statement in _WITNESSES:
@@ -139,6 +142,8 @@ class _Watched(QueueManager):
 
     def listen(self, queue: str, handler: Any, **options: Any) -> None:
         node = self._node
+        if node.steps:
+            node.steps.watch(handler)
         listener = ListenerOptions(queue, handler, None, 1, "reject", options.get("time_limit"))
 
         class Witness:
@@ -187,6 +192,8 @@ async def _then_witness(
 def _enlist_witness(node: Node, message: Message, context: Context, deadline: float) -> None:
     if context._over:
         return
+    if node.steps:
+        node.steps.delay_replies(message, context)
     transaction = context._transaction
     row = (
         message.id,

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import random
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, NamedTuple, TypeVar, cast
+from typing import Any, Literal, NamedTuple, TypeVar, cast
 
 from wsr_mq._ledger.views import event_of
 from wsr_mq._manager import QueueManager
@@ -39,6 +39,7 @@ from wsr_mq.testing._faults import (
 from wsr_mq.testing._network import Network
 from wsr_mq.testing._node import Crash, Node
 from wsr_mq.testing._report import history_line, report
+from wsr_mq.testing._steps import StepFaults
 
 T = TypeVar("T")
 F = TypeVar("F", bound=Callable[..., Any])
@@ -48,7 +49,7 @@ _HOUR = 3600
 
 
 class Occasion(NamedTuple):
-    """A commit, request or outside call that was exposed to faults."""
+    """A commit, request, outside call or step that was exposed to faults."""
 
     kinds: tuple[FaultKind, ...]
     at: int
@@ -86,6 +87,11 @@ class Simulation:
         self._commits = Occasions(CommitFault, self._schedule, random.Random(f"commits {seed}"))
         self._requests = Occasions(LinkFault, self._schedule, random.Random(f"requests {seed}"))
         self._calls = Occasions(CallFault, self._schedule, random.Random(f"calls {seed}"))
+        self._steps = {
+            "step_faults": Occasions(Literal["step_faults"], self._schedule, random.Random(0)),
+            "step_times_out": Occasions(Literal["step_times_out"], self._schedule, random.Random(0)),
+        }
+        self._step_faults = None if self._schedule is None else StepFaults(self._strike_step, self._pass_time)
         self._occasions: list[Occasion] = []
         self._overlap = bool(overlap)
         self._driver = Driver(self.clock, self._chance, self._overlap)
@@ -105,7 +111,7 @@ class Simulation:
         """Adds a manager. `setup(qm)` declares its queues and listeners, now and after each crash."""
         if check_name(name, "the manager's name") in self._nodes:
             raise ConfigurationError(f"there is already a manager {name!r}: choose another name")
-        self._nodes[name] = Node(name, self.clock, self._commit_fault, self._note_events)
+        self._nodes[name] = Node(name, self.clock, self._commit_fault, self._note_events, self._step_faults)
         self._setups[name] = setup
         for node in self._nodes.values():
             self._connect(node)
@@ -277,6 +283,13 @@ class Simulation:
             self._note(where, repr(fault))
             return fault.kind
         return None
+
+    def _strike_step(self, kind: str, where: str) -> bool:
+        return self._strike(self._steps[kind], where) is not None
+
+    def _pass_time(self, span: int) -> None:
+        self._jumped = True
+        self.clock.advance(span / SECOND)
 
     def _link_fault(self, link: str) -> str | None:
         return self._strike(self._requests, link)

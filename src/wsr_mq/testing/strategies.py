@@ -8,7 +8,7 @@ from wsr_mq._model.errors import needs
 from wsr_mq._model.message import Message, Property
 from wsr_mq._model.queue import Backoff
 from wsr_mq._model.selector import is_identifier
-from wsr_mq.testing._faults import UNDOING, Fault, FaultKind
+from wsr_mq.testing._faults import UNDOING, Fault, RandomFault
 
 with needs("testing"):
     from hypothesis import strategies as st
@@ -101,7 +101,7 @@ def fault_schedules(within: int = 20, max_size: int = 8) -> st.SearchStrategy[li
 
     About half of them undo one of the first `within` commits of handlers' work, so that a handler runs again.
     """
-    anywhere = st.builds(Fault, st.sampled_from(get_args(FaultKind)), st.integers(0, within - 1))
+    anywhere = st.builds(Fault, st.sampled_from(get_args(RandomFault)), st.integers(0, within - 1))
     early = st.just(0) | st.integers(0, min(within, 4) - 1) | st.integers(0, within - 1)
     after_handler = st.builds(Fault, st.sampled_from(UNDOING), early, after_handler=st.just(True))
     return st.lists(anywhere | after_handler, max_size=max_size)

@@ -178,6 +178,12 @@ def _instance_row(change: Change, id: str) -> table.InstanceRow:
     return found
 
 
+def _locked_instance_row(change: Change, id: str) -> table.InstanceRow:
+    """The first look refuses an id that is not even text, of which no lock could be made."""
+    change.lock([], [table.lock_key(_instance_row(change, id).call_id)])
+    return _instance_row(change, id)
+
+
 def _stored(change: Change, ledger: Ledger, id: str) -> StoredInstance:
     found = _instance_row(change, id)
     row, data = table.request_of(change.tx, found, lock=False), None
@@ -201,8 +207,7 @@ def read_instance(manager: QueueManager, id: str) -> StoredInstance:
 
 def retry_instance(manager: QueueManager, id: str) -> None:
     def work(change: Change) -> None:
-        change.lock([], [table.lock_key(id)])
-        if not rules.revive(change, _instance_row(change, id)):
+        if not rules.revive(change, _locked_instance_row(change, id)):
             raise IllegalStateError(f"the instance {id!r} is not dead, so there is nothing to retry")
 
     manager._ledger.write(work)
@@ -212,8 +217,7 @@ def amend_instance(manager: QueueManager, id: str, decide: Callable[[StoredInsta
     """Commits what `decide` makes of the instance and the time, and has the instance run again."""
 
     def work(change: Change) -> None:
-        change.lock([], [table.lock_key(id)])
-        found = _instance_row(change, id)
+        found = _locked_instance_row(change, id)
         row = table.request_of(change.tx, found)
         if row and row.state == HELD and row.queue == found.queue:
             raise IllegalStateError(

@@ -174,7 +174,7 @@ def test_instances_says_what_each_waits_for_and_since_when(saga):
     saga.start()
     [first] = saga.hcsc.instances()
     assert first == Instance(
-        "order", "A", first.waiting_for, next(saga.billing.browse("charges")).timestamp, "waiting"
+        "order", "A", first.waiting_for, next(saga.billing.browse("charges")).timestamp, state="waiting"
     )
     assert "charge" in first.waiting_for
     with pytest.raises(attrs.exceptions.FrozenInstanceError):

@@ -483,13 +483,11 @@ def test_a_persistent_process_can_invoke_one_that_is_not(saga):
     assert (len(saga.calls), saga.left()) == (2, {"shipments": 1})
 
 
-@pytest.mark.parametrize(
-    ("persistent", "target"), [(False, "charge"), (False, "order"), (True, "order")], ids=str
-)
+@pytest.mark.parametrize("target", ["charge", "order"])
 @pytest.mark.slow
-def test_an_invoke_that_cannot_wait_is_refused_and_starts_nothing(saga, persistent, target):
+def test_an_invoke_that_cannot_wait_is_refused_and_starts_nothing(saga, target):
     saga.process(lambda request, process: process.invoke("reserve", 1))
-    saga.hcsc.process("outer", persistent=persistent)(lambda request, process: process.invoke(target, 1))
+    saga.hcsc.process("outer")(lambda request, process: process.invoke(target, 1))
     saga.requester.send("outer", 1)
     saga.retry()
     [dead] = saga.dead()

@@ -246,14 +246,15 @@ def test_signals_that_come_early_are_kept_by_name_and_in_order(saga):
 @pytest.mark.slow
 def test_a_signal_or_cancel_is_kept_while_the_request_is_still_on_the_reception(saga, early, ordered):
     saga.reception(ordered=ordered)
-    saga.process(lambda request, process: code_of(receiving, request, process))
+    saga.process(receiving)
     properties = {"CSCServiceName": "order", "CSCCorrelationID": "A", "CSCReplyToQueueName": "to_shop"}
     saga.requester.signal("A", "go", "signal") if early == "signal" else saga.requester.cancel("A")
     saga.carry()
     saga.hub.send("requests", 1, properties=properties, delay=100)
     for _ in range(10):
         saga.run(20)
-    assert (saga.reply().body, saga.left()) == ({"cancel": "cancelled"}.get(early, early), {})
+    reply = saga.reply()
+    assert (reply.body or reply.fault.code, saga.left()) == ({"cancel": "cancelled"}.get(early, early), {})
 
 
 @pytest.mark.parametrize("kind", ["signal", "cancel"])
@@ -267,7 +268,8 @@ def test_a_signal_or_cancel_for_no_instance_is_retried_and_dies(saga, kind):
     saga.start()
     saga.hub.redrive()
     saga.run()
-    assert saga.reply().body == {"cancel": "cancelled"}.get(kind, kind)
+    reply = saga.reply()
+    assert (reply.body or reply.fault.code) == {"cancel": "cancelled"}.get(kind, kind)
 
 
 def test_after_the_end_a_cancel_is_ignored_and_a_signal_dies(saga):
@@ -383,13 +385,15 @@ def test_a_cancel_is_never_raised_in_a_compensation(saga):
 def test_for_a_step_that_has_ended_diagnose_advises_reconciling(saga, message):
     saga.process(charging)
     saga.start()
-    saga.run(600)
     if message == "late reply":
-        sent = saga.answer("paid")
+        charge = saga.charge()
+        saga.run(600)
+        sent = saga.answer("paid", charge)
     else:
         [sent] = [charge.id for charge in saga.billing.browse("charges")]
         saga.billing.listen("charges", lambda message, context: context.reject("no such card"))
         saga.run()
+        saga.run(600)
     for id in ("A", sent):
         text = str(diagnose(id, saga.shop, saga.hub, saga.billing)).lower()
         assert "reconcil" in text

@@ -135,8 +135,8 @@ MUTATIONS = {
     ),
     "a-deferral-comes-back-early": Mutation(
         "_defer",
-        "change.now + wait",
-        "change.now + wait // 2",
+        "change.put_back_uncounted(row, due=change.now + wait)",
+        "change.put_back_uncounted(row, due=change.now + wait // 2)",
         "testing/test_audit.py::test_a_correct_program_passes_under_random_faults",
     ),
     "deferred-work-commits": Mutation(
@@ -311,7 +311,7 @@ MUTATIONS = {
     ),
     "a-full-subscriber-gets-a-copy": Mutation(
         "open_subscribers",
-        "open_for_sending(change, queue.name)",
+        "open_for_sending(change, queue.name, collapse=collapse)",
         "queue",
         "ledger/test_topics.py::test_if_one_queue_refuses_the_send_raises_and_none_gets_a_copy",
     ),

@@ -20,9 +20,9 @@ from wsr_mq._model.errors import (
     StoreError,
     TransactionRolledBackError,
 )
-from wsr_mq._model.events import Event, QueueStats, WorkerInfo
+from wsr_mq._model.events import Event, QueueStats, ScheduleInfo, WorkerInfo
 from wsr_mq._model.message import DeadInfo, ErrorInfo, Message
-from wsr_mq._model.queue import Backoff
+from wsr_mq._model.queue import Backoff, Rate
 from wsr_mq._model.selector import Selector
 
 __all__ = [
@@ -44,6 +44,8 @@ __all__ = [
     "QueueManager",
     "QueuePausedError",
     "QueueStats",
+    "Rate",
+    "ScheduleInfo",
     "Selector",
     "Session",
     "StoreError",

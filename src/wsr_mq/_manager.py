@@ -17,7 +17,7 @@ from wsr_mq._delivery.receive import Receive
 from wsr_mq._delivery.receiver import Receiver
 from wsr_mq._delivery.runtime import Runtime
 from wsr_mq._delivery.session import Session
-from wsr_mq._ledger import admin, claim, definitions, reports, retention, send, topics, workers
+from wsr_mq._ledger import admin, claim, definitions, reports, retention, schedules, send, topics, workers
 from wsr_mq._ledger.accept import accept
 from wsr_mq._ledger.ledger import Ledger
 from wsr_mq._ledger.reports import Filters
@@ -26,11 +26,12 @@ from wsr_mq._linking import make_link
 from wsr_mq._model import queue as queues
 from wsr_mq._model.clock import SECOND, Clock, Duration, micros
 from wsr_mq._model.errors import ConfigurationError, JMSException, in_call, located
-from wsr_mq._model.events import Event, QueueStats, WorkerInfo
+from wsr_mq._model.events import Event, QueueStats, ScheduleInfo, WorkerInfo
 from wsr_mq._model.message import Message
 from wsr_mq._model.queue import (
     DMQ,
     QueueOptions,
+    Rate,
     Side,
     check_choice,
     check_count,
@@ -39,6 +40,7 @@ from wsr_mq._model.queue import (
 )
 from wsr_mq._model.selector import Selector, parse_selector
 from wsr_mq._model.text import quoted
+from wsr_mq._model.ticks import checked_times
 from wsr_mq._model.transfer import Parcel, Peer, Receipt
 from wsr_mq._store import Location, open_store
 from wsr_mq._store.contract import inside_commit
@@ -272,13 +274,16 @@ class QueueManager:
         limit: int | None = None,
         dry_run: bool = False,
         body: Any = ...,
+        rate: Rate | float | None = None,
+        priority: int | None = None,
         **filters: Unpack[Filters],
     ) -> int:
         """Returns dead messages to the back of their queues, and says how many moved.
 
-        With `body`, exactly one must match. It keeps its id, and gets that body.
+        With `body`, exactly one must match. It keeps its id, and gets that body. With `rate`, they all
+        return at once, but come due at that many a second.
         """
-        return sum(admin.redrive(self._ledger, dead_queue, filters, limit, dry_run, body))
+        return sum(admin.redrive(self._ledger, dead_queue, filters, limit, dry_run, body, rate, priority))
 
     # Looking, which changes nothing
 
@@ -314,7 +319,32 @@ class QueueManager:
         """The started listeners of every live process on the store."""
         return [info for info, _ in workers.workers(self._ledger)]
 
-    # Listeners
+    @_public
+    def schedules(self) -> list[ScheduleInfo]:
+        """Those that any process has declared on this manager."""
+        return self._ledger.read(schedules.listed)
+
+    # Listeners and schedules
+
+    @_public
+    def schedule(
+        self,
+        name: str,
+        queue: str,
+        body: Any,
+        *,
+        cron: str | None = None,
+        every: Duration | None = None,
+        tz: str = "UTC",
+        **send_options: Unpack[SendOptions],
+    ) -> None:
+        """Has `body` sent at each tick, under `start` or `run_until_idle`: once, however many declare it."""
+        check_name(name, "the schedule's name")
+        times = checked_times(cron, every, tz, self._ledger.clock._time())
+        schedule = schedules.Schedule(self._ledger, name, queue, body, times, send_options)
+        schedule.declare()
+        self._runtime.schedules[name] = schedule
+        self._runtime.refresh()
 
     @_public
     def listen(

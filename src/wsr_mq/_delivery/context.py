@@ -47,7 +47,7 @@ class Context:
         self._is_stopping = is_stopping
         self._transaction = transaction
         self._row, self._message = transaction.taken[0]
-        self._rollback_only = self._deferred = False
+        self._rollback_only = self._deferred = self._defers_queue = False
         self._wait: int | None = None
         self._over = False
 
@@ -114,13 +114,15 @@ class Context:
         self._rollback_only, self._deferred = True, False
 
     @located
-    def defer(self, delay: Duration) -> None:
+    def defer(self, delay: Duration, *, whole_queue: bool = False) -> None:
         """However the handler ends, its work is dropped and the message comes again after `delay`.
 
-        That is no failure: the message keeps its place and its `delivery_count`.
+        That is no failure: the message keeps its place and its `delivery_count`. With `whole_queue`, no
+        process takes any other message of the queue for that long either.
         """
         self._open()
         self._wait, self._deferred = micros(delay, "delay"), True
+        self._defers_queue = bool(whole_queue)
 
     @located
     def reject(self, reason: str) -> None:

@@ -13,6 +13,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from wsr_mq._delivery.receiver import Receiver
+from wsr_mq._ledger import flow
 from wsr_mq._ledger.change import Change
 from wsr_mq._ledger.claim import Claimed, ClaimRequest, claim_in_passing
 from wsr_mq._ledger.ledger import Ledger
@@ -132,10 +133,10 @@ class Claim:
         if self.claimed and len(self.claimed.rows) == self.request.limit:
             return
         # Knowing that there is no more saves the consumer a look of its own, and the others a wake-up.
-        for probe in change.tx.probe([queue]):
+        for probe in flow.look(change.tx, change.now, [queue]):
             self.exhausted = not (probe.ready or probe.unplaced or 0 < probe.wake <= change.now)
-            self._receiver.housekeeper.expect(queue, probe.wake)
-            if self.exhausted and self.claimed and not probe.wake:
+            self._receiver.housekeeper.expect(queue, probe.next_due)
+            if self.exhausted and self.claimed and not probe.next_due:
                 change.stirred.discard(queue)
 
     def take_after_a_look(self, waiter: Waiter | None) -> None:

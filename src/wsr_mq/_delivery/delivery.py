@@ -243,7 +243,8 @@ class Delivery(Job):
         if transaction.acknowledgement or transaction.refusal:  # it takes effect only if that rolled back
             return transaction.as_release("failed", info, None if context._deferred else context._wait)
         if context._deferred:
-            return transaction.as_release("deferred", info, context._wait)
+            how: How = "deferred_queue" if context._defers_queue else "deferred"
+            return transaction.as_release(how, info, context._wait)
         if context._rollback_only or policy == "rollback":
             return transaction.as_release("failed", info, context._wait)
         if info and policy in ("reject", "reply"):

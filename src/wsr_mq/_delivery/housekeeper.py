@@ -104,7 +104,7 @@ class Housekeeper:
     def step(self) -> bool:
         """Looks at all queues."""
         self._saw_all = self._saw_awaited = self._polled = time.monotonic()
-        probes = self._ledger.store.read(lambda tx: tx.probe())
+        probes = self._ledger.look()
         self._count = len(probes)
         self._dead_queues = {probe.queue.name for probe in probes if probe.queue.kind == "dead"}
         self.transfer_queues = [probe.queue for probe in probes if probe.queue.kind == "transfer"]
@@ -130,7 +130,7 @@ class Housekeeper:
         return self._end_step(busy)
 
     def tend(self, queues: Collection[str]) -> bool:
-        return self._tend_all(self._ledger.store.read(lambda tx: tx.probe(list(queues))), queues)
+        return self._tend_all(self._ledger.look(list(queues)), queues)
 
     def _tend_due(self) -> bool:
         now = self._ledger.clock._time()
@@ -173,8 +173,8 @@ class Housekeeper:
             self._wakes.pop(queue, None)
             self._ledger.waiters.wake_line(queue)  # to find out that it is deleted, or damaged
         for probe in probes:
-            if probe.wake:
-                self._wakes[probe.queue.name] = probe.wake
+            if probe.next_due:
+                self._wakes[probe.queue.name] = probe.next_due
             else:
                 self._wakes.pop(probe.queue.name, None)
         self._wake = min(list(self._wakes.values()), default=0)

@@ -61,10 +61,15 @@ def one_round(runtime: Runtime, steps: Steps) -> bool:
     if runtime.stepping:  # called from one of this manager's own handlers
         return False
     with stepping(runtime):
-        busy = runtime.receiver.housekeeper.step()
+        busy = keep_house(runtime)
         for consumer in runtime.consumers():
             busy |= work_off(runtime, consumer, steps)
         return busy
+
+
+def keep_house(runtime: Runtime) -> bool:
+    busy = runtime.receiver.housekeeper.step()
+    return (not runtime.ledger.locked_out and runtime.tick_schedules()) or busy
 
 
 @contextlib.contextmanager
@@ -95,7 +100,7 @@ def wakes_of(runtime: Runtime) -> list[int]:
 
 
 def _has_ready(runtime: Runtime, queue: str) -> bool:
-    probes = runtime.ledger.store.read(lambda tx: tx.probe([queue]))
+    probes = runtime.ledger.look([queue])
     return any(probe.ready and probe.queue.delivers for probe in probes)
 
 

@@ -112,6 +112,8 @@ class Receiver:
             probe = self._probe(request.queue, request.gives_way, sweep_all=wanted is not None)
             check_destination(probe.queue, request.destination)
             more_is_due = probe.wake != 0 and probe.wake <= self.ledger.clock._time()
+            if probe.limited:
+                return Miss.PASSED_OVER
             if not probe.ready and not more_is_due:
                 return miss
             if not probe.queue.delivers:
@@ -133,9 +135,10 @@ class Receiver:
                     return miss
                 waiting = frozenset([outcome.risk, *(wanted.waiting if wanted else ())])
                 wanted = Wanted(request.selector, waiting, outcome.max_deliveries)
-            elif seqs:  # others were quicker
+            elif seqs and outcome is Miss.EMPTY:  # others were quicker
                 tried.update(seqs)
             else:
+                self._probe(request.queue, request.gives_way, sweep_all=False)  # learns when a limit opens
                 return miss
 
     def _probe(self, name: str, gives_way: bool, sweep_all: bool) -> QueueProbe:
@@ -157,7 +160,7 @@ class Receiver:
         placed = False  # all that had committed at the start; busy senders must not keep it here
         may_sweep = True
         while True:
-            probes = self.ledger.store.read(lambda tx: tx.probe([name]))
+            probes = self.ledger.look([name])
             if not probes:
                 self.ledger.read(lambda change: change.queue(name))  # raises why
                 continue
@@ -166,7 +169,7 @@ class Receiver:
                 placed = self.ledger.write(place, sync=False) < PAGE
                 continue
             if not may_sweep or not probe.wake or probe.wake > self.ledger.clock._time():
-                self.housekeeper.expect(name, probe.wake)
+                self.housekeeper.expect(name, probe.next_due)
                 return probe
             self.ledger.write(sweep)
             may_sweep = sweep_all
@@ -193,10 +196,10 @@ class Receiver:
         if not waiter.line.asleep:
             return
         with Guard():  # what was claimed must reach its caller, and the poll looks again
-            for probe in self.ledger.store.read(lambda tx: tx.probe([waiter.queue])):
-                self.housekeeper.expect(waiter.queue, probe.wake)
+            for probe in self.ledger.look([waiter.queue]):
+                self.housekeeper.expect(waiter.queue, probe.next_due)
                 if probe.ready and probe.queue.delivers:
-                    self._route(waiter.queue)
+                    self._wake_for_ready(waiter.queue)
 
     def _wake_for_ready(self, queue: str) -> None:
         line = self.ledger.waiters.lines.get(queue)

@@ -1,7 +1,7 @@
 """A manager in the background: starting, stopping, and the two threads that keep time beside the dispatcher.
 
     dispatcher     runs cycles
-    housekeeper    polls the store, finds transfer queues, and lists this process's listeners there
+    housekeeper    polls the store, sends for schedules, and lists this process's listeners there
     timer          enforces time limits
 
 The timer never touches the store. A handler that is past its limit may be holding the write lock, and the
@@ -27,6 +27,7 @@ from wsr_mq._delivery.listener import Listener, ListenerOptions
 from wsr_mq._delivery.loop import BorrowedLoop, Loop, loop_ended
 from wsr_mq._delivery.receiver import Receiver
 from wsr_mq._ledger import workers
+from wsr_mq._ledger.schedules import Schedule
 from wsr_mq._model.errors import HandlerTimeout, JMSException
 from wsr_mq._model.log import log
 from wsr_mq._model.message import ErrorInfo
@@ -50,6 +51,7 @@ class Runtime:
         self.receiver = receiver
         self.ledger = receiver.ledger
         self.listeners: list[Listener] = []
+        self.schedules: dict[str, Schedule] = {}
         self._find_agents = find_agents
         self.reset()
         self.ledger.clock._on_jump(self.refresh)
@@ -169,11 +171,13 @@ class Runtime:
             self._enrol()
             if self.ledger.locked_out:
                 return POLL
+            if started:
+                self.tick_schedules()
             self._try_to_publish()
             self._failures = 0
             if last:
                 return None
-            return housekeeper.seconds_to_next_poll() if started else POLL
+            return min(housekeeper.seconds_to_next_poll(), self._seconds_to_next_tick()) if started else POLL
         except BaseException as error:
             if not self.started:
                 return None
@@ -181,6 +185,17 @@ class Runtime:
             self._failures += 1
             self._rests_until = time.monotonic() + rest_after(self._failures)
             return 0
+
+    def tick_schedules(self) -> bool:
+        """Returns whether any sent."""
+        sent = False
+        for schedule in list(self.schedules.values()):
+            sent |= schedule.tick_if_due()
+        return sent
+
+    def _seconds_to_next_tick(self) -> float:
+        durations = [schedule.until_next() for schedule in list(self.schedules.values())]
+        return min(map(self.ledger.clock._real_seconds, filter(None, durations)), default=math.inf)
 
     def _try_to_publish(self) -> None:
         # The wait is bounded, as the caller may be an enlisted function that holds up another's write.

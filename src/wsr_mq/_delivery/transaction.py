@@ -115,7 +115,9 @@ class Transaction:
                 self._repeats |= draft.persistent
                 return first
         pending, revision = self._pending.get(queue, 0), ledger.revision
-        known_open = self._unbounded.get(queue) == revision
+        known_open = self._unbounded.get(queue) == revision and not draft.row.collapse
+        if draft.row.collapse:  # it may replace one of this transaction's own, which only the commit can tell
+            pending = 0
         if not (known_open or send.may_be_refused(ledger, draft, pending)):
             self._unbounded[queue] = revision
         self._keep(draft)
@@ -124,7 +126,8 @@ class Transaction:
     def _keep(self, draft: Draft) -> None:
         if draft.row.dedup:
             self._deduplicated[draft.row.dedup] = send.remembered(draft)
-        self._pending[draft.row.queue] = self._pending.get(draft.row.queue, 0) + 1
+        if not draft.row.collapse:
+            self._pending[draft.row.queue] = self._pending.get(draft.row.queue, 0) + 1
         self._drafts.append(draft)
 
     @property
@@ -154,7 +157,8 @@ class Transaction:
     def drop_sends(self, after: int) -> None:
         while len(self._drafts) > after:
             draft = self._drafts.pop()
-            self._pending[draft.row.queue] -= 1
+            if not draft.row.collapse:
+                self._pending[draft.row.queue] -= 1
             self._deduplicated.pop(draft.row.dedup, None)
 
     def drop_each_send(self, places: Collection[int]) -> None:

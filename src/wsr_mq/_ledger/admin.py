@@ -25,13 +25,13 @@ from wsr_mq._ledger.ledger import Ledger
 from wsr_mq._ledger.reports import Filters, definition, matching, matching_in_send_order
 from wsr_mq._ledger.settle import finish
 from wsr_mq._ledger.views import FailureState, cause_of, failure_state, header_of, in_doubt
-from wsr_mq._model.codec import dumps, encode_body
+from wsr_mq._model.codec import Header, dumps, encode_body, make_header
 from wsr_mq._model.errors import ConfigurationError, IllegalStateError, InvalidDestinationError
 from wsr_mq._model.events import PURGED, REDRIVEN
-from wsr_mq._model.queue import Queue, check_count, forget_queue
+from wsr_mq._model.queue import Queue, Rate, as_rate, check_count, forget_queue
 from wsr_mq._model.transfer import HORIZON
 from wsr_mq._store import subscriptions
-from wsr_mq._store.rows import ASLEEP, HELD, STATES, Row
+from wsr_mq._store.rows import ASLEEP, HELD, STATES, Row, checksum
 from wsr_mq._store.sql import PAGE, START
 
 EncodedBody = tuple[int, bytes]  # a format and its bytes
@@ -139,11 +139,39 @@ def purge(ledger: Ledger, queue: str, filters: Filters, *, dry_run: bool = False
             yield ledger.write(partial(work, rows=rows))
 
 
+@attrs.frozen
+class _Return:
+    """How a redrive sends its messages back."""
+
+    new_body: EncodedBody | None
+    priority: int | None
+    rate: Rate | None
+    began: int
+
+    def due(self, place: int) -> int:
+        """Of the message at that place in the whole redrive, from 0."""
+        if self.rate is None or place < self.rate.burst:
+            return 0
+        return min(
+            self.began + round((place + 1 - self.rate.burst) * self.rate._interval), self.began + HORIZON
+        )
+
+
 def redrive(
-    ledger: Ledger, name: str, filters: Filters, limit: int | None, dry_run: bool, body: object = ...
+    ledger: Ledger,
+    name: str,
+    filters: Filters,
+    limit: int | None,
+    dry_run: bool,
+    body: object = ...,
+    rate: Rate | float | None = None,
+    priority: int | None = None,
 ) -> Iterator[int]:
     """Yields how many messages each step moved. With a `body`, it mends and moves exactly one."""
     new_body = None if body is ... else encode_body(body)
+    make_header({"priority": priority})  # checks it
+    how = _Return(new_body, priority, None if rate is None else as_rate(rate), ledger.clock._time())
+    total = 0
     left = 2**63 if limit is None else check_count(limit, "limit", 0)
     dead = definition(ledger, name)
     if dead.kind != "dead":
@@ -161,9 +189,10 @@ def redrive(
         if dry_run:
             moved = len(ledger.read(partial(_returnable, rows=rows, limit=left, rooms=rooms)))
         else:
-            work = partial(_redrive_step, rows=rows, limit=left, new_body=new_body, full=full)
+            work = partial(_redrive_step, rows=rows, limit=left, how=how, first=total, full=full)
             moved, full = ledger.write(work)
         yield moved
+        total += moved
         left -= moved
         if not left:
             return
@@ -223,7 +252,7 @@ def _returnable(
 
 
 def _redrive_step(
-    change: Change, rows: list[Row], limit: int, new_body: EncodedBody | None, full: set[str]
+    change: Change, rows: list[Row], limit: int, how: _Return, first: int, full: set[str]
 ) -> tuple[int, set[str]]:
     """Deletes each row from the dead queue and adds it to its source, where it gets a new seq.
 
@@ -238,17 +267,18 @@ def _redrive_step(
     change.lock(places)
     rooms = dict.fromkeys(full, -1)
     found = _returnable(change, reread(change, rows), limit, rooms)
-    change.remove([row for row, _ in found], keep_bodies=not new_body)
-    for row, source in found:
-        _add_to_source(change, row, source, new_body)
+    change.remove([row for row, _ in found], keep_bodies=not how.new_body)
+    for place, (row, source) in enumerate(found, first):
+        _add_to_source(change, row, source, how, how.due(place))
     return len(found), {name for name, room in rooms.items() if room < 0}
 
 
-def _add_to_source(change: Change, row: Row, source: Queue, new_body: EncodedBody | None) -> None:
-    """The message starts a new lifetime, and forgets its failures."""
+def _add_to_source(change: Change, row: Row, source: Queue, how: _Return, due: int) -> None:
+    """The message starts a new lifetime when it is due, and forgets its failures and its collapse key."""
     ttl = row.ttl if 0 < row.ttl < HORIZON else source.ttl
-    row.expires = change.now + ttl if ttl else 0
-    row.due = 0
+    row.expires = max(change.now, due) + ttl if ttl else 0
+    row.due = due
+    row.collapse = ""
     row.cause = ""
 
     old = failure_state(row)
@@ -256,8 +286,11 @@ def _add_to_source(change: Change, row: Row, source: Queue, new_body: EncodedBod
     header = header_of(row)
     facts: dict[str, object] = {"dead_queue": row.queue}
     body = None
-    if new_body:
-        row.format, body = new_body
+    if how.priority is not None:
+        header = _with_priority(change, row, header, how.priority, is_mended=bool(how.new_body))
+        facts["priority"] = how.priority
+    if how.new_body:
+        row.format, body = how.new_body
         row.header = dumps(header) if header else ""  # a damaged one must not get a good checksum
         kept.edition += 1
         facts["mended"] = True
@@ -266,3 +299,17 @@ def _add_to_source(change: Change, row: Row, source: Queue, new_body: EncodedBod
     change.add(source, row, header, body, REDRIVEN, facts)
     if instance_of(change, row):
         instances.resume(change, row)
+
+
+def _with_priority(change: Change, row: Row, header: Header, priority: int, is_mended: bool) -> Header:
+    """The checksum covers the header. A damaged message must not get a good one, so it stays as it is."""
+    others = {name: value for name, value in header.items() if name != "priority"}
+    changed = {**others, **make_header({"priority": priority})}
+    if is_mended:
+        return changed
+    data = change.tx.body(row) or b""
+    if row.checksum != checksum(row, data):
+        return header
+    row.header = dumps(changed) if changed else ""
+    row.checksum = checksum(row, data)
+    return changed

@@ -9,6 +9,7 @@ modules of the ledger decide that, and call the transition here by its name.
     put_back              any                           BLOCKED, DELAYED or READY, in its old place
     put_back_uncounted    HELD                          the same, as if it had not been claimed
     move_to_dead_queue    any                           READY, on the dead queue
+    flush                 unclaimed, with a later twin  (replaced)
     park                  any but PARKED                PARKED
     put_to_sleep          HELD                          ASLEEP
     wake_up               ASLEEP                        READY
@@ -44,7 +45,7 @@ from wsr_mq._model.calls import CALL_TOKEN, STEP_ID, call_id_of, input_of, is_st
 from wsr_mq._model.clock import Clock
 from wsr_mq._model.codec import Header, dumps
 from wsr_mq._model.errors import InvalidDestinationError
-from wsr_mq._model.events import FINAL, flattened
+from wsr_mq._model.events import FINAL, REPLACED, flattened
 from wsr_mq._model.message import DEFAULT_PRIORITY, ErrorInfo
 from wsr_mq._model.queue import Queue, damaged_definition
 from wsr_mq._model.text import cut, index_key
@@ -55,6 +56,7 @@ from wsr_mq._threads import Wakeup
 Facts = Mapping[str, Any]
 NO_FACTS: Facts = {}
 _WHOLE_QUEUE = "*"  # the one lane of an ordered queue
+COLLAPSE_KEY = "\x02collapse "  # what a row's `collapse` begins with, as no lane does
 _REPEATS = 20  # history keeps this many of the first, and of the latest, of an event that repeats
 
 
@@ -103,6 +105,7 @@ class Change:
         self._updated: list[Row] = []
         self._occupied: set[tuple[str, str]] = set()  # the (queue, lane) of each added row
         self._vacated: set[tuple[str, str]] = set()  # those whose head may have changed
+        self._collapsing: set[tuple[str, str]] = set()  # the (queue, collapse key) of added rows
         self._events: list[NewEvent] = []
 
     # Queues, locks and capacity.
@@ -182,6 +185,7 @@ class Change:
         row.rank, row.lane = place_of(queue, header)
         if queue.kind == "transfer":
             facts = {**facts, "peer": queue.remote_manager}
+            row.collapse = ""  # a topic's copy: the peer may have had the earlier one
             if not row.stream:
                 row.stream, row.number = self.identity.number(queue.name)
         if body is not None:
@@ -195,6 +199,8 @@ class Change:
             blocked = lane in self._occupied or bool(self.tx.lane(queue.name, row.lane, 1))
             self._occupied.add(lane)
         self._schedule(row, blocked)
+        if row.collapse:
+            self._collapsing.add((queue.name, row.collapse))
         self._added.append(row)
         self._arrivals.append(self._arrival(kind, row, header, facts))
         if queue.capacity:
@@ -207,8 +213,10 @@ class Change:
         """
         notes = self.tx.unplaced(queue)
         if notes:
-            lanes = {(queue, lane) for _, lane in notes}
-            self.lock(lanes)
+            lanes = {(queue, lane) for _, lane in notes if not lane.startswith(COLLAPSE_KEY)}
+            keys = {key for _, key in notes if key.startswith(COLLAPSE_KEY)}
+            self.lock(lanes, keys)
+            self._collapsing.update((queue, key) for key in keys)
             self.tx.drop_unplaced(queue, [number for number, _ in notes])
             self._vacated |= lanes
         return len(notes)
@@ -224,7 +232,7 @@ class Change:
 
     def put_back(self, row: Row) -> None:
         """Lets a stored row go out again, from its old place, once it is due and the head of its lane."""
-        row.holder = ""
+        self._free_slot(row)
         self._schedule(row, blocked=bool(row.lane))
         self.vacate(row)
         self.update(row)
@@ -237,6 +245,7 @@ class Change:
 
     def move_to_dead_queue(self, row: Row, dead_queue: Queue, cause: str) -> None:
         """The row keeps its seq, so that a redrive can restore the first order."""
+        self._free_slot(row)
         self.vacate(row)
         self.grow(self.queue(row.queue), 0 if row.exempt else -1)
         self.grow(dead_queue, 1)
@@ -256,13 +265,13 @@ class Change:
         row.state = PARKED
         row.lane = ""
         row.wake = 0
-        row.holder = ""
+        self._free_slot(row)
         self.update(row)
 
     def put_to_sleep(self, row: Row, wake: int) -> None:
         """Hides an exempt row until the sweep readies it at `wake` or, if that is 0, until `wake_up`."""
         row.state = ASLEEP
-        row.holder = ""
+        self._free_slot(row)
         row.deliveries = 0
         row.due = 0
         row.wake = wake
@@ -293,10 +302,18 @@ class Change:
             queue = self._queues.get(row.queue) or self.queue(row.queue)
             if queue.capacity and not row.exempt:
                 self.grow(queue, -1)
+            if queue.max_in_flight and row.holder:
+                self.stirred.add(queue.name)
             if row.lane:
                 self.vacate(row)
             if row.parts and not keep_bodies:
                 self.tx.drop_parts(row.parts)
+
+    def _free_slot(self, row: Row) -> None:
+        """The row is held no more, if it was. Another message may have been waiting for that."""
+        if row.holder and self.queue(row.queue).max_in_flight:
+            self.stirred.add(row.queue)
+        row.holder = ""
 
     def _schedule(self, row: Row, blocked: bool) -> None:
         """Chooses among the three waiting states, and sets when the sweep must next look at the row."""
@@ -408,6 +425,8 @@ class Change:
         if self._updated:
             tx.update(self._updated)
             self._updated = []
+        if self._collapsing:
+            self._collapse_all()
         if self._vacated or self._growth:
             counters = [(name, "") for name in self._growth]
             self.lock([*self._vacated, *counters])
@@ -425,6 +444,29 @@ class Change:
             for key, value in sorted(self.last_values.items()):  # one order for all, or writers deadlock
                 tx.put_value(key, value)
             self.last_values = {}
+
+    def _collapse_all(self) -> None:
+        """An application's transaction may stay open, and so leaves it to whoever next looks at the queue."""
+        collapsing, self._collapsing = sorted(self._collapsing), set()
+        if self.tx.stays_open:
+            self.tx.leave_unplaced(collapsing)
+            return
+        self.lock([(queue, "") for queue, _ in collapsing], [key for _, key in collapsing])
+        for queue, key in collapsing:
+            rows = self.tx.collapsible(queue, key, lock=True)
+            if len(rows) > 1:
+                self._replace(rows[:-1], rows[-1])
+        self.flush()
+
+    def _replace(self, earlier: Sequence[Row], latest: Row) -> None:
+        """It is always the latest that stays, so one with that key is handled after the last send."""
+        self.remove(earlier)
+        self.record_all(REPLACED, earlier, {"replaced_by": latest.id})
+        if not latest.lane:  # in a lane it must not overtake what was sent in between
+            self.tx.move(latest, earlier[0].seq)
+        latest.due = min(row.due for row in [*earlier, latest])
+        latest.ready_at = 0 if latest.lane else min(row.ready_at for row in [*earlier, latest])
+        self.put_back(latest)
 
     def _unblock_heads(self) -> None:
         heads = []

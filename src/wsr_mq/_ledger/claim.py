@@ -7,13 +7,15 @@ Only a receive that acknowledges at once decodes first, as afterwards the messag
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from enum import Enum, auto
+from functools import partial
 
 import attrs
 
 from wsr_mq._ledger.change import NO_FACTS, Change
 from wsr_mq._ledger.failure import fail, places_of
+from wsr_mq._ledger.flow import Permit
 from wsr_mq._ledger.housekeeping import sweep, sweep_front
 from wsr_mq._ledger.identity import holder_of_row
 from wsr_mq._ledger.ledger import Ledger
@@ -89,8 +91,29 @@ def claim(change: Change, request: ClaimRequest, seqs: Sequence[int] | None = No
     check_destination(queue, request.destination)
     if not queue.delivers:
         return Miss.EMPTY
-    if seqs is not None:
-        return _claim_found(change, queue, request, seqs)
+    if seqs is None:
+        return _within_limits(_claim_front, change, queue, request)
+    return _within_limits(partial(_claim_found, seqs=seqs), change, queue, request)
+
+
+def _within_limits(
+    take: Callable[[Change, Queue, ClaimRequest], Outcome],
+    change: Change,
+    queue: Queue,
+    request: ClaimRequest,
+) -> Outcome:
+    if not queue.is_limited:
+        return take(change, queue, request)
+    permit = Permit(change, queue)
+    if not permit.claims:
+        return Miss.PASSED_OVER
+    outcome = take(change, queue, attrs.evolve(request, limit=min(request.limit, permit.claims)))
+    if isinstance(outcome, Claimed):
+        permit.spend(len(outcome.rows))
+    return outcome
+
+
+def _claim_front(change: Change, queue: Queue, request: ClaimRequest) -> Outcome:
     rows = _front(change, queue, request.limit)
     if not rows and sweep(change, queue.name):
         if change.tx.waking(queue.name, change.now, 1):
@@ -110,6 +133,10 @@ def claim_in_passing(change: Change, request: ClaimRequest) -> Outcome:
     queue = change.find_queue(request.queue)
     if queue is None or queue.destination != request.destination or not queue.delivers:
         return Miss.EMPTY
+    return _within_limits(_claim_without_sweep, change, queue, request)
+
+
+def _claim_without_sweep(change: Change, queue: Queue, request: ClaimRequest) -> Outcome:
     return _take(change, queue, request, _front(change, queue, request.limit, if_all_placed=True))
 
 
@@ -120,7 +147,7 @@ def _claim_found(change: Change, queue: Queue, request: ClaimRequest, seqs: Sequ
     if _overdue(change, rows):
         return Miss.AGAIN
     rows.sort(key=lambda row: (row.rank, row.seq))
-    return _take(change, queue, request, rows)
+    return _take(change, queue, request, rows[: request.limit])
 
 
 def _front(change: Change, queue: Queue, limit: int, *, if_all_placed: bool = False) -> list[Row]:

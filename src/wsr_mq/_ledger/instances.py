@@ -372,7 +372,7 @@ def revive(change: Change, instance: InstanceRow, *, with_calls: bool = True) ->
                 f"the request of the instance {instance.call_id!r} was received from the reception, so it "
                 "cannot go on: let only the hub receive from that queue"
             )
-    row.cause, row.due, row.expires = "", 0, 0
+    row.cause, row.due, row.expires, row.collapse = "", 0, 0, ""
     row.trouble = FailureState(edition=failure_state(row).edition).dumps()
     change.add(change.queue(instance.queue), row, header_of(row), body, events.REDRIVEN, facts)
     resume(change, row, with_calls=with_calls)

@@ -6,7 +6,7 @@ import threading
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
-from wsr_mq._ledger import suspects
+from wsr_mq._ledger import flow, suspects
 from wsr_mq._ledger.acknowledgement import Unfinished
 from wsr_mq._ledger.change import Change, Facts
 from wsr_mq._ledger.identity import Identity, owner_of
@@ -16,6 +16,7 @@ from wsr_mq._model.log import log
 from wsr_mq._model.message import ErrorInfo, Message
 from wsr_mq._store.contract import Store, closed
 from wsr_mq._store.external import ExternalConnection, unwrap
+from wsr_mq._store.rows import QueueProbe
 from wsr_mq._store.sql import Tx
 
 if TYPE_CHECKING:
@@ -71,6 +72,10 @@ class Ledger:
     def read(self, work: Callable[[Change], T], *, snapshot: bool = False) -> T:
         """Runs rules that only read."""
         return self.store.read(lambda tx: work(Change(tx, self.clock, self.identity, 0)), snapshot=snapshot)
+
+    def look(self, queues: Sequence[str] | None = None) -> list[QueueProbe]:
+        """What some queues, or all, have ready and need done."""
+        return self.store.read(lambda tx: flow.look(tx, self.clock._time(), queues))
 
     def write(
         self,

@@ -19,11 +19,12 @@ from typing import Any, TypedDict
 import attrs
 
 from wsr_mq._ledger import topics
-from wsr_mq._ledger.change import NO_FACTS, Change, Facts, place_of, queue_keys
+from wsr_mq._ledger.change import COLLAPSE_KEY, NO_FACTS, Change, Facts, place_of, queue_keys
 from wsr_mq._ledger.ledger import Ledger
 from wsr_mq._model.clock import Duration, due_instant
 from wsr_mq._model.codec import HEADERS, TRACE_CONTEXT, Header, check_text, dumps, encode_body, make_header
 from wsr_mq._model.errors import (
+    ConfigurationError,
     InvalidDestinationError,
     QueueFullError,
     QueuePausedError,
@@ -72,6 +73,7 @@ class SendOptions(TypedDict, total=False):
     type: str | None
     group: str | None
     dedup_key: str | None
+    collapse_key: str | None
     persistent: bool
 
 
@@ -91,7 +93,7 @@ def prepare(ledger: Ledger, queue: str, body: Any, options: SendOptions, parent:
 
     header: Header = {}
     due = ttl = 0
-    dedup = ""
+    dedup = collapse = ""
     if options:
         given_ttl = options.pop("ttl", None)
         if given_ttl is not None:
@@ -100,7 +102,10 @@ def prepare(ledger: Ledger, queue: str, body: Any, options: SendOptions, parent:
         dedup_key = options.pop("dedup_key", None)
         if dedup_key is not None:
             dedup = queue_keys(queue) + index_key(check_text(dedup_key, "dedup_key"))
+        collapse_key = options.pop("collapse_key", None)
         header = make_header(options)
+        if collapse_key is not None:
+            collapse = _collapse_name(collapse_key, header)
     format, data = encode_body(body)
 
     parent = parent or handling.get()
@@ -115,8 +120,17 @@ def prepare(ledger: Ledger, queue: str, body: Any, options: SendOptions, parent:
     row.due = due
     row.ttl = ttl
     row.dedup = dedup
+    row.collapse = collapse
     persistent = "persistent" not in header  # a header holds no defaults
     return Draft(row, header, data, persistent, parent_id, successor)  # keywords would slow each send
+
+
+def _collapse_name(key: str, header: Header) -> str:
+    if "reply_to" in header:
+        raise ConfigurationError(
+            "a message that is replaced would never be answered: give either collapse_key or reply_to"
+        )
+    return COLLAPSE_KEY + index_key(dumps([check_text(key, "collapse_key"), header.get("group")]))
 
 
 def earlier_id(change: Change, draft: Draft) -> str | None:
@@ -145,18 +159,38 @@ def repeat(draft: Draft, first: str) -> str:
     return id
 
 
-def open_for_sending(change: Change, name: str, pending: int = 0) -> Queue:
-    """The queue, if it can take one more message after `pending` others. A topic always can."""
-    queue = change.destination(name)
+def check_can_ever_take(change: Change, draft: Draft) -> None:
+    """Raises what no waiting would mend."""
+    _check_kind(change.destination(draft.row.queue), draft.row.collapse)
+
+
+def _check_kind(queue: Queue, collapse: str) -> None:
     if queue.kind == "dead":
         raise InvalidDestinationError(
-            f"{name!r} is a dead queue, which takes no sends: send to a local or transfer queue",
+            f"{queue.name!r} is a dead queue, which takes no sends: send to a local or transfer queue",
             error_code="wrong_queue_kind",
-            queue=name,
+            queue=queue.name,
         )
+    if collapse and queue.kind == "transfer":
+        raise InvalidDestinationError(
+            f"{queue.name!r} is a transfer queue, whose peer may have the earlier message already: "
+            "leave out collapse_key, or send to a local queue",
+            error_code="wrong_queue_kind",
+            queue=queue.name,
+        )
+
+
+def open_for_sending(change: Change, name: str, pending: int = 0, collapse: str = "") -> Queue:
+    """The queue, if it can take one more message after `pending` others. A topic always can.
+
+    A message with a `collapse` key needs no room if there is one for it to replace.
+    """
+    queue = change.destination(name)
+    if queue.kind != "local":
+        _check_kind(queue, collapse)
     if queue.send_paused:
         raise QueuePausedError(f"the queue {name!r} is paused for sending: resume({name!r})", queue=name)
-    if queue.capacity and change.room(queue) <= pending:
+    if queue.capacity and change.room(queue) <= pending and not _would_replace(change, name, collapse):
         drain = f"bring {queue.remote_manager!r} up and connect it" if queue.destination else "receive some"
         raise QueueFullError(
             f"the queue {name!r} is full (capacity {queue.capacity}): {drain}, or raise its capacity",
@@ -165,14 +199,26 @@ def open_for_sending(change: Change, name: str, pending: int = 0) -> Queue:
     return queue
 
 
+def _would_replace(change: Change, queue: str, collapse: str) -> bool:
+    if not collapse:
+        return False
+    if change.thread:  # in a write, which may have added it
+        change.flush()
+    return bool(change.tx.collapsible(queue, collapse, lock=False))
+
+
 def open_subscribers(change: Change, draft: Draft) -> list[Queue]:
     """Raises unless all can take their copy."""
-    return [open_for_sending(change, queue.name) for queue in topics.subscribers(change, draft)]
+    opened = []
+    for queue in topics.subscribers(change, draft):
+        collapse = draft.row.collapse if queue.kind == "local" else ""
+        opened.append(open_for_sending(change, queue.name, collapse=collapse))
+    return opened
 
 
 def may_be_refused(ledger: Ledger, draft: Draft, pending: int) -> bool:
     """Raises what its commit would now. Returns whether another send to the same name needs the same look."""
-    queue = ledger.read(lambda change: open_for_sending(change, draft.row.queue, pending))
+    queue = ledger.read(lambda change: open_for_sending(change, draft.row.queue, pending, draft.row.collapse))
     if queue.kind == "topic":
         # A read takes no lock, so without a snapshot a subscriber may be deleted between two queries.
         ledger.read(lambda change: open_subscribers(change, draft), snapshot=True)
@@ -203,6 +249,8 @@ def lock_for(
         all_places += places_for(change, draft)
         if draft.row.dedup and not change.tx.stays_open:  # there, the key's row is its only lock
             all_keys.append(draft.row.dedup)
+        if draft.row.collapse and not change.tx.stays_open:
+            all_keys.append(draft.row.collapse)
     change.lock(all_places, all_keys)
 
 
@@ -244,7 +292,7 @@ def send_all(change: Change, drafts: Sequence[Draft], facts: Facts) -> None:
 
 def _store(change: Change, draft: Draft, facts: Facts) -> None:
     row = draft.row
-    queue = open_for_sending(change, row.queue)
+    queue = open_for_sending(change, row.queue, 0, row.collapse)
     ttl = row.ttl or queue.ttl
     row.expires = row.sent_at + ttl if ttl else 0
     if draft.parent:

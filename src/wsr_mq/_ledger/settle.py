@@ -41,6 +41,7 @@ How = Literal[
     "interrupted",  # the store failed, which is no fault of the message
     "rejected",
     "deferred",
+    "deferred_queue",  # with all the others of its queue
     "stopped",  # a shutdown's grace ended
     "unseen",  # no code of the application has had it, so it leaves no trace
     "consumed",  # the application has had it, and there is no work to commit with that
@@ -219,7 +220,7 @@ def _release(change: Change, row: Row, release: Release) -> None:
         return
     if not row.stream:  # only a transfer's wait goes on through its attempts
         row.ready_at = 0
-    if how == "deferred":
+    if how == "deferred" or how == "deferred_queue":
         _defer(change, row, release)
     elif how == "stopped":
         _return_at_shutdown(change, row, release)
@@ -233,6 +234,9 @@ def _defer(change: Change, row: Row, release: Release) -> None:
     state.deferrals += 1
     row.trouble = state.dumps()
     facts = {**release.facts, "delay": wait / SECOND, "deferrals": state.deferrals}
+    if release.how == "deferred_queue":
+        change.tx.hold_back(row.queue, change.now + wait)
+        facts["whole_queue"] = True
     change.log("info", DEFERRED, row, facts, release.error)
     change.record_repeat(DEFERRED, row, state.deferrals, facts, None)
     change.put_back_uncounted(row, due=change.now + wait)

@@ -238,7 +238,7 @@ def make_header(fields: Mapping[str, Any]) -> Header:
         else:
             raise MessageFormatError(
                 f"{quoted(name)} is not an option of a send: use properties, priority, ttl, delay, at, "
-                "correlation_id, reply_to, type, group, dedup_key or persistent"
+                "correlation_id, reply_to, type, group, dedup_key, collapse_key or persistent"
             )
     return header
 

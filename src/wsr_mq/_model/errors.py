@@ -124,6 +124,7 @@ class MissingExtraError(ConfigurationError, ImportError):
 _PACKAGES = {
     "cli": ["click>=8.2", "rich>=13.9"],
     "console": ["flask>=3.1", "cheroot>=10.0.1,<12"],
+    "cron": ["cronsim>=2.6"],
     "django": ["django>=5.2"],
     "http": ["lxml>=5", "urllib3>=2.7", "cheroot>=10.0.1,<12"],
     "otel": ["opentelemetry-api>=1.30"],

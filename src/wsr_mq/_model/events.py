@@ -30,6 +30,7 @@ CONSUMED = "message.consumed"
 TRANSFERRED = "message.transferred"
 DISCARDED = "message.discarded"
 PURGED = "message.purged"
+REPLACED = "message.replaced"
 STARTED = "process.started"
 STEP = "process.step"
 WAITING = "process.waiting"
@@ -41,7 +42,7 @@ ANNOTATIONS = " "
 # With one of these a message begins a stay on a queue.
 ARRIVALS = frozenset({SENT, ACCEPTED, REDRIVEN})
 # After one of these the message is no longer on this manager.
-FINAL = frozenset({PUBLISHED, REPEATED, CONSUMED, TRANSFERRED, DISCARDED, PURGED})
+FINAL = frozenset({PUBLISHED, REPEATED, CONSUMED, TRANSFERRED, DISCARDED, PURGED, REPLACED})
 
 
 @attrs.frozen
@@ -114,6 +115,16 @@ class WorkerInfo:
     pid: int
     concurrency: int
     handling: Mapping[str, datetime] = attrs.field(hash=False)
+
+
+@attrs.frozen
+class ScheduleInfo:
+    """`last` is the tick that was last sent, and `next` the first that has not been."""
+
+    name: str
+    queue: str
+    last: datetime | None
+    next: datetime | None
 
 
 @attrs.frozen

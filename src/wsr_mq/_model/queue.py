@@ -27,6 +27,8 @@ DMQ = "DMQ"
 MAX_NAME = 200
 _NAME = re.compile(f"[^\0\ud800-\udfff]{{1,{MAX_NAME}}}")
 
+_LONGEST_INTERVAL = 100 * 365 * 86400 * SECOND
+
 T = TypeVar("T")
 
 
@@ -99,6 +101,38 @@ class Backoff:
         return round(min(wait, self.maximum) * SECOND)
 
 
+def _period(value: Duration) -> float:
+    return micros(value, "per") / SECOND
+
+
+@attrs.frozen
+class Rate:
+    """`count` in each `per` seconds, evenly spread. After a pause, up to `burst` may go at once."""
+
+    count: float
+    per: float = attrs.field(default=1, converter=_period)
+    burst: int = 1
+
+    def __attrs_post_init__(self) -> None:
+        is_number = isinstance(self.count, int | float) and not isinstance(self.count, bool)
+        if not (is_number and 0 < self.count <= 10**12):
+            raise ConfigurationError(f"the rate is {quoted(self.count)}: give a positive number, or a Rate")
+        if not 0 < self._interval <= _LONGEST_INTERVAL:
+            raise ConfigurationError(f"per is {self.per:g}: give a duration, of up to 100 years for each one")
+        if check_count(self.burst, "burst") > 10**9:
+            raise ConfigurationError(f"burst is {self.burst:,}: give at most 1,000,000,000")
+
+    @property
+    def _interval(self) -> float:
+        """Microseconds for each one."""
+        return self.per * SECOND / self.count
+
+
+def as_rate(value: Rate | float) -> Rate:
+    """A number means so many a second."""
+    return value if isinstance(value, Rate) else Rate(value)
+
+
 class QueueOptions(TypedDict, total=False):
     max_deliveries: int | None
     ttl: Duration | None
@@ -109,6 +143,8 @@ class QueueOptions(TypedDict, total=False):
     dead_fallback: DeadFallback
     on_expiry: OnExpiry
     dedup_window: Duration
+    rate: Rate | float | None
+    max_in_flight: int | None
 
 
 @attrs.frozen
@@ -130,6 +166,12 @@ class Queue:
     receive_paused: bool = False
     reordering: bool = False  # `ordered` has changed, and rows lack their new places or are held from before
     counting: str = ""  # a token, while the counter of a queue that was given a capacity is not yet right
+    rate: Rate | None = None
+    max_in_flight: int | None = None
+
+    @property
+    def is_limited(self) -> bool:
+        return self.rate is not None or self.max_in_flight is not None
 
     @property
     def delivers(self) -> bool:
@@ -160,7 +202,8 @@ def load_queue(text: str) -> Queue:
         raise damaged_definition()
     try:
         fields = json.loads(plain)
-        queue = Queue(**{**fields, "backoff": Backoff(**fields["backoff"])})
+        rate = Rate(**fields["rate"]) if fields.get("rate") else None
+        queue = Queue(**{**fields, "backoff": Backoff(**fields["backoff"]), "rate": rate})
         check_choice(queue.kind, "kind", Kind)
     except (ValueError, TypeError, KeyError, ConfigurationError):
         raise damaged_definition() from None
@@ -238,9 +281,11 @@ def redeclared(in_force: Queue, last: Queue, wanted: Queue) -> Queue:
 
 def _checked(name: str, value: Any) -> Any:
     match name:
-        case "max_deliveries" | "capacity" | "ttl" | "dead_queue" if value is None:
+        case "max_deliveries" | "capacity" | "ttl" | "dead_queue" | "rate" | "max_in_flight" if value is None:
             return None
-        case "max_deliveries" | "capacity":
+        case "rate":
+            return as_rate(value)
+        case "max_deliveries" | "capacity" | "max_in_flight":
             return check_count(value, name)
         case "ttl":
             return lifetime(value)

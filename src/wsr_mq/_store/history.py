@@ -166,7 +166,8 @@ class History(Statements):
         # A message may have come back to this manager since, and then its arrival must stay.
         self.run_many(
             f"DELETE FROM wsr_mq_events WHERE {self._mine_unindexed} AND number + 0 <= ? AND message_id = ? "
-            "AND (SELECT 1 FROM wsr_mq_messages WHERE seq = wsr_mq_events.number) IS NULL",
+            "AND (SELECT 1 FROM wsr_mq_messages WHERE seq = wsr_mq_events.number "
+            "AND id = wsr_mq_events.message_id) IS NULL",
             ends,
         )
         # An application's open transaction may be using an expired key again.

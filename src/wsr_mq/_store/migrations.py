@@ -61,6 +61,7 @@ def _message_ranges(tx: Tx) -> Iterator[tuple[int, int]]:
 def _to_format_3(tx: Tx) -> None:
     """To add to it, append a `_run_script` for tables, or a function like `_complete_messages` for rows."""
     _run_script(tx, _SHUT_OUT_FORMAT_2[tx.driver])
+    _run_script(tx, _FLOW_CONTROL)
     _add_step_checksums(tx)
     _add_subscription_checksums(tx)
     for first, last in _message_ranges(tx):
@@ -100,6 +101,17 @@ _SHUT_OUT_FORMAT_2 = {
         ALTER TABLE wsr_mq_commits RENAME COLUMN number TO last_number
     """,
 }
+
+
+_FLOW_CONTROL = """
+    CREATE TABLE wsr_mq_flow (
+        manager INTEGER NOT NULL, queue {text} NOT NULL, held_until BIGINT NOT NULL,
+        counted_at BIGINT NOT NULL, tokens DOUBLE PRECISION NOT NULL,
+        PRIMARY KEY (manager, queue)){clustered};
+    ALTER TABLE wsr_mq_messages ADD COLUMN collapse {text} NOT NULL DEFAULT '';
+    CREATE INDEX wsr_mq_by_collapse ON wsr_mq_messages (manager, queue, collapse) WHERE collapse <> '';
+    CREATE INDEX wsr_mq_by_collapsed_id ON wsr_mq_messages (id) WHERE collapse <> ''
+"""
 
 
 # What an application's transaction leaves for others to do: see `postgres/external.py`.

@@ -49,6 +49,7 @@ class Row:
     size: int = 0  # of a body that is stored apart
     checksum: int = 0  # 0, which nothing matches, if the migration found the row damaged
     dedup: str = ""  # its dedup key's name in the store
+    collapse: str = ""  # stands for its collapse key and group. Such a row may have another's seq.
     # Left to their defaults by an insert.
     seq: int = 0
     holder: str = ""
@@ -86,6 +87,7 @@ def inserted(row: Row) -> tuple[str | int | bytes, ...]:
         row.queue, row.state, row.rank, row.lane, row.due, row.expires, row.wake, row.id, row.trace_id,
         row.correlation, row.call_id, row.sent_at, row.ttl, row.header, row.format, row.body, row.parts,
         row.stream, row.number, row.trouble, row.ready_at, row.size, row.checksum, row.dedup,
+        row.collapse,
     )  # fmt: skip
 
 
@@ -115,6 +117,18 @@ class QueueProbe(NamedTuple):
     held: bool
     parked: bool
     unplaced: bool  # an application's transaction has left lanes that may need a head
+    # Its stored flow: see `_model/flow.py`.
+    held_until: int
+    counted_at: int
+    tokens: float
+    # What the ledger makes of that.
+    limited: bool = False  # a limit lets nothing out
+    opens: int = 0  # when it next will, if a message is waiting for that
+
+    @property
+    def next_due(self) -> int:
+        """When time alone next changes something, or 0."""
+        return min(self.wake, self.opens) or self.wake or self.opens
 
 
 class StateCount(NamedTuple):

@@ -58,7 +58,9 @@ def _probe(manager: int, many_writers: bool) -> str:
         unplaced = f"(SELECT number {notes} ORDER BY number LIMIT 1) IS NOT NULL"
     return (
         f"SELECT definition, COALESCE((SELECT wake {rows} AND wake <> 0 ORDER BY wake LIMIT 1), 0), "
-        f"{states}, {unplaced} FROM wsr_mq_destinations q WHERE manager_id = {manager}"
+        f"{states}, {unplaced}, COALESCE(held_until, 0), COALESCE(counted_at, 0), COALESCE(tokens, 0) "
+        f"FROM wsr_mq_destinations q LEFT JOIN wsr_mq_flow f ON f.manager = {manager} AND f.queue = q.name "
+        f"WHERE manager_id = {manager}"
     )
 
 
@@ -185,7 +187,31 @@ class Tx(History):
         sql = f"UPDATE wsr_mq_destinations SET declared = ?, migrated = 0 WHERE {self._my_destination}"
         self.run(f"{sql} AND name = ?", (queue.dumps(), queue.name))
 
+    def flow(self, queue: str) -> tuple[int, int, float]:
+        """(held until, counted at, tokens)."""
+        found = self.query(
+            f"SELECT held_until, counted_at, tokens FROM wsr_mq_flow {self._on_queue}", (queue,)
+        )
+        return found[0] if found else (0, 0, 0)
+
+    def put_tokens(self, queue: str, counted_at: int, tokens: float) -> None:
+        self.run(
+            f"INSERT INTO wsr_mq_flow VALUES ({self.manager}, ?, 0, ?, ?) ON CONFLICT (manager, queue) "
+            "DO UPDATE SET counted_at = excluded.counted_at, tokens = excluded.tokens",
+            (queue, counted_at, float(tokens)),
+        )
+
+    def hold_back(self, queue: str, until: int) -> None:
+        """It never shortens an earlier deferral."""
+        self.run(
+            f"INSERT INTO wsr_mq_flow VALUES ({self.manager}, ?, ?, 0, 0) ON CONFLICT (manager, queue) "
+            "DO UPDATE SET held_until = excluded.held_until "
+            "WHERE wsr_mq_flow.held_until < excluded.held_until",
+            (queue, until),
+        )
+
     def drop_queue(self, name: str) -> None:
+        self.run(f"DELETE FROM wsr_mq_flow {self._on_queue}", (name,))
         self.run(f"DELETE FROM wsr_mq_destinations WHERE {self._my_destination} AND name = ?", (name,))
 
     def counter(self, name: str) -> int:
@@ -235,10 +261,17 @@ class Tx(History):
         return list(starmap(Row, self.query(f"{self.select} {where}", values)))
 
     def front(self, queue: str, limit: int, now: int, *, if_all_placed: bool) -> list[Row]:
-        """The first ready rows, locked; but none while a row is waking or, if so asked, a lane unplaced."""
+        """The first ready rows, locked.
+
+        None while a row is waking, the queue is deferred or, if so asked, a lane is unplaced.
+        """
         waking = f"SELECT wake FROM wsr_mq_messages {self._on_queue} AND wake <> 0 ORDER BY wake LIMIT 1"
-        where = f"{self._on_queue} AND state = {READY} AND COALESCE(({waking}) > ?, TRUE)"
-        values = [queue, queue, now]
+        deferred = f"SELECT held_until FROM wsr_mq_flow {self._on_queue}"
+        where = (
+            f"{self._on_queue} AND state = {READY} AND COALESCE(({waking}) > ?, TRUE) "
+            f"AND COALESCE(({deferred}) <= ?, TRUE)"
+        )
+        values = [queue, queue, now, queue, now]
         if if_all_placed and self.many_writers:
             note = f"SELECT number FROM wsr_mq_unplaced {self._on_queue} ORDER BY number LIMIT 1"
             where += f" AND ({note}) IS NULL"
@@ -289,11 +322,21 @@ class Tx(History):
         return self.query(f"{sql} LIMIT {limit}", (queue, seq))
 
     def with_ids(self, ids: Sequence[str]) -> list[Row]:
+        """A row is found by its arrival's number, unless it has taken the place of one that it replaced."""
         rows = []
         for marks, some in self._pages(ids):
             arrivals, values = self._find_events("number", f"message_id {marks}", some)
-            rows += self.rows(f"WHERE {self._mine_unindexed} AND seq {self.among.format(arrivals)}", values)
+            found = self.rows(f"WHERE {self._mine_unindexed} AND seq {self.among.format(arrivals)}", values)
+            rows += [row for row in found if not row.collapse]
+            if len({row.id for row in rows}) < len(ids):
+                rows += self.rows(f"WHERE {self._mine_unindexed} AND collapse <> '' AND id {marks}", some)
         return rows
+
+    def collapsible(self, queue: str, key: str, *, lock: bool) -> list[Row]:
+        """The rows with that collapse key that have never been claimed, nor are being claimed now."""
+        where = f"{self._on_queue} AND collapse = ? AND collapse <> '' AND deliveries = 0 AND trouble = ''"
+        rows = self.rows(f"{where} AND exempt = 0{self.skip_locked if lock else ''}", (queue, key))
+        return sorted(rows, key=operator.attrgetter("seq"))
 
     def lane(self, queue: str, lane: str, limit: int) -> list[Row]:
         # With `lane = ?`, PostgreSQL might walk the whole table in the order of seq.
@@ -394,6 +437,11 @@ class Tx(History):
     def delete(self, seqs: Sequence[int]) -> None:
         for marks, some in self._pages(seqs):
             self.run(f"DELETE FROM wsr_mq_messages WHERE seq {marks}", some)
+
+    def move(self, row: Row, seq: int) -> None:
+        """Gives a row the place of one that has been deleted."""
+        self.run("UPDATE wsr_mq_messages SET seq = ? WHERE seq = ?", (seq, row.seq))
+        row.seq = seq
 
     def delete_if_held(self, row: Row) -> bool:
         """A shortcut: deletes the row if it still has this holder and lane. A driver may always say False."""

@@ -121,7 +121,7 @@ class Agent(Consumer):
 
         One request for many of its messages costs far less than one for each, so a started manager waits.
         """
-        if any(probe.ready for probe in self.ledger.store.read(lambda tx: tx.probe([self.queue]))):
+        if any(probe.ready for probe in self.ledger.look([self.queue])):
             self.rests_until = time.monotonic() + _GATHER
 
 

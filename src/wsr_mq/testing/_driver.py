@@ -63,7 +63,7 @@ class Driver:
         if not self._overlap or runtime.stepping:
             return inline.one_round(runtime, counter)
         with inline.stepping(runtime):
-            busy = runtime.receiver.housekeeper.step()
+            busy = inline.keep_house(runtime)
             consumers = runtime.consumers()
             busy |= self._overlap_handlers(node, counter)
             for consumer in consumers:

@@ -35,7 +35,9 @@ from wsr_mq._store.postgres.tx import APPLICATIONS, IDENTITY, PostgresTx, Schema
 _NO_TRANSACTION, _NO_TABLE = "25P01", ("42P01", "3F000")
 _GATES = 32  # that one transaction takes, at most
 _NEEDS_FRESH_READS = "a send with a group or a dedup_key, or to an ordered or bounded queue,"
-_READ_TYPES = [psycopg.postgres.types[name].oid for name in ("bool", "bytea", "int2", "int4", "int8", "text")]
+_READ_TYPES = [
+    psycopg.postgres.types[name].oid for name in ("bool", "bytea", "int2", "int4", "int8", "float8", "text")
+]
 
 
 def within(external: ExternalConnection, schema: SchemaInfo, where: str, work: Work[T]) -> T:
@@ -82,7 +84,7 @@ def _plain_cursor(external: ExternalConnection) -> Any:
         types = sys.modules["psycopg2.extensions"]
         cursor = external.connection.cursor(cursor_factory=types.cursor)
         binary = sys.modules["psycopg2"].BINARY
-        for reader in (types.BOOLEAN, binary, types.LONGINTEGER, types.INTEGER, types.UNICODE):
+        for reader in (types.BOOLEAN, binary, types.FLOAT, types.LONGINTEGER, types.INTEGER, types.UNICODE):
             types.register_type(reader, cursor)
     else:
         cursor = external.connection.cursor()

@@ -80,6 +80,7 @@ def _is_plain(row: Row) -> bool:
     return not (
         row.lane or row.due or row.expires or row.wake or row.trace_id or row.correlation or row.call_id
         or row.ttl or row.parts or row.stream or row.number or row.trouble or row.size or row.dedup
+        or row.collapse
     )  # fmt: skip
 
 

@@ -25,7 +25,7 @@ from wsr_mq._ledger.instances import Wait as Wait
 from wsr_mq._ledger.ledger import Ledger
 from wsr_mq._ledger.send import Draft as Draft
 from wsr_mq._ledger.send import SendOptions as SendOptions
-from wsr_mq._ledger.settle import claim_lost
+from wsr_mq._ledger.settle import claim_lost, still_held
 from wsr_mq._ledger.views import body_or_bytes, failure_state, message_of
 from wsr_mq._manager import QueueManager
 from wsr_mq._model.calls import CALL_TOKEN, REQUEST_DUE, REQUEST_ID
@@ -423,7 +423,17 @@ class Host:
         return state.error or ErrorInfo("Rejected", "it was rolled back"), state.parked_for == "rejected"
 
     def advance(self, progress: Progress) -> None:
-        self._commit(self._row.call_id, partial(rules.advance, progress=progress, facts=self.facts))
+        row = self._row
+        if row.deliveries > 1:  # its count starts again, so the stored row changes
+            self._commit(row.call_id, partial(rules.advance, progress=progress, facts=self.facts))
+            return
+
+        def work(change: Change) -> None:
+            if not still_held(change, [row]):  # unlike a read, this costs PostgreSQL no round trip
+                raise claim_lost()
+            rules.advance(change, row, progress, self.facts)
+
+        self._context._open().checkpoint(table.lock_key(row.call_id), work)
 
     def sleep(self, progress: Progress, wait: Wait) -> None:
         """In place of the acknowledgement."""

@@ -402,7 +402,9 @@ def end(change: Change, row: Row, facts: Facts, *, purged: bool = False) -> None
     instance = table.get(change.tx, row.call_id)
     if instance is None or instance.message_id != row.id:
         return
-    left = [each.row for each in inbox_of(change, instance).all()] + table.all_filed(change.tx, instance)
+    left = []
+    if table.has_more_than_its_request(change.tx, instance):
+        left = [each.row for each in inbox_of(change, instance).all()] + table.all_filed(change.tx, instance)
     forget_instance(change, row, instance, given_up=purged)
     change.lock(places_of(change, left))
     for other in in_send_order(change.tx.get([each.seq for each in left])):

@@ -216,6 +216,14 @@ def count_filed(tx: Tx, instance: InstanceRow) -> int:
     return int(tx.query(sql, _filed_span(instance))[0][0])
 
 
+def has_more_than_its_request(tx: Tx, instance: InstanceRow) -> bool:
+    """Whether the reception has any other message of its call, filed or not."""
+    sql = f"SELECT 1 FROM wsr_mq_messages {_filed(tx)} AND call_id >= ? AND call_id < ? AND id <> ? LIMIT 1"
+    return bool(
+        tx.query(sql, (instance.queue, instance.call_id, f"{instance.call_id}!", instance.message_id))
+    )
+
+
 def _filed_span(instance: InstanceRow) -> tuple[str, str, str]:
     return instance.queue, f"{instance.call_id} ", f"{instance.call_id}!"
 

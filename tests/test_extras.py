@@ -11,12 +11,13 @@ tomllib = pytest.importorskip("tomllib")
 
 SCRIPT = """
 import sys
-sys.modules.update(dict.fromkeys("click flask django lxml opentelemetry psycopg hypothesis".split()))
+sys.modules.update(dict.fromkeys("click cronsim flask django lxml opentelemetry psycopg hypothesis".split()))
 import importlib, wsr_mq, wsr_mq.__main__, wsr_mq.hcsc
 for use in [
     wsr_mq.__main__.main,
     lambda: wsr_mq.hcsc.Xslt("<a/>"),
     lambda: wsr_mq.QueueManager("shop", "postgresql://%"),
+    lambda: wsr_mq.QueueManager("shop", ":memory:").schedule("nightly", "jobs", None, cron="0 3 * * *"),
     *(lambda name=name: importlib.import_module(f"wsr_mq.{name}")
       for name in ("console", "django", "otel", "testing.strategies")),
 ]:

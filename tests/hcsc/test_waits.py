@@ -272,6 +272,17 @@ def test_a_signal_or_cancel_for_no_instance_is_retried_and_dies(saga, kind):
     assert (reply.body or reply.fault.code) == {"cancel": "cancelled"}.get(kind, kind)
 
 
+def test_a_dead_cancel_that_kept_its_call_from_starting_is_no_longer_dead(saga):
+    saga.process(receiving)
+    saga.cancel()
+    saga.retry()
+    [cancel] = saga.dead()
+    saga.start()
+    saga.run()
+    assert (saga.reply().fault.code, saga.dead()) == ("cancelled", [])
+    assert diagnose(cancel.id, saga.hub).state == "completed"
+
+
 def test_after_the_end_a_cancel_is_ignored_and_a_signal_dies(saga):
     saga.process(receiving)
     saga.start()

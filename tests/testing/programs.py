@@ -5,7 +5,7 @@ instructions has a label of its own, and a service answers with the label that i
 body says which success it undoes.
 
 What happened is read from the services and from the simulator's witnesses, and never from an instance's
-record or the history.
+record. History is asked only whether a cancel died.
 """
 
 import itertools
@@ -334,9 +334,10 @@ class World:
         for label in {*self.calls, *self.generator.owners.values()}:
             if label in self.calls or label in self.keys:  # a child that never ran has no known key
                 assert len(answers[label]) == 1, f"{label} was answered {len(answers[label])} times"
-        dead = self.arrivals("hub", "DMQ")
+        history = "\n".join(self.simulation.history)
         for label, cancel in self.forbidden.items():
-            if cancel not in dead and "service" in self.generator.instructions[label]:
+            has_died = f"{cancel} died" in history  # a dead cancel has left the reception
+            if not has_died and "service" in self.generator.instructions[label]:
                 assert label not in self.keys, f"{label} began after a cancel had come"
                 self.seen["calls that a cancel forbade"] += 1
         done = Counter(self.simulation.query("partner", "SELECT label, what FROM done"))

@@ -139,6 +139,8 @@ class Journey:
         if self._gave_up:
             cause = f"this started call failed for the last time, and sleeps until {self._call_id!r} goes on"
             return self._troubled("waiting", cause, [f"diagnose {self._call_id}"])
+        if self._death and last.kind == kinds.CONSUMED and last.facts.get("input"):
+            return self._says("completed", f"its call took it from {last.queue!r}, and did not start")
         if self._death or last.kind in (kinds.KEPT, kinds.DISCARDED):
             return self._ended(self._death or last)
         if last.kind == kinds.TRANSFERRED:

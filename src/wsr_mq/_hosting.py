@@ -213,25 +213,47 @@ def retry_instance(manager: QueueManager, id: str) -> None:
     manager._ledger.write(work)
 
 
-def amend_instance(manager: QueueManager, id: str, decide: Callable[[StoredInstance, int], Progress]) -> None:
-    """Commits what `decide` makes of the instance and the time, and has the instance run again."""
+@attrs.frozen
+class Amendment:
+    """One transaction in which an operator changes instances."""
 
-    def work(change: Change) -> None:
-        found = _locked_instance_row(change, id)
-        row = table.request_of(change.tx, found)
+    _change: Change
+    _ledger: Ledger
+
+    @property
+    def now(self) -> int:
+        return self._change.now
+
+    def is_live(self, id: str) -> bool:
+        """One that is not cannot start before the commit."""
+        self._change.lock([], [table.lock_key(id)])
+        return table.get(self._change.tx, id) is not None
+
+    def read(self, id: str) -> StoredInstance:
+        """The instance stays as it is until the commit."""
+        found = _locked_instance_row(self._change, id)
+        row = table.request_of(self._change.tx, found)
         if row and row.state == HELD and row.queue == found.queue:
             raise IllegalStateError(
                 f"the instance {id!r} is running just now: try again once it waits or dies"
             )
-        progress = decide(_stored(change, manager._ledger, id), change.now)
+        return _stored(self._change, self._ledger, id)
+
+    def advance(self, id: str, progress: Progress) -> None:
+        """Records the progress of an instance that has been read, and has it run again."""
+        change = self._change
+        found = _instance_row(change, id)
         rules.revive(change, found)
         row = table.request_of(change.tx, found)
         if row:
             rules.advance(change, row, progress, {"role": "hcsc", "client_correlation_id": id})
             row.due = 0  # it may be in a back-off
             change.wake_up(row)
+            change.flush()
 
-    manager._ledger.write(work)
+
+def amend_instances(manager: QueueManager, work: Callable[[Amendment], None]) -> None:
+    manager._ledger.write(lambda change: work(Amendment(change, manager._ledger)))
 
 
 # For a delivery

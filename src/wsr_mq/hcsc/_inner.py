@@ -36,6 +36,7 @@ from wsr_mq.hcsc._messages import OPERATION, Request, passed_on, step_id_of
 from wsr_mq.hcsc._record import Step
 
 NO_UNDO = "{}"  # a note for a late reply
+NOT_NEEDED = '{"resolved": true}'  # another, for that of a child whose step an operator has resolved
 
 
 def child_id(request: Request) -> str:
@@ -120,7 +121,7 @@ def note_for_late_reply(request: Request, step: Step, key: str) -> str | None:
 def answer_to_late_reply(drafter: Drafter, reply: Message, note: str) -> list[Draft] | None:
     """Nothing for a fault, the undo for a success, or None if that has none."""
     fields = json.loads(note)
-    if reply.type == FAULT_TYPE:
+    if reply.type == FAULT_TYPE or note == NOT_NEEDED:
         return []
     if not fields:
         return None

@@ -5,13 +5,13 @@ from __future__ import annotations
 from typing import Any
 
 from wsr_mq import _hosting
-from wsr_mq._hosting import Progress, StoredInstance
+from wsr_mq._hosting import Amendment, Drafter, Progress
 from wsr_mq._manager import QueueManager
 from wsr_mq._model.codec import decode_body, encode_body
 from wsr_mq._model.errors import IllegalStateError
 from wsr_mq._model.events import InstanceDetails, StepInfo
 from wsr_mq.hcsc import _inner
-from wsr_mq.hcsc._record import Record, Step
+from wsr_mq.hcsc._record import SUMMARY, Record, Step
 from wsr_mq.hcsc._requester import Requester
 
 
@@ -60,26 +60,67 @@ def retry(manager: QueueManager, id: str) -> None:
 
 
 def resolve(manager: QueueManager, id: str, result: Any) -> None:
+    """The step's work counts as done, so it must neither be done again nor be undone.
+
+    That is why a child is not cancelled, as it is when its step is withdrawn. It ends where it is, as if it
+    had returned, and so do its own children.
+    """
     format, body = encode_body(result)
 
-    def decide(stored: StoredInstance, now: int) -> Progress:
+    def work(amendment: Amendment) -> None:
+        stored = amendment.read(id)
         steps = Record.load(stored.steps).stuck_at(stored.instance.state == "dead", stored.awaits)
         if len(steps) != 1:
             raise _no_single_step(id, steps)
         [step] = steps
-        is_open_call = step.step_id and not step.outcome
+        open_calls = [step] if step.step_id and not step.outcome else []
         step.outcome, step.format, step.body = "done", format, body
-        step.ended, step.tentative = (now, 0), False
+        step.ended, step.tentative = (amendment.now, 0), False
         facts = {"step": step.number, "step_kind": step.kind, "step_name": step.name, "resolved": True}
-        progress = Progress(steps={step.number: step.row()}, ended=[facts], ends_wait=True)
-        if is_open_call:  # its work has been done by hand, so its message must not do it again
+        if open_calls:
             facts["step_id"] = step.step_id
-            progress.withdrawn[step.step_id] = None if step.answerer == "component" else _inner.NO_UNDO
-            if step.child:
-                progress.posts.append(_inner.cancel_of(stored.drafter, step.child))
-        return progress
+        progress = Progress(steps={step.number: step.row()}, ended=[facts], ends_wait=True)
+        children = _stop_calls(amendment, open_calls, stored.drafter, progress)
+        amendment.advance(id, progress)
+        while children:
+            children += _end_as_returned(amendment, children.pop())
 
-    _hosting.amend_instance(manager, id, decide)
+    _hosting.amend_instances(manager, work)
+
+
+def _stop_calls(amendment: Amendment, calls: list[Step], drafter: Drafter, progress: Progress) -> list[str]:
+    """Withdraws them with no undo for a late success. Returns the live children, which are still to end."""
+    children = []
+    for step in calls:
+        progress.withdrawn[step.step_id] = None if step.answerer == "component" else _inner.NO_UNDO
+        if not step.child:
+            continue
+        progress.withdrawn[step.step_id] = _inner.NOT_NEEDED
+        if amendment.is_live(step.child):
+            children.append(step.child)
+        else:  # it has nothing to undo, and must not start
+            progress.posts.append(_inner.cancel_of(drafter, step.child))
+    return children
+
+
+def _end_as_returned(amendment: Amendment, id: str) -> list[str]:
+    """The child keeps all its steps, and its function is not run again. Returns its own live children."""
+    stored = amendment.read(id)
+    record = Record.load(stored.steps)
+    if record.ending:  # it has ended by itself, and the undos that it has begun are owed
+        return []
+    record.ending = "done"
+    record.kept = [step.number for step in record.steps if step.undo]
+    progress = Progress(steps={SUMMARY: record.summary()}, ends_wait=True)
+    open_calls = [step for step in record.steps if step.step_id and not step.outcome]
+    for step in open_calls:
+        step.withdrawn = True
+        progress.steps[step.number] = step.row()
+        facts = {"step": step.number, "step_kind": step.kind, "step_name": step.name, "resolved": True}
+        progress.ended.append({**facts, "step_id": step.step_id})
+    children = _stop_calls(amendment, open_calls, stored.drafter, progress)
+    amendment.advance(id, progress)
+    return children
 
 
 def _no_single_step(id: str, steps: list[Step]) -> IllegalStateError:

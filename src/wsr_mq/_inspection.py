@@ -15,12 +15,13 @@ import attrs
 from wsr_mq._ledger import admin, definitions, reports, workers
 from wsr_mq._ledger.change import Change
 from wsr_mq._ledger.failure import last_error_key
+from wsr_mq._ledger.flow import present_allowance
 from wsr_mq._ledger.reports import Filters as Filters
 from wsr_mq._ledger.suspects import noted_wait
 from wsr_mq._ledger.views import cause_of, in_doubt, message_of, stored_error
 from wsr_mq._manager import QueueManager
 from wsr_mq._model.errors import ConfigurationError, InvalidDestinationError, located
-from wsr_mq._model.events import Event, Instance, QueueStats, WorkerInfo
+from wsr_mq._model.events import Event, Instance, QueueStats, ScheduleInfo, WorkerInfo
 from wsr_mq._model.inspection import (
     DeadGroup,
     Entry,
@@ -32,7 +33,7 @@ from wsr_mq._model.inspection import (
     Query,
     State,
 )
-from wsr_mq._model.queue import Queue, check_count, check_queue_name
+from wsr_mq._model.queue import Queue, Rate, check_count, check_queue_name
 from wsr_mq._model.text import index_key, quoted
 from wsr_mq._store import URL_SCHEMES as URL_SCHEMES
 from wsr_mq._store import instances as table
@@ -42,6 +43,7 @@ from wsr_mq._store.sqlite.backup import backup as backup
 
 _STATES: tuple[State, ...] = ("in flight", "ready", "delayed", "blocked", "parked", "asleep")  # by number
 _READ = 5000  # rows that one page looks at
+_BATCH = 1000  # ids that a redrive looks up at once
 
 
 class Elsewhere(Protocol):
@@ -126,6 +128,9 @@ class Local:
     def workers(self) -> list[WorkerInfo]:
         return self.manager.workers()
 
+    def schedules(self) -> list[ScheduleInfo]:
+        return self.manager.schedules()
+
     def instances(self, after: str = "", limit: int = 1000) -> list[Instance]:
         rows = self._ledger.store.read(lambda tx: table.page(tx, after, check_count(limit, "limit")))
         return self._ledger.read(partial(reports.instances_of, rows=rows), snapshot=True)
@@ -183,10 +188,30 @@ class Local:
 
     @located
     def redrive_in_steps(
-        self, queue: str, filters: Filters, limit: int | None, dry_run: bool
+        self,
+        queue: str,
+        filters: Filters,
+        limit: int | None,
+        dry_run: bool,
+        rate: Rate | float | None = None,
+        priority: int | None = None,
     ) -> Iterator[int]:
         """As `QueueManager.redrive`, and yields how many each step moved."""
-        return admin.redrive(self._ledger, queue, filters, limit, dry_run)
+        return admin.redrive(self._ledger, queue, filters, limit, dry_run, rate=rate, priority=priority)
+
+    def redrive_each(
+        self, queue: str, ids: Sequence[str], rate: Rate | None, priority: int | None
+    ) -> Iterator[int]:
+        """Yields how many each step moved. It reads a batch at a time, and keeps one pace over them all."""
+        total = 0
+        for start in range(0, len(ids), _BATCH):
+            some: Filters = {"ids": ids[start : start + _BATCH]}
+            steps = admin.redrive(
+                self._ledger, queue, some, None, False, rate=rate, priority=priority, earlier=total
+            )
+            for moved in steps:
+                total += moved
+                yield moved
 
 
 def _state(row: Row) -> State:
@@ -204,8 +229,10 @@ def _status(change: Change, queue: str, id: str) -> tuple[MessageStatus, str] | 
         row.state = DELAYED if row.due > change.now else READY
     instance = table.get(change.tx, row.call_id)
     own = [instance] if instance and instance.message_id == row.id else []
+    definition = change.queue(queue)
+    allowed = present_allowance(change, definition)
     status = MessageStatus(
-        queue=change.queue(queue),
+        queue=definition,
         state=_state(row),
         lost=False,
         expired=not row.cause and 0 < row.expires <= change.now,
@@ -218,5 +245,7 @@ def _status(change: Change, queue: str, id: str) -> tuple[MessageStatus, str] | 
         waits_for=noted_wait(change, row),
         instance=next(iter(reports.instances_of(change, own)), None),
         listeners=[],
+        limited_by=allowed.limit,
+        opens=allowed.opens,
     )
     return status, row.holder

@@ -96,6 +96,21 @@ def test_a_late_undo_is_retried_under_one_key_and_dies_like_any_request(saga):
     assert len({request.idempotency_key for request in saga.requests}) == 1
 
 
+def test_a_late_undo_that_faults_dies_of_that_fault(saga):
+    def refuse(body):
+        raise ServiceFault("too late to refund")
+
+    saga.behaviour["refund"] = refuse
+    saga.process(lambda request, process: process.invoke("charge", 1, undo="refund", timeout=1))
+    saga.start()
+    charge = saga.charge()
+    saga.run(1)
+    saga.answer("paid", charge)
+    saga.retry()
+    [undo] = saga.hub.browse("DMQ")
+    assert undo.dead.error.text.startswith("the undo of a late success ended in the fault 'too late to")
+
+
 def test_a_late_undo_may_be_a_persistent_process_and_outlives_the_requests_ttl(saga):
     saga.child(lambda request, process: process.invoke("release", request.body))
     saga.process(lambda request, process: process.invoke("charge", 1, undo="child", timeout=1))

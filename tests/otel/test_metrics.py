@@ -12,6 +12,7 @@ from wsr_mq import (
     InvalidDestinationError,
     QueueFullError,
     QueueManager,
+    Rate,
     TransactionRolledBackError,
     run_until_idle,
 )
@@ -255,3 +256,14 @@ def test_unknown_destinations_share_one_series(main, sdk):
     assert sdk.values("messaging.client.sent.messages", "error.type") == {"main/InvalidDestinationError": 40}
     [point] = sdk.points("messaging.client.operation.duration")
     assert point.count == 40 and "messaging.destination.name" not in point.attributes
+
+
+def test_gauges_give_the_limits_of_the_queues_that_have_them(main, sdk):
+    main.alter_queue("in", rate=Rate(30, per=60), max_in_flight=3)
+    for body in range(2):
+        main.send("in", body)
+    assert sdk.values("wsr_mq.queue.rate") == {"main/in": 0.5}
+    assert sdk.values("wsr_mq.queue.max_in_flight") == {"main/in": 3}
+    assert sdk.values("wsr_mq.queue.limited")["main/in"] == 0
+    main.receive("in", timeout=0)
+    assert sdk.values("wsr_mq.queue.limited") == {"main/in": 1, "main/out": 0, "main/DMQ": 0}

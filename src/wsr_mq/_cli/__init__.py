@@ -22,6 +22,7 @@ from wsr_mq._model.text import printable, without_passwords
         console.console,
         looking.queues,
         looking.topics,
+        looking.schedules,
         health.workers,
         health.health,
         instances.instances,

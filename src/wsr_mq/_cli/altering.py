@@ -9,9 +9,9 @@ import attrs
 import click
 from click.core import ParameterSource
 
-from wsr_mq import Backoff, QueueManager
+from wsr_mq import Backoff, QueueManager, Rate
 from wsr_mq._cli import opening, output
-from wsr_mq._cli.options import Command, as_json
+from wsr_mq._cli.options import RATE, Command, as_json, read_rate
 from wsr_mq._cli.output import say
 from wsr_mq._inspection import Local
 from wsr_mq._model.queue import DeadFallback, OnExpiry, options_of
@@ -42,7 +42,9 @@ def _backoff(context: click.Context, parameter: click.Parameter, text: str | Non
 
 def _spelled(value: Any) -> str:
     """As `alter` takes it."""
-    if isinstance(value, Backoff):
+    if isinstance(value, Rate) and value == Rate(value.count):
+        return _spelled(value.count)
+    if isinstance(value, Backoff | Rate):
         return ",".join(map(_spelled, attrs.astuple(value)))
     if value is None or isinstance(value, bool):
         return str(value).lower()
@@ -86,6 +88,8 @@ def options(qm: QueueManager, queue: str, as_json: bool) -> None:
 @click.option("--dead-fallback", type=click.Choice(get_args(DeadFallback)), help="If that cannot take one.")
 @click.option("--on-expiry", type=click.Choice(get_args(OnExpiry)), help="What an expired message becomes.")
 @click.option("--dedup-window", type=float, metavar="SECONDS", help="How long a dedup key counts.")
+@_or_none("--rate", RATE, read_rate, "How many messages go out a second, or in so many seconds.")
+@_or_none("--max-in-flight", "N", int, "How many messages are held at once, over all processes.")
 @click.option("--reset", is_flag=True, help="Return all options to what was last declared.")
 @as_json
 def alter(qm: QueueManager, queue: str, as_json: bool, reset: bool, **flags: Any) -> None:

@@ -11,10 +11,11 @@ from typing import Any, BinaryIO, get_args
 import click
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
 
-from wsr_mq import QueueManager, _inspection
+from wsr_mq import QueueManager, Rate, _inspection
 from wsr_mq._cli import bodies, opening, options, output
 from wsr_mq._cli.output import count, say
 from wsr_mq._inspection import Filters, Local
+from wsr_mq._model.flow import rate_in_words
 from wsr_mq._model.queue import DMQ, Side
 
 _STEP = 500  # messages that a purge deletes between two moves of the progress bar
@@ -54,6 +55,10 @@ def _new_body(
 @click.argument("queue", default=DMQ)
 @options.filtered
 @click.option("--limit", type=click.IntRange(0), metavar="N", help="Move at most this many.")
+@click.option(
+    "--rate", callback=options.rate, metavar=options.RATE, help="Make them due at so many a second."
+)
+@click.option("--priority", type=click.IntRange(0, 9), help="Give them this priority. 9 goes first.")
 @options.dry_run
 @click.option("--file", "-f", type=click.File("rb"), help="A new body, for exactly one message.")
 @click.option("--text", "as_text", is_flag=True, help="Send the body as text.")
@@ -65,6 +70,8 @@ def redrive(
     queue: str,
     filters: Filters,
     limit: int | None,
+    rate: Rate | None,
+    priority: int | None,
     dry_run: bool,
     file: BinaryIO | None,
     as_text: bool,
@@ -81,15 +88,19 @@ def redrive(
     steps: Iterable[int]
     if file:
         id, body = _new_body(qm, queue, filters, bodies.read(file), kind, encoding)
-        total, steps = 1, [qm.redrive(queue, ids=[id], body=body, limit=limit, dry_run=dry_run)]
+        total = 1
+        steps = [
+            qm.redrive(queue, ids=[id], body=body, limit=limit, dry_run=dry_run, rate=rate, priority=priority)
+        ]
     elif kind:
         raise click.UsageError(f"--{kind} is about a new body: give it with --file")
     else:
         total = sum(1 for _ in Local(qm).free_ids(queue, filters))
-        steps = Local(qm).redrive_in_steps(queue, filters, limit, dry_run)
+        steps = Local(qm).redrive_in_steps(queue, filters, limit, dry_run, rate, priority)
     total = total if limit is None else min(total, limit)
     moved = _with_progress(steps, total)
-    say(f"{'Would redrive' if dry_run else 'Redrove'} {count(moved)} from {queue}.")
+    pace = f", due at {rate_in_words(rate)}" if rate and moved else ""
+    say(f"{'Would redrive' if dry_run else 'Redrove'} {count(moved)} from {queue}{pace}.")
     if moved < total:
         say(f"Left dead, because the source queue is full or gone: {count(total - moved)}.")
 

@@ -12,6 +12,7 @@ from wsr_mq._cli import opening, options, output
 from wsr_mq._cli.looking import last_error
 from wsr_mq._cli.output import say
 from wsr_mq._model.events import QueueStats, WorkerInfo
+from wsr_mq._model.flow import limits_in_words, wait_in_words
 from wsr_mq._model.inspection import Inspector
 
 
@@ -92,9 +93,11 @@ def _problems(
     stats: QueueStats, listeners: Sequence[WorkerInfo], max_wait: float, now: datetime
 ) -> Iterator[Problem]:
     if (age := stats.oldest_ready_age) is not None and age > max_wait:
-        yield Problem(
-            stats.queue, f"a message has waited {age:,.1f} s: {_likely_cause(stats, listeners)}", age
-        )
+        reason = f"a message has waited {age:,.1f} s: {_likely_cause(stats, listeners)}"
+        limits = limits_in_words(stats.rate, stats.max_in_flight)
+        if limits and not stats.limited_by:  # a limit opens for a moment before each claim
+            reason += f" (the queue has a {' and a '.join(limits.values())})"
+        yield Problem(stats.queue, reason, age)
     for worker in listeners:
         for id, seconds in _running_times(worker, now):
             if seconds > max_wait:
@@ -108,6 +111,8 @@ def _handling(worker: WorkerInfo, id: str, seconds: float) -> str:
 def _likely_cause(stats: QueueStats, listeners: Sequence[WorkerInfo]) -> str:
     if stats.paused_side in ("receive", "both"):
         return "the queue is paused"
+    if stats.limited_by:
+        return wait_in_words(stats.limited_by, stats.rate, stats.max_in_flight)
     if stats.kind == "transfer":
         unsent = f"it has not reached {stats.destination}"
         if stats.last_error:

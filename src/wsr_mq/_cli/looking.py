@@ -1,4 +1,4 @@
-"""queues, topics, browse and dead."""
+"""queues, topics, schedules, browse and dead."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ import json
 import time
 from collections import Counter
 from collections.abc import Iterator, Mapping
+from datetime import datetime
 from itertools import islice
 from typing import Any, cast
 
@@ -21,6 +22,7 @@ from wsr_mq._cli import opening, options, output
 from wsr_mq._cli.output import count, say
 from wsr_mq._inspection import Filters, Local
 from wsr_mq._model.events import QueueStats
+from wsr_mq._model.flow import limits_in_words, wait_in_words
 from wsr_mq._model.inspection import DeadGroup, Inspector, Query
 from wsr_mq._model.message import Message, Reason
 from wsr_mq._model.queue import DMQ
@@ -38,7 +40,7 @@ _Cause = tuple[str, Reason, str | None]  # source, reason and error type
 @click.option("--watch", is_flag=True, help="Refresh every second, until Ctrl-C.")
 @options.as_json
 def queues(source: Inspector, watch: bool, as_json: bool) -> None:
-    """Show each queue's depth, oldest ages and last error."""
+    """Show each queue's depth, oldest ages, limits and last error."""
     if watch and as_json:
         raise click.UsageError("--json prints one document, so it cannot go with --watch")
     if as_json:
@@ -93,6 +95,11 @@ def _overview(source: Inspector) -> Group:
     for s in stats:
         if s.paused:
             notes.append(output.text(f"{s.queue}: paused ({s.paused_side})", "yellow"))
+        for limit in limits_in_words(s.rate, s.max_in_flight).values():
+            notes.append(output.text(f"{s.queue}: {limit}"))
+        if s.limited_by:
+            why = wait_in_words(s.limited_by, s.rate, s.max_in_flight)
+            notes.append(output.text(f"{s.queue}: messages wait, as {why}", "yellow"))
         if s.parked:
             notes.append(output.text(f"{s.queue}: {count(s.parked)} kept, undeliverable", "yellow"))
         if s.last_error:
@@ -123,6 +130,32 @@ def topics(source: Inspector, as_json: bool) -> None:
         output.console().print(output.table(("topic", "queue", "selector"), rows, ()))
     else:
         say("There is no topic.", err=True)
+
+
+@click.command()
+@opening.one_store_or_url
+@options.as_json
+def schedules(source: Inspector, as_json: bool) -> None:
+    """Show each schedule's queue, and its last and next tick.
+
+    A tick is overdue while no running process declares the schedule, or its queue refuses the send.
+    """
+    found, now = source.schedules(), source.now()
+    if as_json:
+        output.print_json(found)
+        return
+    if not found:
+        say("There is no schedule.", err=True)
+        return
+    rows = [(each.name, each.queue, _tick(each.last), _tick(each.next)) for each in found]
+    output.console().print(output.table(("schedule", "queue", "last (UTC)", "next (UTC)"), rows, ()))
+    for each in found:
+        if each.next and (now - each.next).total_seconds() >= 1:
+            say(f"{each.name}: overdue by {_age((now - each.next).total_seconds())}", colour="yellow")
+
+
+def _tick(instant: datetime | None) -> str:
+    return f"{instant:%Y-%m-%d %H:%M:%S}" if instant else "-"
 
 
 @click.command()

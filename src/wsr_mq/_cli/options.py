@@ -8,7 +8,7 @@ from typing import Any, get_args
 
 import click
 
-from wsr_mq import QueueManager
+from wsr_mq import QueueManager, Rate
 from wsr_mq._model.clock import micros
 from wsr_mq._model.errors import ConfigurationError
 from wsr_mq._model.message import Reason
@@ -27,6 +27,31 @@ def seconds(context: click.Context, parameter: click.Parameter, value: float | N
         except ConfigurationError:
             raise click.BadParameter("give seconds, from 0 to 1,000 years") from None
     return value
+
+
+RATE = "COUNT[,SECONDS[,BURST]]"
+
+
+def read_rate(text: str) -> Rate:
+    """Raises ValueError unless it has the form of RATE."""
+    parts = text.split(",")
+    if len(parts) > 3:
+        raise ValueError(f"give {RATE}")
+    count = float(parts[0])
+    per = float(parts[1]) if len(parts) > 1 else 1
+    burst = int(parts[2]) if len(parts) > 2 else 1
+    try:
+        return Rate(int(count) if count.is_integer() else count, per, burst)
+    except ConfigurationError as error:
+        raise click.BadParameter(str(error)) from None
+
+
+def rate(context: click.Context, parameter: click.Parameter, text: str | None) -> Rate | None:
+    """An option's callback."""
+    try:
+        return None if text is None else read_rate(text)
+    except ValueError:
+        raise click.BadParameter(f"give {RATE}, such as 10 for ten a second") from None
 
 
 def _message_ids(qm: QueueManager, id: str) -> set[str]:

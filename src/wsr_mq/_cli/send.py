@@ -53,6 +53,7 @@ def _instant(context: click.Context, parameter: click.Parameter, text: str | Non
 @click.option("--type")
 @click.option("--group", help="Messages of one group go out one at a time.")
 @click.option("--dedup-key", help="A second send with this key stores nothing.")
+@click.option("--collapse-key", help="Replace a waiting message that has this key.")
 def send(
     qm: QueueManager,
     queue: str,

@@ -51,6 +51,7 @@ def describe(event: Event) -> str:
     text = {
         events.SENT: f"sent to {queue}"
         + (", as a started call" if fact("started") else "")
+        + (f", by the schedule {fact('schedule')}" if fact("schedule") else "")
         + (f", as a copy from {fact('topic')}" if fact("topic") else "")
         + (f", in place of {fact('successor_of')}" if fact("successor_of") else ""),
         events.ACCEPTED: f"arrived on {queue} from {fact('sender')}",
@@ -61,13 +62,16 @@ def describe(event: Event) -> str:
         events.TRANSFERRED: f"left {queue} for {fact('peer')}",
         events.CONSUMED: f"consumed from {queue}",
         events.DELIVERY_FAILED: f"delivery {fact('deliveries')} from {queue} {outcome}",
-        events.DEFERRED: f"deferred on {queue} for {fact('delay')} s",
+        events.DEFERRED: f"deferred on {queue} for {fact('delay')} s"
+        + (", with the whole queue" if fact("whole_queue") else ""),
+        events.REPLACED: f"replaced on {queue} by {fact('replaced_by')}",
         events.RETURNED: f"returned to {queue} uncounted, as a shutdown's grace ended",
         events.TRANSFER_FAILED: f"transfer {fact('deliveries')} from {queue} failed{why}",
         events.KEPT: f"kept on {queue}, undeliverable ({fact('reason')})",
         events.DEAD: f"died ({fact('reason')}), moved from {queue} to {fact('dead_queue')}",
         events.DISCARDED: f"discarded from {queue} ({fact('reason')})",
         events.REDRIVEN: f"redriven from {fact('dead_queue')} to {queue}"
+        + (f", with priority {fact('priority')}" if fact("priority") is not None else "")
         + (", with a new body" if fact("mended") is True else ""),
         events.STARTED: f"started the process {fact('service')}",
         events.STEP: f"step {fact('step')}, {fact('step_kind')} {fact('step_name')}: " + _end_of_step(event),

@@ -68,7 +68,7 @@ def _worst(asked: str, story: Story, sources: Sources) -> Diagnosis | None:
     # A publication that matched nobody is no failure of the call that made it.
     ids = [id for id in story.journeys if id == asked or story.copies.get(id) != 0] or list(story.journeys)
     journeys = [Journey(id, story, sources) for id in reversed(ids)]
-    ranked = [(_rank(v := each.diagnosis(), each), v) for each in journeys if not each.is_replaced]
+    ranked = [(_rank(v := each.diagnosis(), each), v) for each in journeys if not each.was_sent_again]
     if not ranked:
         return None
     ranked.sort(key=lambda pair: pair[0])

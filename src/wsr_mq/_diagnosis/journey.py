@@ -65,7 +65,7 @@ class Journey:
         self._peer = self._start.facts.get("peer")  # set if the queue is a transfer queue
 
     @property
-    def is_replaced(self) -> bool:
+    def was_sent_again(self) -> bool:
         """It died, was taken from the dead queue and was sent again, so its successor is judged instead."""
         ends = (kinds.PURGED,) if self._is_instance else (kinds.CONSUMED, kinds.PURGED)
         return bool(self._successor and self._death and self._last.kind in ends)
@@ -132,6 +132,10 @@ class Journey:
         last = self._last
         if "copies" in last.facts:
             return self._published()
+        if last.kind == kinds.REPLACED:
+            by = last.facts.get("replaced_by")
+            cause = f"it was replaced on {last.queue!r} by {by}, a later message with the same collapse_key"
+            return self._says("completed", cause, [f"diagnose {by}, which stands for it"])
         if last.facts.get("withdrawn") and last.kind == kinds.PURGED:
             return self._says("completed", f"its step was withdrawn, so it was deleted from {last.queue!r}")
         if last.kind == kinds.PURGED:
@@ -262,7 +266,7 @@ class Journey:
         elif may_redrive:
             # A peer that has a copy ignores a new body, and recorded steps belong to the old one.
             checks += remedies.for_the_dead(
-                self._sources, end, self._failure, bool(self._peer) or self._has_steps, self._is_late_undo
+                self._sources, end, self._failure, bool(self._peer) or self._has_steps
             )
             checks += by_hand
         return self._troubled("dead", cause, checks)
@@ -270,8 +274,7 @@ class Journey:
     def _troubled(self, state: State, cause: str, checks: Sequence[str]) -> Diagnosis:
         role, hint = self._role(), ""
         if self._failure and self._error:
-            is_fault_of_undo = self._is_late_undo and remedies.is_one_way_fault(self._failure)
-            cause += f"; last error: {fault_of(self._failure) if is_fault_of_undo else self._error}"
+            cause += f"; last error: {self._error}"
             first, hint = self._first_check(self._failure, self._error)
             checks = [first, *checks]
         return self._says(state, cause, [*checks, *general_checks(role, hint)], role)
@@ -293,7 +296,7 @@ class Journey:
             return error.text, ""
         if error.type == "Rejected" and at_hub(failure):
             return error.text, "program"
-        if self._is_late_undo and remedies.is_one_way_fault(failure):
+        if self._is_late_undo and failure.facts.get("error_code") == "reply_failed":
             return f"the undo {failure.facts.get('service')!r} ended in a fault: {fault_of(failure)}", ""
         if remedies.is_one_way_fault(failure):
             return f"the request is one-way, and ended in a fault: {fault_of(failure)}", ""

@@ -60,14 +60,12 @@ def is_one_way_fault(failure: Event) -> bool:
     return failure.facts.get("error_code") == "reply_failed" and "names no reply queue" in text
 
 
-def for_the_dead(
-    sources: Sources, death: Event, failure: Event | None, body_is_fixed: bool, is_undo: bool
-) -> list[str]:
+def for_the_dead(sources: Sources, death: Event, failure: Event | None, body_is_fixed: bool) -> list[str]:
     """For a message that is in its dead queue now."""
     if failure and failure.facts.get("one_way_fault"):
         return [f"its process has ended and compensated, so this is only a notice: purge it, {purge(death)}"]
     code = failure.facts.get("error_code") if failure and at_hub(failure) else None
-    if code == "invalid_request" or (failure and is_one_way_fault(failure) and not is_undo):
+    if code == "invalid_request" or (failure and is_one_way_fault(failure)):
         return [
             f"a redrive would fail the same way: send a corrected request, and purge this one, {purge(death)}"
         ]

@@ -6,6 +6,7 @@ from wsr_mq._diagnosis.remedies import make_room
 from wsr_mq._diagnosis.sources import Sources
 from wsr_mq._model.clock import SECOND, to_datetime
 from wsr_mq._model.events import DEFERRED, RETURNED, Event, WorkerInfo
+from wsr_mq._model.flow import Limit, limits_in_words, wait_in_words
 from wsr_mq._model.inspection import MessageStatus
 
 
@@ -61,8 +62,11 @@ def _reason(found: MessageStatus, last: Event, failed: bool) -> tuple[str, list[
         until = f"{to_datetime(found.due):%Y-%m-%d %H:%M:%S} UTC (in {found.due_in / SECOND:.1f} s)"
         if last.kind == DEFERRED:
             count = last.facts.get("deferrals", "?")
-            return f"its handler has deferred it until {until}; that was deferral {count}", []
+            what = "it, and the whole queue," if last.facts.get("whole_queue") else "it"
+            return f"its handler has deferred {what} until {until}; that was deferral {count}", []
         return f"it is in back-off until {until}" if failed else f"it is delayed until {until}", []
+    if found.limited_by:
+        return _limited(found, found.limited_by, last.manager)
     if queue.kind == "transfer":
         peer = queue.remote_manager
         if failed:
@@ -81,6 +85,12 @@ def _reason(found: MessageStatus, last: Event, failed: bool) -> tuple[str, list[
     listeners = [(each.worker, each.stalled) for each in found.listeners]
     if listeners and all(stalled or len(info.handling) >= info.concurrency for info, stalled in listeners):
         return _all_busy(name, *listeners[0])
+    limits = limits_in_words(queue.rate, queue.max_in_flight)
+    if limits and listeners:  # a limit opens for a moment before each claim
+        return (
+            f"it waits its turn on {name!r}, which has a {' and a '.join(limits.values())}",
+            [f"if the queue does not move: does a listener's selector on {name!r} match it?"],
+        )
     again = " again" if failed else ""
     if last.kind == RETURNED:
         again = " since a shutdown cut its delivery short, and returned it uncounted"
@@ -88,6 +98,19 @@ def _reason(found: MessageStatus, last: Event, failed: bool) -> tuple[str, list[
         f"nobody has taken it from {name!r}{again}",
         [f"is there a listener or receiver on {name!r}, whose selector matches it?", run],
     )
+
+
+def _limited(found: MessageStatus, limit: Limit, manager: str) -> tuple[str, list[str]]:
+    queue = found.queue
+    why = f"it waits on {queue.name!r}, as {wait_in_words(limit, queue.rate, queue.max_in_flight)}"
+    if limit == "deferral":
+        return f"{why} until {to_datetime(found.opens):%Y-%m-%d %H:%M:%S} UTC", []
+    checks = [f"if what is behind it can take more, on {manager!r}: alter_queue({queue.name!r}, {limit}=...)"]
+    if limit == "max_in_flight":
+        held = {id: began for each in found.listeners for id, began in each.worker.handling.items()}
+        if held:
+            checks.insert(0, f"diagnose {min(held, key=held.__getitem__)}, which has been held the longest")
+    return why, checks
 
 
 def _all_busy(queue: str, worker: WorkerInfo, stalled: bool) -> tuple[str, list[str]]:

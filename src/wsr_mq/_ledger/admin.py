@@ -166,12 +166,16 @@ def redrive(
     body: object = ...,
     rate: Rate | float | None = None,
     priority: int | None = None,
+    earlier: int = 0,
 ) -> Iterator[int]:
-    """Yields how many messages each step moved. With a `body`, it mends and moves exactly one."""
+    """Yields how many messages each step moved. With a `body`, it mends and moves exactly one.
+
+    `earlier` is how many messages the calls before it have moved, if it goes on with their `rate`.
+    """
     new_body = None if body is ... else encode_body(body)
     make_header({"priority": priority})  # checks it
     how = _Return(new_body, priority, None if rate is None else as_rate(rate), ledger.clock._time())
-    total = 0
+    total = earlier
     left = 2**63 if limit is None else check_count(limit, "limit", 0)
     dead = definition(ledger, name)
     if dead.kind != "dead":

@@ -18,6 +18,7 @@ import attrs
 
 from wsr_mq._ledger.change import Change
 from wsr_mq._ledger.failure import in_send_order, last_error_key
+from wsr_mq._ledger.flow import present_allowance
 from wsr_mq._ledger.ledger import Ledger
 from wsr_mq._ledger.passage import COPY
 from wsr_mq._ledger.views import body_or_bytes, cause_of, event_of, message_of, pin_of, stored_error
@@ -242,6 +243,9 @@ def stats(change: Change, queue: str, *, quick: bool = False) -> QueueStats:
         by_source=_count_by(entries, "source"),
         by_reason=_count_by(entries, "reason"),
         by_error_type=_count_by(entries, "error_type"),
+        rate=found.rate,
+        max_in_flight=found.max_in_flight,
+        limited_by=present_allowance(change, found).limit if ready_since and found.delivers else None,
     )
 
 

@@ -12,8 +12,9 @@ from typing import Any, Literal
 
 import attrs
 
+from wsr_mq._model.flow import Limit
 from wsr_mq._model.message import ErrorInfo
-from wsr_mq._model.queue import Kind, Side
+from wsr_mq._model.queue import Kind, Rate, Side
 
 SENT = "message.sent"
 PUBLISHED = "message.published"
@@ -85,6 +86,7 @@ class QueueStats:
     `blocked` counts those of `ready` that wait behind the head of their group. `parked` counts expired and
     rejected messages that wait for room in the dead queue. `oldest_age` is the time since the oldest
     send, and `oldest_ready_age` the longest that a message has been free to go out, both in seconds.
+    `limited_by` names the limit that holds its ready messages back just now.
     """
 
     queue: str
@@ -104,6 +106,9 @@ class QueueStats:
     by_reason: Mapping[str, int] = attrs.field(hash=False)
     by_error_type: Mapping[str, int] = attrs.field(hash=False)
     oldest_ready_age: float | None = None
+    rate: Rate | None = None
+    max_in_flight: int | None = None
+    limited_by: Limit | None = None
 
 
 @attrs.frozen

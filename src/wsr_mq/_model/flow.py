@@ -53,6 +53,28 @@ def allowance(queue: Queue, state: FlowState, held: int, now: int) -> Allowance:
     return Allowance(claims)
 
 
+def rate_in_words(rate: Rate) -> str:
+    period = "a second" if rate.per == 1 else f"in {rate.per:,.10g} s"
+    burst = f", with a burst of {rate.burst:,}" if rate.burst > 1 else ""
+    return f"{rate.count:,.10g} {period}{burst}"
+
+
+def limits_in_words(rate: Rate | None, max_in_flight: int | None) -> dict[Limit, str]:
+    """Those that a queue has."""
+    words: dict[Limit, str] = {}
+    if rate:
+        words["rate"] = f"rate of {rate_in_words(rate)}"
+    if max_in_flight:
+        words["max_in_flight"] = f"max_in_flight of {max_in_flight:,}"
+    return words
+
+
+def wait_in_words(limit: Limit, rate: Rate | None, max_in_flight: int | None) -> str:
+    if limit == "deferral":
+        return "a handler has deferred the whole queue"
+    return f"the queue is at its {limits_in_words(rate, max_in_flight)[limit]}"
+
+
 def was_set_back(state: FlowState, now: int) -> bool:
     return state.counted_at > now + _CLOCKS_DIFFER
 

@@ -10,7 +10,8 @@ from typing import Literal, Protocol
 
 import attrs
 
-from wsr_mq._model.events import Event, Instance, QueueStats, WorkerInfo
+from wsr_mq._model.events import Event, Instance, QueueStats, ScheduleInfo, WorkerInfo
+from wsr_mq._model.flow import Limit
 from wsr_mq._model.message import ErrorInfo, Message, Reason
 from wsr_mq._model.queue import Queue
 
@@ -41,6 +42,8 @@ class MessageStatus:
     waits_for: str | None  # under the rules for suspects
     instance: Instance | None  # whose request it is
     listeners: list[Listening]  # of its queue
+    limited_by: Limit | None = None  # which lets nothing out of its queue just now
+    opens: int = 0  # when that limit next will, if time alone decides that
 
 
 @attrs.frozen
@@ -106,6 +109,8 @@ class Inspector(Protocol):
         """Each with its subscriptions."""
 
     def workers(self) -> list[WorkerInfo]: ...
+
+    def schedules(self) -> list[ScheduleInfo]: ...
 
     def instances(self, after: str = "", limit: int = 1000) -> list[Instance]:
         """In the order of their client correlation ids, from the first past `after`."""

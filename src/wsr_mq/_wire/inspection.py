@@ -1,6 +1,6 @@
 """An `Inspector` over HTTP, as docs/wire.md describes it: calls as JSON, the answering end and the client.
 
-It knows no call by name. Names, arguments and results all come from the `Inspector` protocol and its type
+Names, arguments and results all come from the `Inspector` protocol and its type
 hints, so a new member needs no code here, and a peer can reach nothing outside the protocol.
 
 The invariant: only a type hint says which class is built. A peer names none, except an error from `ERRORS`.
@@ -24,6 +24,7 @@ import attrs
 from wsr_mq._model import errors
 from wsr_mq._model.clock import Duration
 from wsr_mq._model.errors import ConfigurationError, JMSException, StoreError
+from wsr_mq._model.events import ScheduleInfo
 from wsr_mq._model.inspection import Inspector
 from wsr_mq._model.log import log
 from wsr_mq._model.message import error_info
@@ -35,6 +36,7 @@ from wsr_mq._wire.soap import MQ
 CONTENT_TYPE = "application/vnd.wsr-mq.inspect+json"
 MAX_REQUEST = 2**20  # bytes
 MAX_ANSWER = 32 * 2**20  # bytes
+_NO_SUCH_CALL = "this release has no call"
 
 ERRORS: Mapping[str, type[JMSException]] = {
     cls.__name__: cls
@@ -124,9 +126,7 @@ def _run(inspector: Inspector, data: bytes) -> object:
         question = build(Question, loads(data))
         member = members().get(question.call)
         if member is None or question.arguments.keys() - member.argument_hints.keys():
-            raise PeerError(
-                f"this release has no call {quoted(question.call)} with those arguments: upgrade it"
-            )
+            raise PeerError(f"{_NO_SUCH_CALL} {quoted(question.call)} with those arguments: upgrade it")
         arguments = {}
         for name, value in question.arguments.items():
             arguments[name] = build(member.argument_hints[name], value)
@@ -161,6 +161,15 @@ class RemoteInspector:
         if self._name is None:  # not cached_property, whose lock before Python 3.12 all remotes would share
             self._name = self._ask("name")
         return self._name
+
+    def schedules(self) -> list[ScheduleInfo]:
+        """A server of 0.2.0 lacks the call, and has no schedules."""
+        try:
+            return list(self._ask("schedules"))
+        except PeerError as error:
+            if _NO_SUCH_CALL in str(error):
+                return []
+            raise
 
     def __getattr__(self, name: str) -> Callable[..., Any]:
         if name not in members():

@@ -12,10 +12,10 @@ from werkzeug import Response
 
 from wsr_mq import _hosting
 from wsr_mq._inspection import Filters, Local
-from wsr_mq._model.errors import IllegalStateError, MessageFormatError
+from wsr_mq._model.errors import ConfigurationError, IllegalStateError, MessageFormatError
 from wsr_mq._model.events import STEP
 from wsr_mq._model.log import log
-from wsr_mq._model.queue import Side
+from wsr_mq._model.queue import Rate, Side
 from wsr_mq.console import _bodies
 from wsr_mq.console._calls import WATCHES
 from wsr_mq.console._instances import fingerprint
@@ -27,7 +27,7 @@ pages = Blueprint("changes", __name__)
 
 Reply = Response | str | tuple[str, int]
 
-_BATCH = 1000  # ids in one call
+_BATCH = 1000  # ids in one purge
 _NO_WAY_BACK = "its queue is full or deleted, or a consumer is handling it"
 
 
@@ -62,6 +62,21 @@ def _confirmed(name: str) -> int:
     return int(text)
 
 
+def _chosen_rate() -> Rate | None:
+    text = request.form.get("rate", "").strip()
+    try:
+        return Rate(float(text)) if text else None
+    except (ValueError, ConfigurationError):
+        abort(400, "Nothing was redriven. Give the rate as a positive number, or leave it empty.")
+
+
+def _chosen_priority() -> int | None:
+    text = request.form.get("priority", "").strip()
+    if not re.fullmatch("[0-9]?", text):
+        abort(400, "Nothing was redriven. Give a priority from 0 to 9, or leave it empty.")
+    return int(text) if text else None
+
+
 def _watch(id: str) -> Response:
     return redirect(url_for("calls.search", q=id, watch=WATCHES), 303)
 
@@ -94,16 +109,23 @@ def carry_out(what: str) -> Reply:
     id, confirmed = request.form.get("id"), _confirmed("count")
     which = chosen_cause() if id is None else {"ids": [id]}
     ids = local.ids_up_to(_confirmed("mark"), queue, cast(Filters, which))[:confirmed]
+    facts: dict[str, Any] = {**which} if id is None else {"message_id": id}
+    if what == "redrive":
+        rate, priority = _chosen_rate(), _chosen_priority()
+        steps = local.redrive_each(queue, ids, rate, priority)
+        if rate:
+            facts["rate"] = rate.count
+        if priority is not None:
+            facts["priority"] = priority
+    else:
+        batches = (ids[start : start + _BATCH] for start in range(0, len(ids), _BATCH))
+        steps = (local.manager.purge(queue, ids=batch) for batch in batches)
     count = 0
     try:
-        for start in range(0, len(ids), _BATCH):
-            some = ids[start : start + _BATCH]
-            if what == "redrive":
-                count += local.manager.redrive(queue, ids=some)
-            else:
-                count += local.manager.purge(queue, ids=some)
+        for step in steps:
+            count += step
     finally:  # the steps before a failure stand
-        _log(what, site, queue, count, **(which if id is None else {"message_id": id}))
+        _log(what, site, queue, count, **facts)
     if what == "redrive" and count == confirmed == 1:
         return _watch(ids[0])
     return redirect(url_for(".done", what=what, m=site.number, count=count, of=confirmed), 303)

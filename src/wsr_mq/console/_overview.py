@@ -41,10 +41,18 @@ def overview() -> str:
         found = [health(stats, listeners[stats.queue], now) for stats in look.all_stats(quick=True)]
         return sorted(found, key=lambda each: (LEVELS.index(each.level), not each.stats.depth))
 
-    both = current().ask_all(lambda look: (queues(look), look.topics()))
-    answers = [Answer(each.site, each.value[0] if each.value else None, each.problem) for each in both]
-    topics = {each.site.number: each.value[1] for each in both if each.value}
-    return _render("overview.html", answers=answers, topics=topics, picture=picture(answers), fit=fit)
+    asked = current().ask_all(lambda look: (queues(look), look.topics(), look.schedules()))
+    answers = [Answer(each.site, each.value[0] if each.value else None, each.problem) for each in asked]
+    topics = {each.site.number: each.value[1] for each in asked if each.value}
+    schedules = {each.site.number: each.value[2] for each in asked if each.value}
+    return _render(
+        "overview.html",
+        answers=answers,
+        topics=topics,
+        schedules=schedules,
+        picture=picture(answers),
+        fit=fit,
+    )
 
 
 @pages.get("/workers")

@@ -8,6 +8,7 @@ from flask import Blueprint, abort, render_template, request
 
 from wsr_mq._model.clock import SECOND
 from wsr_mq._model.errors import InvalidSelectorError
+from wsr_mq._model.flow import rate_in_words
 from wsr_mq._model.inspection import Page, Position, Query
 from wsr_mq._model.queue import Queue
 from wsr_mq._model.selector import parse_selector
@@ -62,6 +63,8 @@ def _options(queue: Queue) -> dict[str, object]:
         "backoff": f"{wait.initial:g} s, times {wait.factor:g}, up to {wait.maximum:g} s",
         "ttl": f"{queue.ttl / SECOND:,.10g} s" if queue.ttl else "no limit",
         "capacity": queue.capacity or "no limit",
+        "rate": rate_in_words(queue.rate) if queue.rate else "no limit",
+        "max_in_flight": queue.max_in_flight or "no limit",
         "ordered": "yes" if queue.ordered else "no",
         "dead_queue": queue.dead_queue or "none",
         "dead_fallback": queue.dead_fallback,

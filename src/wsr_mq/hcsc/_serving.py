@@ -200,12 +200,17 @@ def _leave_one_way_fault(call: Call, request: Request, fault: ServiceFault, is_i
     if "never_started" in call.host.facts or (is_instance and fault.code == "cancelled"):
         return
     if not is_instance:
-        raise SendError(
-            f"the fault {quoted(text_of(fault))} cannot be returned, as the request names no reply "
-            f"queue: set {REPLY_QUEUE}, or give the Requester reply_via",
-            error_code="reply_failed",
-            linked_exception=fault,
-        ) from fault
+        if KEY in request.message.properties:  # of the hub's own requests, only a late undo answers no step
+            text = (
+                f"the undo of a late success ended in the fault {quoted(text_of(fault))}: "
+                "mend its cause and redrive, or undo that by hand"
+            )
+        else:
+            text = (
+                f"the fault {quoted(text_of(fault))} cannot be returned, as the request names no reply "
+                f"queue: set {REPLY_QUEUE}, or give the Requester reply_via"
+            )
+        raise SendError(text, error_code="reply_failed", linked_exception=fault) from fault
     call.host.post(_inner.fault_of_one_way_call(call.host.drafter, request, fault))
     call.host.log("warning", "hcsc.failed", ErrorInfo(type_name(fault), text_of(fault)))
 

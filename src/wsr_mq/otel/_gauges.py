@@ -17,13 +17,16 @@ from wsr_mq._model.events import QueueStats
 
 _PATIENCE = 2.0  # seconds that a collection waits for the stores; after 10 the SDK drops all of it
 
-# By the field of QueueStats. The SDK calls them in this order, so the first one reads for all.
+# Most are fields of QueueStats. The SDK calls them in this order, so the first one reads for all.
 _GAUGES = {
     "depth": ("{message}", "Messages on the queue, in any state"),
     "ready": ("{message}", "Messages that are due and not held, those behind their group too"),
     "in_flight": ("{message}", "Messages that a handler, a session or a transfer holds"),
     "oldest_age": ("s", "The time since its oldest message was sent"),
     "oldest_ready_age": ("s", "The longest that a message has been free to go out"),
+    "rate": ("{message}/s", "The queue's limit on claims, if it has one"),
+    "max_in_flight": ("{message}", "The queue's limit on held messages, if it has one"),
+    "limited": ("1", "1 while a limit or a deferral holds ready messages back, and otherwise 0"),
 }
 
 _gauged: weakref.WeakValueDictionary[int, Gauges] = weakref.WeakValueDictionary()  # by the manager's id
@@ -82,13 +85,24 @@ class Gauges:
                         self._seen(stats)
 
     def observations(self, field: str) -> list[metrics.Observation]:
-        return [
-            metrics.Observation(
-                getattr(stats, field) or (0.0 if _GAUGES[field][0] == "s" else 0),
-                {**place_of(self._manager.name, stats.queue), "wsr_mq.queue.kind": stats.kind},
-            )
-            for stats in self._stats[:]
-        ]
+        found = []
+        for stats in self._stats[:]:
+            value = _value(stats, field)
+            if value is not None:
+                attributes = {**place_of(self._manager.name, stats.queue), "wsr_mq.queue.kind": stats.kind}
+                found.append(metrics.Observation(value, attributes))
+        return found
+
+
+def _value(stats: QueueStats, field: str) -> float | None:
+    """None for a limit that the queue does not have, as 0 would say that nothing may go."""
+    if field == "rate":
+        return stats.rate.count / stats.rate.per if stats.rate else None
+    if field == "max_in_flight":
+        return stats.max_in_flight
+    if field == "limited":
+        return 1 if stats.limited_by else 0
+    return getattr(stats, field) or (0.0 if _GAUGES[field][0] == "s" else 0)
 
 
 def _observe(

@@ -1,5 +1,6 @@
 """Every example runs the way that a reader would run it."""
 
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -7,6 +8,7 @@ from pathlib import Path
 import pytest
 
 EXAMPLES = Path(__file__).parent.parent / "examples"
+RATE_LIMITED_API = EXAMPLES / "rate_limited_api.py"  # too slow to run twice
 
 ORDER_FLOW = """\
 Replies at the shop:
@@ -65,12 +67,16 @@ Live instances: 0
 """
 
 
-def run(script, folder):
-    return subprocess.run([sys.executable, script], cwd=folder, capture_output=True, text=True, timeout=60)
+def run(script, folder, timeout=60):
+    return subprocess.run(
+        [sys.executable, script], cwd=folder, capture_output=True, text=True, timeout=timeout
+    )
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("script", sorted(EXAMPLES.glob("*.py")), ids=lambda script: script.name)
+@pytest.mark.parametrize(
+    "script", sorted(set(EXAMPLES.glob("*.py")) - {RATE_LIMITED_API}), ids=lambda script: script.name
+)
 def test_an_example_runs_cleanly_and_leaves_no_files(script, tmp_path):
     result = run(script, tmp_path)
     assert (result.returncode, result.stderr, list(tmp_path.iterdir())) == (0, "", [])
@@ -87,3 +93,14 @@ def test_order_saga_shows_a_payment_a_release_and_a_restart(tmp_path):
 
 def test_trip_keeps_each_booking_whole_or_undoes_it_even_late(tmp_path):
     assert run(EXAMPLES / "trip.py", tmp_path).stdout == TRIP
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(180)
+def test_rate_limited_api_charges_each_order_once_and_is_seldom_refused(tmp_path):
+    result = run(RATE_LIMITED_API, tmp_path, timeout=170)
+    assert (result.returncode, result.stderr, list(tmp_path.iterdir())) == (0, "", [])
+    assert "Charged once each: 150 new orders and 50 redriven. Dead: 0." in result.stdout
+    refused, requests = map(int, re.search(r"Answered 429: (\d+) of (\d+)", result.stdout).groups())
+    assert requests == 200 + refused
+    assert refused < 20  # a busy machine bunches a few requests; without the limits there are hundreds

@@ -19,6 +19,7 @@ SUITES = [
     "instances",
     "workflows",
     "topics",
+    "flow",
     "console",
     "http",
     "postgres",
@@ -36,11 +37,15 @@ parser.add_argument(
     "--against", help="a git revision, with which release, costs, handlers, topics and workflows compare"
 )
 parser.add_argument(
-    "--scale", type=float, default=1, help="of the message counts in release, costs, handlers and workflows"
+    "--scale",
+    type=float,
+    default=1,
+    help="of the message counts in release, costs, handlers, workflows and flow",
 )
 parser.add_argument(
     "--time-limit", type=float, default=30, help="seconds for 10,000 async handlers in flight"
 )
+parser.add_argument("--waiting", type=int, default=1_000_000, help="messages that wait on a limit, in flow")
 parser.add_argument("--dir", default=".", help="a folder on a real disk, not tmpfs")
 
 if __name__ == "__main__":

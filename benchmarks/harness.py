@@ -86,6 +86,7 @@ class Bench:
     def __init__(self, folder, options):
         self.folder, self.reps, self.against = folder, options.reps, options.against
         self.time_limit, self._only, self._scale = options.time_limit, options.only, options.scale
+        self.waiting = options.waiting
 
     def wants(self, work):
         return self._only.lower() in work.lower()

@@ -11,6 +11,8 @@ class Mutation(NamedTuple):
 
 
 _GENERATED = "testing/test_programs.py::test_many_generated_processes_keep_their_promise"
+_PACED = "testing/test_paced_flow.py::test_all_parts_reach_their_ends_under_random_faults"
+_MODEL = "test_model.py::test_the_manager_behaves_as_the_model_does"
 
 MUTATIONS = {
     "count-not-stored-before-handler": Mutation(
@@ -332,6 +334,43 @@ MUTATIONS = {
         "not window",
         'not window or change.destination(draft.row.queue).kind == "topic"',
         "ledger/test_topics.py::test_a_dedup_key_counts_on_the_topic_for_its_window",
+    ),
+    "a-claim-takes-no-token": Mutation("Permit.spend", "state.tokens - claims", "state.tokens", _PACED),
+    "a-pause-saves-more-than-a-burst": Mutation(
+        "refilled",
+        "min(state.tokens + max(now - state.counted_at, 0) / rate._interval, rate.burst)",
+        "state.tokens + max(now - state.counted_at, 0) / rate._interval",
+        _PACED,
+    ),
+    "one-too-many-in-flight": Mutation(
+        "allowance", "queue.max_in_flight - held", "queue.max_in_flight - held + 1", _PACED
+    ),
+    "nothing-wakes-when-a-limit-opens": Mutation("look", "allowed.opens", "0", _PACED),
+    "a-deferral-holds-back-one-message": Mutation(
+        "_defer", "change.tx.hold_back(row.queue, change.now + wait)", "pass", _PACED
+    ),
+    "the-earliest-survives-a-collapse": Mutation(
+        "Change._collapse_all",
+        "self._replace(rows[:-1], rows[-1])",
+        "self._replace(rows[1:], rows[0])",
+        _PACED,
+    ),
+    "a-claimed-message-is-replaced": Mutation(
+        "Tx.collapsible", "AND deliveries = 0 AND trouble = ''", "AND holder = ''", _PACED
+    ),
+    "a-tick-is-not-recorded": Mutation(
+        "Schedule._send", "change.tx.put_value(_KEYS + self.name, after.dumps())", "pass", _PACED
+    ),
+    "a-replacement-goes-to-the-back": Mutation("Change._replace", "if not latest.lane:", "if False:", _MODEL),
+    "a-replacement-overtakes-its-group": Mutation(
+        "Change._replace", "if not latest.lane:", "if True:", _MODEL
+    ),
+    "a-replacement-keeps-its-own-delay": Mutation(
+        "Change._replace", "latest.due = min(row.due for row in [*earlier, latest])", "pass", _MODEL
+    ),
+    "a-redrive-is-not-paced": Mutation("_add_to_source", "row.due = due", "row.due = 0", _MODEL),
+    "a-redrive-ignores-its-priority": Mutation(
+        "_add_to_source", "if how.priority is not None:", "if False:", _MODEL
     ),
     "a-purge-keeps-its-keys": Mutation(
         "_purge",

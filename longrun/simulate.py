@@ -1,4 +1,4 @@
-"""The seeded three-manager flows of the test suite, in turn, for many more seeds.
+"""The seeded flows of the test suite, in turn, for many more seeds.
 
 Most runs are of one call, which takes a fraction of the time of a full flow.
 """
@@ -13,7 +13,8 @@ from concurrent.futures import ProcessPoolExecutor
 
 from longrun import ROOT
 
-_FLOWS = [("flow.py", "ENDS"), ("saga_flow.py", "ANSWERS")]  # the file, and its table of the kinds of call
+# The file, and its table of the kinds of call.
+_FLOWS = [("flow.py", "ENDS"), ("saga_flow.py", "ANSWERS"), ("paced_flow.py", "PARTS")]
 _FULL_SIZE = 1 / 50
 
 

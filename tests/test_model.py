@@ -1,4 +1,4 @@
-"""The public API against a small model of queues, a topic, sessions and undeliverable messages.
+"""The public API against a small model of queues, their limits, a topic, sessions and dead messages.
 
 The model shares no code with the library. Its time is in whole seconds.
 """
@@ -20,7 +20,7 @@ from hypothesis.stateful import (
     run_state_machine_as_test,
 )
 
-from wsr_mq import QueueFullError, QueueManager, QueuePausedError, run_until_idle, trace
+from wsr_mq import QueueFullError, QueueManager, QueuePausedError, Rate, run_until_idle, trace
 from wsr_mq.testing import VirtualClock
 
 BACKOFF, DEDUP_WINDOW = 2, 4
@@ -37,6 +37,7 @@ class Item:
     expires: float
     due: int
     sent: int
+    collapse_key: str | None  # until it is first claimed, or cannot be delivered
     copy: bool = False
     deliveries: int = 0
     held: bool = False
@@ -53,6 +54,14 @@ class Work:
     sent: list = field(default_factory=list)  # items, and publications, which are on "news"
 
 
+def twin_of(new, items):
+    """The item that it would replace."""
+    for item in items if new.collapse_key else []:
+        if (item.queue, item.group, item.collapse_key) == (new.queue, new.group, new.collapse_key):
+            return item
+    return None
+
+
 class Model:
     def __init__(self, options):
         self.options = options
@@ -61,15 +70,20 @@ class Model:
         self.paused = set()
         self.keys = {}
         self.subscriptions = {}  # the colour that each queue wants, or None for any
+        self.buckets = {}  # by queue: when a claim last drew on its rate, and how many more were left
+        self.deferred = {}  # by queue, until when
         self.now = 0
 
     def on(self, queue):
         return [item for item in self.items if item.queue == queue]
 
-    def refusal(self, queue, pending=0):
-        if (queue, "send") in self.paused:
+    def refusal(self, new, pending=()):
+        """Until its commit, a session cannot tell whether a send with a collapse key will need room."""
+        if (new.queue, "send") in self.paused:
             return QueuePausedError
-        return QueueFullError if self.room(queue) <= pending else None
+        ahead = [item for item in pending if item.queue == new.queue and not item.collapse_key]
+        room = self.room(new.queue) - (0 if new.collapse_key else len(ahead))
+        return QueueFullError if room <= 0 and not twin_of(new, self.items) else None
 
     def room(self, queue):
         return (self.options[queue]["capacity"] or math.inf) - len(self.on(queue))
@@ -85,6 +99,30 @@ class Model:
                     ttl = item.ttl if item.ttl < math.inf else self.options[queue]["ttl"] or math.inf
                     yield replace(item, queue=queue, ttl=ttl, expires=item.sent + ttl, copy=True)
 
+    def add(self, new):
+        self.items.append(new)
+        if twin := twin_of(new, self.items[:-1]):
+            new.due = min(new.due, twin.due)
+            if new.group or self.options[new.queue]["ordered"]:
+                self.items.remove(twin)
+            else:
+                self.items[self.items.index(twin)] = self.items.pop()
+
+    def tokens(self, queue):
+        rate = self.options[queue]["rate"]
+        if not rate:
+            return math.inf
+        since, left = self.buckets.get(queue, (-math.inf, 0))
+        return min(rate.burst, left + (self.now - since) * rate.count / rate.per)
+
+    def is_held_back(self, queue):
+        return (
+            (queue, "receive") in self.paused
+            or self.now < self.deferred.get(queue, 0)
+            or sum(item.held for item in self.on(queue)) >= (self.options[queue]["max_in_flight"] or math.inf)
+            or self.tokens(queue) < 1
+        )
+
     def take(self, queue, colour):
         self.tidy()
         groups, ready = set(), []
@@ -96,10 +134,12 @@ class Model:
                 groups.add(group)
             if not item.held and item.due <= self.now and colour in (None, item.colour):
                 ready.append(item)
-        if not ready or (queue, "receive") in self.paused:
+        if not ready or self.is_held_back(queue):
             return None
+        if self.options[queue]["rate"]:
+            self.buckets[queue] = self.now, self.tokens(queue) - 1
         item = max(ready, key=lambda item: item.priority)
-        item.held, item.deliveries = True, item.deliveries + 1
+        item.held, item.deliveries, item.collapse_key = True, item.deliveries + 1, None
         return item
 
     def fail(self, item, delay):
@@ -110,7 +150,7 @@ class Model:
 
     def bury(self, item, reason):
         """Returns whether the item left its queue."""
-        options = self.options[item.queue]
+        options, item.collapse_key = self.options[item.queue], None
         discards = options["dead_fallback"] == "discard"
         unwanted = options["on_expiry"] == "discard" or (discards and options["max_deliveries"] is None)
         if options["dead_queue"] in self.dead_queues and not (reason == "expired" and unwanted):
@@ -136,7 +176,8 @@ class Model:
                 self.bury(item, "rejected")
             else:
                 self.items.remove(item)
-        self.items += self.copies(work.sent)
+        for item in self.copies(work.sent):
+            self.add(item)
 
     def commit_refusal(self, work):
         """What the session consumes makes room for what it sends."""
@@ -145,15 +186,24 @@ class Model:
             options = self.options[queue]
             leaves = options["dead_queue"] in self.dead_queues or options["dead_fallback"] == "discard"
             freed = sum(i.queue == queue and (leaves or i not in work.rejected) for i in work.taken)
-            errors.add(self.refusal(queue, sum(item.queue == queue for item in sent) - 1 - freed))
-        return tuple(errors - {None})
+            needed = sum(
+                item.queue == queue and not twin_of(item, self.items + sent[:place])
+                for place, item in enumerate(sent)
+            )
+            if (queue, "send") in self.paused:
+                errors.add(QueuePausedError)
+            elif needed > self.room(queue) + freed:
+                errors.add(QueueFullError)
+        return tuple(errors)
 
-    def redrive(self, dead_queue, limit):
+    def redrive(self, dead_queue, limit, gap, priority):
         moved = 0
         for item in self.on(dead_queue):
             if moved != limit and self.room(item.dead[0]) > 0:
                 item.queue, item.dead, item.deliveries = item.dead[0], None, 0
-                item.due, item.expires = self.now, self.now + item.ttl
+                item.due = self.now + moved * gap
+                item.expires = item.due + item.ttl
+                item.priority = item.priority if priority is None else priority
                 self.items.remove(item)
                 self.items.append(item)
                 moved += 1
@@ -173,8 +223,13 @@ def selector(colour):
 
 
 QUEUE, SESSION, COLOUR = one_of("a", "a", "a", "b"), one_of(0, 0, 1), one_of(None, None, "red", "blue")
+LIMITS = {
+    "rate": one_of(None, None, Rate(1), Rate(1, per=2, burst=2), Rate(1, per=4, burst=3)),
+    "max_in_flight": one_of(None, None, 1, 2),
+}
 OPTIONS = st.fixed_dictionaries(
     {
+        **LIMITS,
         "max_deliveries": one_of(1, 2, None),
         "ttl": one_of(None, None, 5),
         "capacity": one_of(None, None, 3),
@@ -190,6 +245,7 @@ DRAFT = st.fixed_dictionaries(
         "group": one_of(None, "g", "g", "h"),
         "ttl": one_of(None, None, 2),
         "delay": one_of(0, 0, 0, 3),
+        "collapse_key": one_of(None, None, "c", "c", "d"),
         "properties": one_of({"colour": "red"}, {"colour": "blue"}),
     }
 )
@@ -220,12 +276,10 @@ class Machine(RuleBasedStateMachine):
         for draft in drafts:
             self.send("a", draft, None)
 
-    def item(self, id, queue, draft):
+    def item(self, queue, draft):
         now, ttl = self.model.now, draft["ttl"] or self.model.options.get(queue, {}).get("ttl") or math.inf
-        colour = draft["properties"]["colour"]
-        return Item(
-            id, queue, draft["priority"], draft["group"], colour, ttl, now + ttl, now + draft["delay"], now
-        )
+        colour, due, key = draft["properties"]["colour"], now + draft["delay"], draft["collapse_key"]
+        return Item(None, queue, draft["priority"], draft["group"], colour, ttl, now + ttl, due, now, key)
 
     @rule(queue=QUEUE, draft=DRAFT, key=one_of(None, "k"))
     def send(self, queue, draft, key):
@@ -233,16 +287,18 @@ class Machine(RuleBasedStateMachine):
         if key and self.model.now < until:
             assert self.qm.send(queue, "", dedup_key=key, **draft) == first
             return
-        with raising(self.model.refusal(queue)):
-            id = self.qm.send(queue, "", dedup_key=key, **draft)
-            self.model.items.append(self.item(id, queue, draft))
-            self.model.keys[queue, key] = id, self.model.now + DEDUP_WINDOW
+        item = self.item(queue, draft)
+        with raising(self.model.refusal(item)):
+            item.id = self.qm.send(queue, "", dedup_key=key, **draft)
+            self.model.add(item)
+            self.model.keys[queue, key] = item.id, self.model.now + DEDUP_WINDOW
 
     @rule(n=SESSION, queue=QUEUE, draft=DRAFT)
     def send_in_session(self, n, queue, draft):
-        sent = self.work[n].sent
-        with raising(self.model.refusal(queue, sum(item.queue == queue for item in sent))):
-            sent.append(self.item(self.sessions[n].send(queue, "", **draft), queue, draft))
+        item = self.item(queue, draft)
+        with raising(self.model.refusal(item, self.work[n].sent)):
+            item.id = self.sessions[n].send(queue, "", **draft)
+            self.work[n].sent.append(item)
 
     @rule(queue=one_of("a", "b"), colour=COLOUR)
     def subscribe(self, queue, colour):
@@ -257,7 +313,7 @@ class Machine(RuleBasedStateMachine):
 
     @rule(draft=DRAFT)
     def publish(self, draft):
-        work = Work(sent=[self.item(None, "news", draft)])
+        work = Work(sent=[self.item("news", draft)])
         with raising(self.model.commit_refusal(work)):
             work.sent[0].id = self.qm.send("news", "", **draft)
             self.model.commit(work)
@@ -265,7 +321,7 @@ class Machine(RuleBasedStateMachine):
     @rule(n=SESSION, draft=DRAFT)
     def publish_and_commit(self, n, draft):
         """The call may refuse early, so the queues' refusals are left to the other rules."""
-        item = self.item(None, "news", draft)
+        item = self.item("news", draft)
         if not self.model.commit_refusal(Work(sent=[*self.work[n].sent, item])):
             item.id = self.sessions[n].send("news", "", **draft)
             self.work[n].sent.append(item)
@@ -310,6 +366,28 @@ class Machine(RuleBasedStateMachine):
         self.sessions[n].rollback(delay)
         self.undo(n, delay)
 
+    @rule(queue=QUEUE, delay=one_of(1, 3))
+    def defer_the_whole_queue_in_another_manager(self, queue, delay):
+        handled = []
+
+        def handle(message, context):
+            handled.append(message.id)
+            context.defer(delay, whole_queue=True)
+
+        with QueueManager("main", self.store, clock=self.clock, durability="process") as other:
+            other.listen(queue, handle)
+            run_until_idle(other)
+        item = self.model.take(queue, None)
+        assert handled == ([item.id] if item else [])
+        if item:
+            item.held, item.deliveries, item.due = False, item.deliveries - 1, self.model.now + delay
+            self.model.deferred[queue] = item.due
+
+    @rule(queue=QUEUE, limits=st.fixed_dictionaries(LIMITS))
+    def alter_the_limits(self, queue, limits):
+        self.qm.alter_queue(queue, **limits)
+        self.model.options[queue].update(limits)
+
     def undo(self, n, delay=0):
         for item in self.work[n].taken:
             self.model.fail(item, delay)
@@ -341,10 +419,11 @@ class Machine(RuleBasedStateMachine):
             self.model.paused.add((queue, side))
 
     @precondition(lambda self: any(item.dead for item in self.model.items))
-    @rule(limit=one_of(None, 1))
-    def redrive(self, limit):
+    @rule(limit=one_of(None, None, 1), gap=one_of(0, 2), priority=one_of(None, 0, 9))
+    def redrive(self, limit, gap, priority):
         for dead_queue in self.model.dead_queues:
-            assert self.qm.redrive(dead_queue, limit=limit) == self.model.redrive(dead_queue, limit)
+            moved = self.qm.redrive(dead_queue, limit=limit, rate=1 / gap if gap else None, priority=priority)
+            assert moved == self.model.redrive(dead_queue, limit, gap, priority)
 
     @rule(queue=one_of("a", "b", "DMQ"), colour=one_of("red", "blue"))
     def purge(self, queue, colour):
@@ -377,10 +456,15 @@ class Machine(RuleBasedStateMachine):
         self.model.tidy()
         for queue in itertools.chain(self.model.options, self.model.dead_queues):
             items, stats = self.model.on(queue), self.qm.stats(queue)
-            found = [(m.id, m.dead and (m.dead.source, m.dead.reason)) for m in self.qm.browse(queue)]
-            assert sorted(found) == sorted((item.id, item.dead) for item in items)
-            assert (stats.depth, stats.in_flight, stats.parked) == (
+            found = [
+                (m.id, m.priority, m.dead and (m.dead.source, m.dead.reason)) for m in self.qm.browse(queue)
+            ]
+            assert sorted(found) == sorted((item.id, item.priority, item.dead) for item in items)
+            assert (stats.depth, stats.delayed, stats.in_flight, stats.parked) == (
                 len(items),
+                sum(
+                    item.due > self.model.now and not (item.held or item.kept or item.dead) for item in items
+                ),
                 sum(item.held for item in items),
                 sum(bool(item.kept) for item in items),
             )

@@ -193,9 +193,13 @@ class Runtime:
             sent |= schedule.tick_if_due()
         return sent
 
-    def _seconds_to_next_tick(self) -> float:
+    def until_ticks(self) -> list[int]:
+        """How long until each schedule's next tick, but for those that are overdue."""
         durations = [schedule.until_next() for schedule in list(self.schedules.values())]
-        return min(map(self.ledger.clock._real_seconds, filter(None, durations)), default=math.inf)
+        return [duration for duration in durations if duration]
+
+    def _seconds_to_next_tick(self) -> float:
+        return min(map(self.ledger.clock._real_seconds, self.until_ticks()), default=math.inf)
 
     def _try_to_publish(self) -> None:
         # The wait is bounded, as the caller may be an enlisted function that holds up another's write.

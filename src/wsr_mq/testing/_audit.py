@@ -7,6 +7,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime
+from functools import partial
 
 from wsr_mq._ledger.passage import publication_id
 from wsr_mq._model import events as kinds
@@ -16,6 +17,7 @@ from wsr_mq._model.events import Event
 from wsr_mq._model.queue import Queue
 from wsr_mq._store.rows import ASLEEP
 from wsr_mq.testing._clock import _START
+from wsr_mq.testing._flow_audit import FlowAudit
 from wsr_mq.testing._node import Node
 
 Place = tuple[str, str]  # (manager, queue)
@@ -61,7 +63,13 @@ class Audit:
             *self._back_early(),
             *self._timers(),
             *self._out_of_order(),
+            *self._flow_problems(),
         ]
+
+    def _flow_problems(self) -> Iterator[str]:
+        for name, node in self._nodes.items():
+            audit = partial(FlowAudit, manager=name, events=self._events, received=node.received)
+            yield from node.disk.read(audit).problems()
 
     def _lost(self) -> Iterator[str]:
         accepted = [id for node in self._nodes.values() for id in node.accepted]
@@ -69,7 +77,8 @@ class Audit:
         accepted += [id for _, id, *_ in self._arrivals]
         accounted = {id for _, id, _ in self._present}
         accounted |= {id for _, id in self._consumed}
-        accounted |= {e.message_id for e in self._events if e.kind in (kinds.DISCARDED, kinds.PURGED)}
+        deletions = kinds.DISCARDED, kinds.PURGED, kinds.REPLACED
+        accounted |= {e.message_id for e in self._events if e.kind in deletions}
         accounted |= {e.message_id for e in self._published}  # each copy is accounted for on its own
         passed = {(e.manager, e.queue, publication_id(e.message_id)) for e in self._published}
         for e in self._repeats:  # a copy may be dropped only by a topic that has had its publication

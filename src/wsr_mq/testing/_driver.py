@@ -52,6 +52,10 @@ class Driver:
                 continue
             wakes = [node.away for node in away]
             wakes += [w for node in nodes if node not in away for w in inline.wakes_of(node.manager._runtime)]
+            if end is not None:  # a schedule has no last tick, so only a run for a duration waits for one
+                wakes += [
+                    w for node in nodes if node not in away for w in node.manager._runtime.until_ticks()
+                ]
             if not wakes or (end is not None and self._clock._monotonic() + min(wakes) > end):
                 return True
             self._clock._skip(min(wakes))

@@ -20,6 +20,7 @@ from wsr_mq._store.contract import Store, T, Work
 from wsr_mq._store.sql import Tx
 from wsr_mq._store.sqlite import MEMORY, SqliteStore
 from wsr_mq.testing._faults import Handling, injected
+from wsr_mq.testing._flow_audit import add_flow_witnesses
 from wsr_mq.testing._steps import StepFaults
 
 _FOR_EVER = 900 * 365 * 86400
@@ -54,6 +55,7 @@ class Node:
         self.disk = SqliteStore(MEMORY, name, create=True, sync=False)
         for statement in _WITNESSES:
             self.query(statement)
+        self.disk.write(lambda tx: add_flow_witnesses(tx, clock))
         self.accepted: list[str] = []  # ids that a send returned
         self.received: set[str] = set()  # ids that the application received by hand
         self.deliveries: list[Message] = []  # what handlers were called with

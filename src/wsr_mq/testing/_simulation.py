@@ -108,7 +108,7 @@ class Simulation:
         return f"Simulation({self.seed}{faults}{', overlap=True' * self._overlap})"
 
     def add(self, name: str, setup: Setup) -> None:
-        """Adds a manager. `setup(qm)` declares its queues and listeners, now and after each crash."""
+        """Adds a manager. `setup(qm)` declares queues, listeners and schedules, now and after each crash."""
         if check_name(name, "the manager's name") in self._nodes:
             raise ConfigurationError(f"there is already a manager {name!r}: choose another name")
         self._nodes[name] = Node(name, self.clock, self._commit_fault, self._note_events, self._step_faults)
@@ -147,6 +147,7 @@ class Simulation:
     ) -> None:
         """Runs until nothing is left to do, moving the clock on as needed; or until the clock has moved by
         `duration`; or stops midway, after about `steps` steps or at the first crash or store failure.
+        Only with `duration` does the clock move on to a schedule's ticks.
 
         With `raise_errors`, a handler's own exception is raised here, unless it was raised from a fault.
         """
@@ -218,7 +219,8 @@ class Simulation:
 
     def check(self) -> None:
         """Raises AssertionError unless every accepted message is accounted for, nothing committed or
-        arrived twice, publications are whole, every delivery was counted, and groups kept their order."""
+        arrived twice, publications are whole, every delivery was counted, groups kept their order, queues
+        kept their limits, and no tick was sent twice."""
         events = [what for *_, what in self._log if isinstance(what, Event)]
         if problems := Audit(self._nodes, events).problems():
             raise AssertionError("\n".join([*problems[:10], self._report()]))

@@ -473,3 +473,16 @@ class Machine(RuleBasedStateMachine):
 def test_the_manager_behaves_as_the_model_does(new_store):
     quick = settings(max_examples=25, stateful_step_count=30, suppress_health_check=list(HealthCheck))
     run_state_machine_as_test(lambda: Machine(new_store()), settings=quick)
+
+
+@pytest.mark.parametrize("key", [None, "d"])
+def test_a_replacement_leaves_the_last_room_to_a_later_send_of_its_commit(new_store, key):
+    """The machine seldom comes upon this."""
+    with QueueManager("main", new_store()) as qm:
+        qm.create_queue("a", capacity=2)
+        qm.send("a", "old", collapse_key="c")
+        with qm.session() as session:
+            session.send("a", "new", collapse_key="c")
+            session.send("a", "other", collapse_key=key)
+            session.commit()
+        assert [message.body for message in qm.browse("a")] == ["new", "other"]

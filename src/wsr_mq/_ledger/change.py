@@ -170,6 +170,11 @@ class Change:
             self._depths[queue.name] = self.tx.counter(queue.name)
         return queue.capacity - self._depths[queue.name] - self._growth.get(queue.name, 0)
 
+    def make_room(self) -> None:
+        """Carries out this write's replacements now, as `room` counts the replaced rows until then."""
+        if self._collapsing:
+            self.flush()
+
     def grow(self, queue: Queue, by: int) -> None:
         if queue.capacity:
             self._growth[queue.name] = self._growth.get(queue.name, 0) + by

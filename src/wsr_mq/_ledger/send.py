@@ -190,6 +190,8 @@ def open_for_sending(change: Change, name: str, pending: int = 0, collapse: str 
         _check_kind(queue, collapse)
     if queue.send_paused:
         raise QueuePausedError(f"the queue {name!r} is paused for sending: resume({name!r})", queue=name)
+    if queue.capacity and change.room(queue) <= pending:
+        change.make_room()
     if queue.capacity and change.room(queue) <= pending and not _would_replace(change, name, collapse):
         drain = f"bring {queue.remote_manager!r} up and connect it" if queue.destination else "receive some"
         raise QueueFullError(

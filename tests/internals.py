@@ -143,6 +143,24 @@ def before_each_write(monkeypatch, qm, action):
     monkeypatch.setattr(type(own_store), "write", act_then_write)
 
 
+def around_the_next_write(monkeypatch, qm, before, after):
+    write = qm._ledger.write
+
+    def once(work, **options):
+        monkeypatch.setattr(qm._ledger, "write", write)
+        before()
+        result = write(work, **options)
+        after()
+        return result
+
+    monkeypatch.setattr(qm._ledger, "write", once)
+
+
+def flow_lock_number(qm, queue):
+    """Of the PostgreSQL advisory lock that a claim from a queue with limits takes."""
+    return qm._ledger.store._schema.lock_number(f"key flow {queue}")
+
+
 def record_queries(monkeypatch):
     """Returns a list that gains the text of each statement that fetches rows, on either database."""
     from wsr_mq._store.postgres.pipelined import ReadingTx

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from structlog.typing import FilteringBoundLogger
 
@@ -26,7 +26,7 @@ from wsr_mq._model.errors import (
 from wsr_mq._model.events import ANNOTATIONS, flattened
 from wsr_mq._model.log import logger
 from wsr_mq._model.message import Message
-from wsr_mq._model.queue import MAX_NAME, Queue
+from wsr_mq._model.queue import MAX_NAME, Queue, check_choice
 from wsr_mq._model.text import cut, text_of
 
 if TYPE_CHECKING:
@@ -121,8 +121,9 @@ class Context:
         process takes any other message of the queue for that long either.
         """
         self._open()
+        check_choice(whole_queue, "whole_queue", Literal[True, False])
         self._wait, self._deferred = micros(delay, "delay"), True
-        self._defers_queue = bool(whole_queue)
+        self._defers_queue = whole_queue
 
     @located
     def reject(self, reason: str) -> None:

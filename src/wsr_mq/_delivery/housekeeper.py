@@ -33,7 +33,7 @@ _SHORTEST_SLEEP = 0.001  # seconds; what is due may be locked by another transac
 
 class Housekeeper:
     def __init__(
-        self, ledger: Ledger, on_ready: Callable[[str], None], on_queues: Callable[[set[str]], None]
+        self, ledger: Ledger, on_ready: Callable[[QueueProbe], None], on_queues: Callable[[set[str]], None]
     ) -> None:
         self._ledger = ledger
         self._on_ready = on_ready  # is told of each queue that has a message to deliver
@@ -161,7 +161,7 @@ class Housekeeper:
                     if changed == _QUEUES_A_STEP:
                         self._start = place + 1
                 if probe.ready and probe.queue.delivers:
-                    self._on_ready(probe.queue.name)
+                    self._on_ready(probe)
             except StoreError as error:  # those who use that queue are told, and it stops no other
                 if error.error_code != "store_damaged":
                     raise

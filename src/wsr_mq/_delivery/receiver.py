@@ -88,6 +88,10 @@ class Receiver:
             waiter.passed_over = outcome is Miss.PASSED_OVER
             if isinstance(outcome, Claimed):
                 waiter.disarm()
+                if outcome.queue.rate:
+                    # It may have had the last token, and may not be back soon. Another waiter must look,
+                    # or nobody would know when the next one comes.
+                    self.ledger.waiters.notify(request.queue)
             self.pass_on(waiter)
         return outcome if isinstance(outcome, Claimed) else None
 
@@ -125,7 +129,7 @@ class Receiver:
             outcome = self.ledger.write(work)
             if isinstance(outcome, Claimed):
                 return outcome
-            if outcome is Miss.AGAIN:
+            if outcome is Miss.AGAIN or outcome is Miss.LIMITED:  # the look learns when the limit opens
                 continue
             miss = Miss.PASSED_OVER
             if isinstance(outcome, Gated):
@@ -135,10 +139,9 @@ class Receiver:
                     return miss
                 waiting = frozenset([outcome.risk, *(wanted.waiting if wanted else ())])
                 wanted = Wanted(request.selector, waiting, outcome.max_deliveries)
-            elif seqs and outcome is Miss.EMPTY:  # others were quicker
+            elif seqs:  # others were quicker
                 tried.update(seqs)
             else:
-                self._probe(request.queue, request.gives_way, sweep_all=False)  # learns when a limit opens
                 return miss
 
     def _probe(self, name: str, gives_way: bool, sweep_all: bool) -> QueueProbe:
@@ -199,24 +202,24 @@ class Receiver:
             for probe in self.ledger.look([waiter.queue]):
                 self.housekeeper.expect(waiter.queue, probe.next_due)
                 if probe.ready and probe.queue.delivers:
-                    self._wake_for_ready(waiter.queue)
+                    self._wake_for_ready(probe)
 
-    def _wake_for_ready(self, queue: str) -> None:
-        line = self.ledger.waiters.lines.get(queue)
+    def _wake_for_ready(self, probe: QueueProbe) -> None:
+        line = self.ledger.waiters.lines.get(probe.queue.name)
         if line and line.asleep:
             for waiter in list(line.asleep):
                 if waiter.passed_over and waiter.selector:  # the router may have passed its message too
                     waiter.wake()
-            self._route(queue)
+            self._route(probe.queue.name, probe.allowed)
 
-    def _route(self, queue: str) -> None:
-        """Wakes a waiter for each of the queue's ready messages."""
+    def _route(self, queue: str, allowed: int) -> None:
+        """Wakes a waiter for each of the queue's ready messages, of which `allowed` may be claimed."""
         line = self.ledger.waiters.lines.get(queue)
         if line is None:
             return
         asleep = list(line.asleep)
         choosy = [waiter for waiter in asleep if waiter.selector]
-        self._wake_any(queue, [waiter for waiter in asleep if not waiter.selector])
+        self._wake_any(queue, [waiter for waiter in asleep if not waiter.selector], allowed)
         if len(choosy) <= _FEW:
             for waiter in choosy:
                 waiter.wake()
@@ -227,8 +230,8 @@ class Receiver:
         for newcomer in set(list(line.asleep)).difference(asleep):  # noqa: C414
             newcomer.wake()  # the router may have passed a message that came after this one's own attempt
 
-    def _wake_any(self, queue: str, waiters: list[Waiter]) -> None:
-        wanted = min(len(waiters), PAGE)
+    def _wake_any(self, queue: str, waiters: list[Waiter], allowed: int) -> None:
+        wanted = min(len(waiters), allowed, PAGE)
         if wanted > 1:
             wanted = len(self.ledger.store.read(lambda tx: tx.page(queue, READY, START, wanted)))
         for waiter in waiters:

@@ -15,7 +15,7 @@ import attrs
 
 from wsr_mq._ledger.change import NO_FACTS, Change
 from wsr_mq._ledger.failure import fail, places_of
-from wsr_mq._ledger.flow import Permit
+from wsr_mq._ledger.flow import Permit, is_deferred, lock_name
 from wsr_mq._ledger.housekeeping import sweep, sweep_front
 from wsr_mq._ledger.identity import holder_of_row
 from wsr_mq._ledger.ledger import Ledger
@@ -57,6 +57,7 @@ class Miss(Enum):
     EMPTY = auto()
     AGAIN = auto()  # it only cleared the way: commit, and ask again
     PASSED_OVER = auto()  # there are matching messages, which cannot be had just now
+    LIMITED = auto()  # the queue's limits let nothing out
 
 
 @attrs.frozen
@@ -91,6 +92,8 @@ def claim(change: Change, request: ClaimRequest, seqs: Sequence[int] | None = No
     check_destination(queue, request.destination)
     if not queue.delivers:
         return Miss.EMPTY
+    if queue.is_limited:
+        change.lock([], [lock_name(queue)])
     if seqs is None:
         return _within_limits(_claim_front, change, queue, request)
     return _within_limits(partial(_claim_found, seqs=seqs), change, queue, request)
@@ -106,7 +109,7 @@ def _within_limits(
         return take(change, queue, request)
     permit = Permit(change, queue)
     if not permit.claims:
-        return Miss.PASSED_OVER
+        return Miss.LIMITED
     outcome = take(change, queue, attrs.evolve(request, limit=min(request.limit, permit.claims)))
     if isinstance(outcome, Claimed):
         permit.spend(len(outcome.rows))
@@ -117,6 +120,8 @@ def _claim_front(change: Change, queue: Queue, request: ClaimRequest) -> Outcome
     rows = _front(change, queue, request.limit)
     if not rows and sweep(change, queue.name):
         if change.tx.waking(queue.name, change.now, 1):
+            if is_deferred(change, queue):
+                return Miss.LIMITED
             rows = sweep_front(change, queue.name, request.limit)
             if not rows or _overdue(change, rows):
                 return Miss.AGAIN
@@ -128,11 +133,14 @@ def _claim_front(change: Change, queue: Queue, request: ClaimRequest) -> Outcome
 def claim_in_passing(change: Change, request: ClaimRequest) -> Outcome:
     """As part of a write that has other work, which it must not fail or hold up.
 
-    So it finds nothing if the queue has gone, or if a sweep or a placing would have to come first.
+    So it finds nothing if the queue has gone, or if a sweep or a placing would have to come first. Nor does
+    it wait for the flow lock: the claim that has that may be waiting for a lane or counter of this write's.
     """
     queue = change.find_queue(request.queue)
     if queue is None or queue.destination != request.destination or not queue.delivers:
         return Miss.EMPTY
+    if queue.is_limited and not change.tx.try_lock(lock_name(queue)):
+        return Miss.PASSED_OVER
     return _within_limits(_claim_without_sweep, change, queue, request)
 
 
@@ -141,6 +149,8 @@ def _claim_without_sweep(change: Change, queue: Queue, request: ClaimRequest) ->
 
 
 def _claim_found(change: Change, queue: Queue, request: ClaimRequest, seqs: Sequence[int]) -> Outcome:
+    if is_deferred(change, queue):  # for the other claims, `Tx.front` sees to that
+        return Miss.LIMITED
     if sweep(change, queue.name):  # that may have readied a match which comes earlier
         return Miss.AGAIN
     rows = [row for row in change.tx.get(seqs, wait=False) if row.state == READY and row.queue == queue.name]

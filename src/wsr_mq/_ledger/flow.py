@@ -25,9 +25,11 @@ def look(tx: Tx, now: int, names: Sequence[str] | None = None) -> list[QueueProb
             if probe.queue.rate and was_set_back(state, now):  # only a claim can set that right
                 continue
             allowed = _allowance(tx, probe.queue, state, now)
-            if not allowed.claims:
+            if allowed.claims:
+                probes[place] = probe._replace(allowed=allowed.claims)
+            else:
                 opens = allowed.opens if probe.ready and probe.queue.delivers else 0
-                probes[place] = probe._replace(ready=False, limited=True, opens=opens)
+                probes[place] = probe._replace(ready=False, allowed=0, opens=opens)
     return probes
 
 
@@ -41,11 +43,18 @@ def present_allowance(change: Change, queue: Queue) -> Allowance:
     return _allowance(change.tx, queue, FlowState(*change.tx.flow(queue.name)), change.now)
 
 
+def is_deferred(change: Change, queue: Queue) -> bool:
+    return FlowState(*change.tx.flow(queue.name)).held_until > change.now
+
+
+def lock_name(queue: Queue) -> str:
+    return f"flow {queue.name}"
+
+
 class Permit:
-    """A claim's right to take messages from a queue that has limits. It lasts until the write ends."""
+    """A claim's right to take messages from a queue that has limits. The write must have its flow lock."""
 
     def __init__(self, change: Change, queue: Queue) -> None:
-        change.lock([], [f"flow {queue.name}"])
         change.flush()
         self._change = change
         self._queue = queue

@@ -117,8 +117,12 @@ class Rate:
         is_number = isinstance(self.count, int | float) and not isinstance(self.count, bool)
         if not (is_number and 0 < self.count <= 10**12):
             raise ConfigurationError(f"the rate is {quoted(self.count)}: give a positive number, or a Rate")
-        if not 0 < self._interval <= _LONGEST_INTERVAL:
-            raise ConfigurationError(f"per is {self.per:g}: give a duration, of up to 100 years for each one")
+        if not self.per:
+            raise ConfigurationError("per is 0: give a duration of at least a microsecond")
+        if self._interval > _LONGEST_INTERVAL:
+            raise ConfigurationError(
+                f"the rate is {self.count:g} in {self.per:g} s: give at least one in 100 years"
+            )
         if check_count(self.burst, "burst") > 10**9:
             raise ConfigurationError(f"burst is {self.burst:,}: give at most 1,000,000,000")
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 import zlib
 from typing import NamedTuple
 
@@ -122,8 +123,12 @@ class QueueProbe(NamedTuple):
     counted_at: int
     tokens: float
     # What the ledger makes of that.
-    limited: bool = False  # a limit lets nothing out
+    allowed: int = sys.maxsize  # claims that its limits let out just now
     opens: int = 0  # when it next will, if a message is waiting for that
+
+    @property
+    def limited(self) -> bool:
+        return self.allowed == 0
 
     @property
     def next_due(self) -> int:

@@ -115,6 +115,10 @@ class Tx(History):
     def lock(self, keys: Collection[str]) -> None:
         """Keeps other transactions that name one of the keys waiting until this one ends."""
 
+    def try_lock(self, key: str) -> bool:
+        """Like `lock`, but returns False rather than wait."""
+        return True
+
     def lock_queues(self, name: str) -> None:
         """Keeps out the library's other writers, and applications' transactions that use this queue or topic.
 

@@ -140,6 +140,11 @@ class PostgresTx(Tx):
         elif before <= self._many_keys:
             self._wait_for("SELECT pg_advisory_xact_lock(?)", (every,))
 
+    def try_lock(self, key: str) -> bool:
+        numbers = self._schema.lock_number("keys"), self._schema.lock_number(f"key {key}")
+        sql = "SELECT pg_try_advisory_xact_lock_shared(?) AND pg_try_advisory_xact_lock(?)"
+        return bool(self.query(sql, numbers)[0][0])
+
     def lock_schema(self) -> None:
         self._wait_for("SELECT pg_advisory_xact_lock(?)", (self._schema.lock_number("schema"),))
 

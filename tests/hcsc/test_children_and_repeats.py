@@ -1,7 +1,9 @@
-"""What an operator's resolve or purge does to a family of instances, and what `diagnose` then says."""
+"""Resolved and purged children, repeated ids and retried steps, and what `diagnose` says of them."""
 
 import pytest
 from hcsc.saga import refuse
+
+from wsr_mq import diagnose
 
 
 def fail(body):
@@ -80,3 +82,80 @@ def test_resolve_keeps_a_child_from_starting(saga):
     saga.hcsc.start_service("child")
     saga.retry()
     assert (saga.reply().body, saga.calls, saga.left()) == ("by hand", [], {})
+
+
+def verdict_on(saga, id="A"):
+    return diagnose(id, saga.shop, saga.hub, saga.billing)
+
+
+@pytest.mark.parametrize(
+    ("purged", "remedy"), [("child", "resolve"), ("started", "cancel"), ("reply", "resolve")]
+)
+def test_diagnose_names_the_live_instance_that_a_purge_left_waiting(saga, purged, remedy):
+    saga.behaviour["reserve"] = fail
+    saga.child(lambda request, process: process.invoke("reserve", 1))
+    service = {"child": "child", "started": "reserve", "reply": "charge"}[purged]
+    saga.process(lambda request, process: process.start(service, 1).result())
+    saga.start()
+    if purged == "child":
+        saga.retry()
+        assert saga.hub.purge("DMQ") == 1
+    elif purged == "started":
+        ids = [message.id for message in saga.hub.browse("requests")]
+        assert saga.hub.purge("requests", ids=ids) == 1
+    else:
+        with saga.billing.session() as session:
+            charge = session.receive("charges", timeout=0)
+            session.send("to_hub", "paid", properties={"CSCStepID": charge.properties["CSCStepID"]})
+        assert saga.billing.purge("to_hub") == 1
+    verdict = verdict_on(saga)
+    assert f"'order' (call A) is still live, and waits for the reply of {service!r}" in verdict.cause
+    assert "resolve('A', result), or give the call up with cancel('A')" in str(verdict)
+    assert "instance is gone" not in str(verdict)
+    assert "send it again" not in str(verdict)
+
+    saga.hcsc.resolve("A", "by hand") if remedy == "resolve" else saga.cancel()
+    saga.retry()
+    assert (bool(saga.reply().fault), saga.left()) == (remedy == "cancel", {})
+    assert "still live" not in str(verdict_on(saga))
+    if purged != "reply":
+        assert verdict_on(saga).state == ("completed" if remedy == "resolve" else "fault")
+
+
+def test_diagnose_advises_no_redrive_of_a_request_whose_id_was_in_use(saga):
+    saga.process(lambda request, process: process.receive("go"))
+    saga.start()
+    saga.start()
+    saga.signal("go", "first")
+    selector = "CSCCorrelationID = 'A'"
+    advice = str(verdict_on(saga))
+    assert f"purge('DMQ', ids=[{saga.dead()[0].id!r}])" in advice
+    assert "redrive" not in advice
+    saga.hub.purge("DMQ")
+    for text in (advice, str(verdict_on(saga))):
+        assert "only if it is no repeat" in text
+        assert f"selector={selector!r}" in text
+    assert saga.requester.reply("A", timeout=0) is None
+    assert saga.shop.receive("replies", timeout=0, selector=selector).body == "first"
+
+
+@pytest.mark.parametrize("service", ["reserve", "charge"])
+@pytest.mark.parametrize("how", ["invoke", "start"])
+def test_diagnose_gives_the_last_error_of_a_step_under_attempts(saga, how, service):
+    def fail_oddly(body):
+        raise ConnectionError(f"try {len(saga.calls)} \0\udc80")
+
+    @saga.process
+    def order(request, process):
+        if how == "invoke":
+            return process.invoke(service, 1, attempts=9)
+        return process.start(service, 1, attempts=9).result()
+
+    saga.behaviour["reserve"] = fail_oddly
+    saga.hub.pause("to_billing", side="send")
+    saga.start()
+    for tries in (1, 2, 3):
+        verdict = verdict_on(saga)
+        assert verdict.state == "waiting"
+        assert (f"ConnectionError: try {tries}" if service == "reserve" else "paused") in verdict.cause
+        saga.run(1)

@@ -14,7 +14,7 @@ from wsr_mq._diagnosis.story import Story
 from wsr_mq._diagnosis.verdict import Diagnosis, Role, State, general_checks
 from wsr_mq._diagnosis.waiting import why_waiting
 from wsr_mq._model import events as kinds
-from wsr_mq._model.events import Event
+from wsr_mq._model.events import Event, Instance
 from wsr_mq._model.message import ErrorInfo
 
 _FAILED = (kinds.DELIVERY_FAILED, kinds.TRANSFER_FAILED)
@@ -39,6 +39,8 @@ class Journey:
         self._is_hubs_own, self._is_late_undo = story.is_hubs_own(id), story.is_late_undo(id)
         self._is_steps_call, self._has_parent = story.is_steps_call(id), story.has_parent(id)
         self._is_instance = any(event.kind == kinds.STARTED for event in events)
+        self._step_id = story.step_of(id)
+        self._is_child = "for_step" in story.origin(id).facts and not self._is_steps_call
         self._successor = story.successors.get(id)
         self._has_steps = any(event.kind == kinds.STEP for event in events)
         # Only its last manager counts, and there only what has happened since it came or was redriven.
@@ -60,6 +62,7 @@ class Journey:
         self._failure = since[0] if since and not is_over else None
         self._is_request = story.is_request(id) or any(event.kind in _PROGRESS for event in events)
         self._error = self._failure.error if self._failure else None
+        self._is_duplicate = bool(self._failure and self._failure.facts.get("id_in_use"))
         self._start = stay[0]
         self._elsewhere = [event for event in events if event.manager != self._start.manager]
         self._peer = self._start.facts.get("peer")  # set if the queue is a transfer queue
@@ -76,6 +79,7 @@ class Journey:
 
         The fault of a child or a component is its step's, and the process may have caught it. A withdrawn
         step's message is meant to expire. A signal that is kept, or came too late, holds nothing up.
+        Nor does a purged child or started call, once its step has ended in another way.
         """
         last = self._last
         if self._is_signal:
@@ -84,6 +88,9 @@ class Journey:
             return False
         if is_fault(last) or is_refusal(last):
             return self._is_hubs_own or self._is_steps_call
+        is_inner_call = self._is_child or (self._is_hubs_own and self._is_steps_call)
+        if last.kind == kinds.PURGED and is_inner_call and not last.facts.get("withdrawn"):
+            return self._step_id in self._story.ended_steps
         return self._has_expired and self._is_steps_call and self._step_ended
 
     @property
@@ -139,7 +146,8 @@ class Journey:
         if last.facts.get("withdrawn") and last.kind == kinds.PURGED:
             return self._says("completed", f"its step was withdrawn, so it was deleted from {last.queue!r}")
         if last.kind == kinds.PURGED:
-            return self._troubled("discarded", f"it was purged from {last.queue!r}", self._for_the_gone())
+            what = f"the child {self._call_id!r}, with any undos that it owed," if self._is_child else "it"
+            return self._gone("discarded", f"{what} was purged from {last.queue!r}")
         if self._gave_up:
             cause = f"this started call failed for the last time, and sleeps until {self._call_id!r} goes on"
             return self._troubled("waiting", cause, [f"diagnose {self._call_id}"])
@@ -183,8 +191,34 @@ class Journey:
             "retrying", f"{route} {'failed' if self._error else 'was rolled back'}; {why}", checks
         )
 
+    def _gone(
+        self, state: State, cause: str, first: Sequence[str] = (), last: Sequence[str] = ()
+    ) -> Diagnosis:
+        """For a message that no queue has any more. `first` and `last` are further checks."""
+        caller = self._stranded_caller()
+        if caller is None:
+            return self._troubled(state, cause, [*first, *self._for_the_gone(), *last])
+        id = caller.client_correlation_id
+        cause += (
+            f", so its step gets no reply; the process {caller.process!r} (call {id}) is still live, "
+            f"and waits for {caller.waiting_for}"
+        )
+        given_up = self._for_the_gone() if self._is_child else []
+        return self._troubled(state, cause, [*first, remedies.resolve_or_cancel(id), *given_up, *last])
+
+    def _stranded_caller(self) -> Instance | None:
+        """The live instance whose open step this message was to end."""
+        start = self._story.start_of_caller(self._step_id)
+        if start is None or self._step_id in self._story.ended_steps:
+            return None
+        found = self._sources.status(start)
+        return found.instance if found else None
+
     def _for_the_gone(self) -> list[str]:
-        """For a message that no queue has any more."""
+        if self._is_child:
+            return [remedies.CHILDS_UNDOS_GIVEN_UP] if self._is_instance else []
+        if self._is_duplicate:
+            return [remedies.SEND_AGAIN_IF_DISTINCT, remedies.earlier_reply(self._call_id)]
         if self._is_instance:
             return [remedies.UNDOS_GIVEN_UP, remedies.SEND_AGAIN]
         if self._is_late_undo:
@@ -232,23 +266,22 @@ class Journey:
         checks = (
             [f"is {end.queue!r} being served, and is the ttl long enough?"] if reason == "expired" else []
         )
-        gone = self._for_the_gone()
         if end.kind == kinds.DISCARDED:
-            return self._troubled(
-                "discarded", f"{cause}was discarded", [*checks, *gone, remedies.keep_the_next(end)]
-            )
+            return self._gone("discarded", f"{cause}was discarded", checks, [remedies.keep_the_next(end)])
         by_hand = [f"or, {remedies.resolve_or_cancel(self._call_id)}"] if self._is_instance else []
         if self._last.kind == kinds.CONSUMED:
             cause += f"has since been received from {dead_queue!r}"
-            if self._is_instance:
-                cause += ", but its instance stays, dead"
-                gone = [remedies.retry(end.manager, self._call_id), *by_hand]
-            return self._troubled("dead", cause, [*checks, *gone])
+            if not self._is_instance:
+                return self._gone("dead", cause, checks)
+            checks += [remedies.retry(end.manager, self._call_id), *by_hand]
+            return self._troubled("dead", f"{cause}, but its instance stays, dead", checks)
         may_redrive = False
         if self._is_signal and self._is_past:
             checks.append(f"{remedies.SIGNAL_CAME_LATE}, so remove it, {remedies.purge(end)}")
         elif self._step_ended:
             checks.append(f"{remedies.RECONCILE}, and then purge it")
+        elif self._is_duplicate:
+            checks += remedies.for_a_duplicate(end, self._call_id)
         elif self._is_steps_call and self._has_expired:
             checks.append(remedies.for_an_expired_step(self._call_id))
         else:

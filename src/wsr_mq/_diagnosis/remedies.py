@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from wsr_mq._diagnosis.describe import at_hub
 from wsr_mq._diagnosis.sources import Sources
+from wsr_mq._model.calls import CALL_ID
 from wsr_mq._model.events import Event
 
 RECONCILE = "the process has gone on without it: reconcile with the component what was done"
@@ -16,6 +17,8 @@ SEND_AGAIN_IF_CANCELLED = "it was cancelled on request: send a new call if the w
 UNDOS_GIVEN_UP = (
     "its instance is gone, and its undos and compensations were never invoked: reconcile its steps"
 )
+CHILDS_UNDOS_GIVEN_UP = "the child's undos and compensations were never invoked: reconcile its steps"
+SEND_AGAIN_IF_DISTINCT = "only if it is no repeat of the earlier call, send it again with an id of its own"
 SIGNAL_CAME_LATE = "its call has ended without reading it"
 
 
@@ -33,6 +36,23 @@ def resolve_or_cancel(call_id: str) -> str:
 def for_an_expired_step(call_id: str) -> str:
     """Its message expires at the step's deadline, which may be before the hub has recorded the timeout."""
     return f"its step may have timed out, so it must not run now; {resolve_or_cancel(call_id)}"
+
+
+def for_a_duplicate(death: Event, call_id: str) -> list[str]:
+    """For a request that was rejected because a live instance had its id."""
+    return [
+        f"running it would do the earlier call's work a second time, so remove it, {purge(death)}",
+        SEND_AGAIN_IF_DISTINCT,
+        earlier_reply(call_id),
+    ]
+
+
+def earlier_reply(call_id: str) -> str:
+    selector = f"{CALL_ID} = '{call_id}'"
+    return (
+        f"reply({call_id!r}) waits for this latest call: take the earlier call's reply from the "
+        f"requester's queue with receive(..., selector={selector!r})"
+    )
 
 
 def make_room(queue: str, dead_queue: str | None) -> str:

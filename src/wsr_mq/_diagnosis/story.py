@@ -21,7 +21,7 @@ from wsr_mq._model.events import (
 
 _TEXTS = (
     *("parent", "successor_of", "sender", "peer", "peer_queue", "dead_queue", "reason"),
-    *("client_correlation_id", "step_id", "error_code", "fault"),
+    *("client_correlation_id", "step_id", "for_step", "error_code", "fault"),
 )
 _TYPES: dict[str, type] = {**dict.fromkeys(_TEXTS, str), "deliveries": int}
 
@@ -53,6 +53,8 @@ class Story:
             e.message_id: e.facts["copies"] for e in events if "copies" in e.facts
         }  # by publication
         self._origins: dict[str, Event] = {}
+        self._starts = {e.message_id: e for e in events if e.kind == STARTED}
+        self._callers: dict[str, str] = {}  # by step id, the request of the instance that made the step
         for event in events:
             id, facts = event.message_id, event.facts
             sent_for = facts.get("parent", "") if event.kind == SENT else ""
@@ -61,6 +63,8 @@ class Story:
                 self._origins[id] = self._origins.get(sent_for if sent_for in self.copies else earlier, event)
                 if earlier:
                     self.successors[earlier] = id
+                if sent_for in self._starts:
+                    self._callers.setdefault(self.step_of(id), sent_for)
             if id in named or id in self.journeys or sent_for in self.journeys:
                 self.journeys.setdefault(id, []).append(event)
         handled = [event for event in events if at_hub(event) and event.kind in (STARTED, STEP, CONSUMED)]
@@ -104,6 +108,15 @@ class Story:
         facts = self._origins[id].facts
         is_for_component = self.is_from_hub(id) and "step_id" in facts and not self.is_hubs_own(id)
         return is_for_component or bool(facts.get("started"))
+
+    def step_of(self, id: str) -> str:
+        """The id of the step whose call, child or reply it is, if any."""
+        facts = self._origins[id].facts
+        return str(facts.get("for_step") or facts.get("step_id", ""))
+
+    def start_of_caller(self, step_id: str) -> Event | None:
+        """The event with which the instance that made the step started."""
+        return self._starts[self._callers[step_id]] if step_id and step_id in self._callers else None
 
     def has_parent(self, id: str) -> bool:
         """Whether the message for which it was sent is being judged too."""

@@ -63,6 +63,9 @@ def _reason(found: MessageStatus, last: Event, failed: bool) -> tuple[str, list[
         if last.kind == DEFERRED:
             count = last.facts.get("deferrals", "?")
             what = "it, and the whole queue," if last.facts.get("whole_queue") else "it"
+            if "try_failed" in last.facts:
+                call = f"the call of {last.facts.get('service')!r}"
+                return f"{call} is in back-off until {until}; last error: {last.facts['try_failed']}", []
             return f"its handler has deferred {what} until {until}; that was deferral {count}", []
         return f"it is in back-off until {until}" if failed else f"it is delayed until {until}", []
     if found.limited_by:

@@ -506,6 +506,8 @@ def _call_facts(row: Row, properties: Mapping[str, Any]) -> Facts:
         facts["input"] = True
         if STEP_ID in properties:
             facts["step_id"] = cut(str(properties[STEP_ID]), 2000)
+    elif STEP_ID in properties:
+        facts["for_step"] = cut(str(properties[STEP_ID]), 2000)
     return facts
 
 

@@ -262,6 +262,7 @@ class Engine:
         if step.tries >= attempts or getattr(error, "answered", False):
             self.close(step, send_failed(error, self._hub, step.name))
             return
+        step.last_error = cut(str(error_info(error)), 500)
         backoff = self._host.backoff(step.tries)
         service = self._call.services.by_name.get(step.name)
         if step.kind == "start" or (service and service.waits):
@@ -534,6 +535,8 @@ def _described(steps: Sequence[Step]) -> str:
             words.append(f"the reply of {step.name!r}")
         else:
             words.append("the end of its sleep" if step.kind == "sleep" else f"its next try of {step.name!r}")
+        if step.last_error:
+            words[-1] += f" ({'an earlier' if step.step_id else 'the last'} try failed: {step.last_error})"
     if len(steps) > len(words):
         words.append(f"one of {len(steps) - len(words):,} more")
     return " or ".join(words)

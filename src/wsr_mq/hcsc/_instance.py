@@ -21,6 +21,7 @@ def run(call: Call, request: Request, function: ProcessFunction, *, replies: boo
     host = call.host
     stored = host.start(request.client_correlation_id, request.service)
     if stored is None:
+        host.facts["id_in_use"] = True
         raise Stuck(
             f"a live instance already has the id {request.client_correlation_id!r}: "
             "give each call its own, and a dedup_key to one that may be sent twice"

@@ -39,6 +39,7 @@ class Step:
     child: str = ""  # its id
     tries: int = 0  # that have failed
     retry_at: int = 0
+    last_error: str = ""  # of a try under `attempts`
     awaited: bool = False  # the function has waited for it
     tentative: bool = False  # it has only failed so far, so the code may still replace it
     # Once it has ended.

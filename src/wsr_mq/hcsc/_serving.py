@@ -112,6 +112,7 @@ def _serve_started_call(call: Call, request: Request) -> None:
         host.log("warning", "hcsc.failed", without_traceback(error_info(error)))
         tries = host.deferrals + 1
         if tries < attempts and not getattr(error, "answered", False):
+            host.facts["try_failed"] = cut(str(error_info(error)), 500)
             call.context.defer(host.backoff(tries) / SECOND)
             return
         host.drop_sends(after=0)

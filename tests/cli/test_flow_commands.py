@@ -33,10 +33,10 @@ def test_queues_and_options_show_the_limits(cli, qm, store):
     assert cli("alter", store, "api", "--max-in-flight", "none", "--json").json()["max_in_flight"] is None
 
 
-@pytest.mark.parametrize("text", ["fast", "0", "nan", "inf", "1,0", "1,1,0.5", "1,1,1,1"])
-def test_a_wrong_rate_changes_nothing(refused, qm, shop, text):
-    assert "--rate" in refused("alter", shop, "orders", "--rate", text, status=2)
-    assert "--rate" in refused("redrive", shop, "--rate", text, status=2)
+def test_a_wrong_rate_changes_nothing(refused, qm, shop):
+    for text in ["fast", "0", "nan", "inf", "1,0", "1,1,0.5", "1,1,1,1"]:
+        assert "--rate" in refused("alter", shop, "orders", "--rate", text, status=2)
+        assert "--rate" in refused("redrive", shop, "--rate", text, status=2)
     assert (qm.options("orders")["rate"], qm.depth("DMQ")) == (None, 5)
 
 

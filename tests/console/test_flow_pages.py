@@ -42,9 +42,10 @@ def test_a_long_redrive_keeps_one_pace_and_takes_a_priority(qm, clock):
     assert (qm.stats("jobs").ready, next(qm.browse("jobs")).priority) == (5, 0)
 
 
-@pytest.mark.parametrize("edit", [{"rate": "0"}, {"rate": "nan"}, {"rate": "fast"}, {"priority": "10"}])
-def test_a_wrong_rate_or_priority_redrives_nothing(qm, edit):
+def test_a_wrong_rate_or_priority_redrives_nothing(qm):
     kill(qm, "a", "b")
     desk = Desk(qm, allow_changes=True)
-    answer = desk.submit(desk.follow(desk.get("/dead"), "2 messages", "Redrive"), **edit)
-    assert (answer.status, qm.depth("DMQ")) == (400, 2) and "Nothing was redriven" in answer.text
+    form = desk.follow(desk.get("/dead"), "2 messages", "Redrive")
+    for edit in [{"rate": "0"}, {"rate": "nan"}, {"rate": "fast"}, {"priority": "10"}]:
+        answer = desk.submit(form, **edit)
+        assert (answer.status, qm.depth("DMQ")) == (400, 2) and "Nothing was redriven" in answer.text

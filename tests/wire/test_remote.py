@@ -120,6 +120,13 @@ def test_the_manuals_curl_command_gets_the_stats(url, ids):
     assert json.loads(subprocess.check_output(command, shell=True, env=environment))["result"]["depth"] == 2
 
 
+def test_a_server_that_lacks_the_call_has_no_schedules_but_a_broken_one_is_an_error(url, fake, remote_at):
+    _, refusal = ask(url, "a call of a later release")
+    assert inspector(remote_at(fake(lambda request: reply(200, refusal)).url)).schedules() == []
+    broken = remote_at(fake(lambda request: reply(200, b"{}")).url)
+    assert failure(inspector(broken).schedules).error_code == "bad_answer"
+
+
 def test_no_body_crosses(url, ids):
     answers = [ask(url, "page", queue="DMQ", query={}), ask(url, "events", id="c")]
     assert all(ids[0].encode() in data and b"the secret body" not in data for _, data in answers)

@@ -18,7 +18,7 @@ import psycopg
 import pytest
 from support import bodies, drain, eventually
 
-from wsr_mq import QueueFullError, StoreError
+from wsr_mq import QueueFullError, StoreError, run_until_idle
 
 pytestmark = [
     pytest.mark.slow,
@@ -347,6 +347,16 @@ def test_a_migration_keeps_a_write_of_the_first_release_that_is_under_way(old, f
 
 
 @pytest.mark.parametrize("format", [1], indirect=True)
+def test_a_migrated_store_takes_collapse_keys_and_schedules(old, store, open_manager, clock):
+    assert old.do("qm.close()") == "ok"
+    qm = open_manager("main", store, clock=clock)
+    qm.schedule("s", "q", "tick", every=60, collapse_key="k")
+    qm.send("q", "replaced", collapse_key="k")
+    clock.advance(60)
+    run_until_idle(qm)
+    assert drain(qm, "q") == [1, 2, "tick"]
+
+
 def test_a_migrations_memory_does_not_grow_with_the_store(old, store, open_manager):
     fill = """
 qm.create_queue("many")

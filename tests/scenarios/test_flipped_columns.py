@@ -7,7 +7,7 @@ from contextlib import closing
 import pytest
 from scenarios.tools import sql
 
-from wsr_mq import QueueManager, StoreError, diagnose, run_until_idle, trace
+from wsr_mq import QueueManager, Rate, StoreError, diagnose, run_until_idle, trace
 from wsr_mq.hcsc import Hcsc, Requester
 from wsr_mq.testing import VirtualClock
 
@@ -35,6 +35,9 @@ def declare(qm):
     for queue in ("plain", "copies", "requests", "replies"):
         qm.create_queue(queue)
     qm.create_queue("bounded", capacity=2)
+    qm.create_queue("paced", rate=Rate(1, burst=5))
+    qm.create_queue("ticks")
+    qm.schedule("often", "ticks", "tick", every=5)
     qm.create_topic("news")
     qm.subscribe("news", "copies", selector="n = 1")
 
@@ -54,6 +57,10 @@ def fill(path):
         ids["first"] = qm.send("plain", "first", dedup_key="k", **options)
         ids[LARGE] = qm.send("plain", LARGE, group="g", delay=5)
         ids["kept"] = qm.send("bounded", "kept")
+        qm.send("paced", "taken")
+        qm.receive("paced", timeout=0)
+        qm.send("paced", "replaced", collapse_key="k")
+        ids["latest"] = qm.send("paced", "latest", collapse_key="k")
         call = serve(qm).send("pay", 1)
         [ids["request"]] = [message.id for message in qm.browse("requests")]
         run_until_idle(qm)
@@ -71,23 +78,28 @@ def use(path, ids, call):
         repeated = qm.send("plain", "first", dedup_key="k")
         qm.send("bounded", "added")
         qm.send("news", "published", properties={"n": 1})
+        qm.schedules()
+        qm.schedule("often", "ticks", "tick", every=5)
         requester = serve(qm)
         requester.signal(call, "approve")
         clock.advance(10)
         run_until_idle(qm)
         reply = requester.reply(call, timeout=0)
         got = []
-        for queue in ("plain", "bounded", "copies"):
+        for queue in ("plain", "bounded", "copies", "paced", "ticks"):
             got += iter(lambda queue=queue: qm.receive(queue, timeout=0), None)
         dead = [m for m in qm.browse("DMQ") if m.body != "dead"]
-    wrong = [m.body for m in got if m.body not in ("added", "published") and ids.get(m.body) != m.id]
+    wrong = [m.body for m in got if m.body not in ("added", "published", "tick") and ids.get(m.body) != m.id]
     wrong += [m.trace_id for m in got if m.body in ids and m.trace_id != m.id]
     if repeated != ids["first"]:
         wrong.append("the id of a repeated send")
     if reply and reply.body != 1000:
         wrong.append(reply.body)
 
-    if len(got) + bool(reply) + len(dead) < 6:
+    ticks = [m for m in got if m.body == "tick"]  # a schedule that damage has hidden starts afresh
+    if [m.properties["ScheduledFor"] for m in ticks] not in ([], ["2030-01-01T00:00:10+00:00"]):
+        wrong.append("a wrong tick")
+    if len(got) - len(ticks) + bool(reply) + len(dead) < 7:
         wrong.append("a message is missing")
     return wrong
 
@@ -95,6 +107,8 @@ def use(path, ids, call):
 def flipped(value):
     if isinstance(value, int):
         return value ^ 1
+    if isinstance(value, float):
+        return -value
     data = value.encode() if isinstance(value, str) else value
     middle = len(data) // 2
     data = data[:middle] + bytes([data[middle] ^ 1]) + data[middle + 1 :] if data else b"x"

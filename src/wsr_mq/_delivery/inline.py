@@ -29,7 +29,8 @@ class Steps:
     def too_many(self) -> IllegalStateError:
         return IllegalStateError(
             f"still busy after max_steps={self.limit}: raise it, or look for a message that is retried "
-            "without end (no dead queue, a peer that stays down) or a handler that feeds its own queue",
+            "without end (no dead queue, a peer that stays down), a handler that feeds its own queue, "
+            "or a schedule whose message is still to be waited for at its next tick",
             error_code="not_idle",
         )
 

@@ -194,9 +194,9 @@ class Runtime:
         return sent
 
     def until_ticks(self) -> list[int]:
-        """How long until each schedule's next tick, but for those that are overdue."""
+        """How long until each schedule's next tick, but for those whose send was refused."""
         durations = [schedule.until_next() for schedule in list(self.schedules.values())]
-        return [duration for duration in durations if duration]
+        return [duration for duration in durations if duration is not None]
 
     def _seconds_to_next_tick(self) -> float:
         return min(map(self.ledger.clock._real_seconds, self.until_ticks()), default=math.inf)

@@ -110,9 +110,16 @@ def free(ledger: Ledger, rows: Iterable[Row]) -> Iterator[Row]:
 
 def _in_steps(ledger: Ledger, queue: str, filters: Filters) -> Iterator[list[Row]]:
     """The rows that match now, in send order. One that arrives later is left alone, so the job ends."""
-    seqs = array("q", sorted(row.seq for row in matching(ledger, queue, filters)))
+    found = array("q")
+    replaceable = set()  # the ids of those whose seq a later message may take
+    for row in matching(ledger, queue, filters):
+        found.append(row.seq)
+        if row.collapse:
+            replaceable.add(row.id)
+    seqs = array("q", sorted(found))
     for start in range(0, len(seqs), PAGE):
-        yield _still_free(ledger, queue, seqs[start : start + PAGE].tolist())
+        rows = _still_free(ledger, queue, seqs[start : start + PAGE].tolist())
+        yield [row for row in rows if not row.collapse or row.id in replaceable]
 
 
 def _still_free(ledger: Ledger, queue: str, seqs: list[int]) -> list[Row]:

@@ -49,14 +49,25 @@ from wsr_mq._model.events import FINAL, REPLACED, flattened
 from wsr_mq._model.message import DEFAULT_PRIORITY, ErrorInfo
 from wsr_mq._model.queue import Queue, damaged_definition
 from wsr_mq._model.text import cut, index_key
-from wsr_mq._store.rows import ASLEEP, BLOCKED, DELAYED, HELD, INLINE, PARKED, READY, NewEvent, Row, checksum
+from wsr_mq._store.rows import (
+    ASLEEP,
+    BLOCKED,
+    COLLAPSE_KEY,
+    DELAYED,
+    HELD,
+    INLINE,
+    PARKED,
+    READY,
+    NewEvent,
+    Row,
+    checksum,
+)
 from wsr_mq._store.sql import Tx
 from wsr_mq._threads import Wakeup
 
 Facts = Mapping[str, Any]
 NO_FACTS: Facts = {}
 _WHOLE_QUEUE = "*"  # the one lane of an ordered queue
-COLLAPSE_KEY = "\x02collapse "  # what a row's `collapse` begins with, as no lane does
 _REPEATS = 20  # history keeps this many of the first, and of the latest, of an event that repeats
 
 
@@ -220,7 +231,7 @@ class Change:
         if notes:
             lanes = {(queue, lane) for _, lane in notes if not lane.startswith(COLLAPSE_KEY)}
             keys = {key for _, key in notes if key.startswith(COLLAPSE_KEY)}
-            self.lock(lanes, keys)
+            self.lock([*lanes, (queue, "")], keys)
             self._collapsing.update((queue, key) for key in keys)
             self.tx.drop_unplaced(queue, [number for number, _ in notes])
             self._vacated |= lanes
@@ -458,7 +469,7 @@ class Change:
             return
         self.lock([(queue, "") for queue, _ in collapsing], [key for _, key in collapsing])
         for queue, key in collapsing:
-            rows = self.tx.collapsible(queue, key, lock=True)
+            rows = self.tx.collapsible(queue, key, self.now, lock=True)
             if len(rows) > 1:
                 self._replace(rows[:-1], rows[-1])
         self.flush()

@@ -21,7 +21,7 @@ from wsr_mq._ledger.identity import holder_of_row
 from wsr_mq._ledger.ledger import Ledger
 from wsr_mq._ledger.settle import finish
 from wsr_mq._ledger.suspects import CrashGate, Passage, Risk, risk_of
-from wsr_mq._ledger.views import body_or_bytes, decoded, message_of
+from wsr_mq._ledger.views import as_next_delivery, body_or_bytes, decoded, message_of
 from wsr_mq._model.clock import SECOND
 from wsr_mq._model.errors import InvalidDestinationError, MessageFormatError
 from wsr_mq._model.events import CONSUMED
@@ -154,6 +154,8 @@ def _claim_found(change: Change, queue: Queue, request: ClaimRequest, seqs: Sequ
     if sweep(change, queue.name):  # that may have readied a match which comes earlier
         return Miss.AGAIN
     rows = [row for row in change.tx.get(seqs, wait=False) if row.state == READY and row.queue == queue.name]
+    if request.selector:  # since the search, another message may have replaced a match and taken its seq
+        rows = [row for row in rows if not row.collapse or request.selector.matches(as_next_delivery(row))]
     if _overdue(change, rows):
         return Miss.AGAIN
     rows.sort(key=lambda row: (row.rank, row.seq))

@@ -45,10 +45,10 @@ def places_of(change: Change, rows: Sequence[Row]) -> list[tuple[str, str]]:
 def reread(change: Change, rows: Sequence[Row]) -> list[Row]:
     """Locks rows that were read earlier, and returns those that nobody has touched since, in send order."""
     change.lock(places_of(change, rows))
-    seen = {row.seq: (row.queue, row.holder, row.cause) for row in rows}
+    seen = {row.seq: (row.id, row.queue, row.holder, row.cause) for row in rows}
     # Whoever has locked a free row is taking it, and may be about to wait for the keys just locked.
     fresh = change.tx.get(sorted(seen), wait=any(row.holder for row in rows))
-    untouched = [row for row in fresh if seen[row.seq] == (row.queue, row.holder, row.cause)]
+    untouched = [row for row in fresh if seen[row.seq] == (row.id, row.queue, row.holder, row.cause)]
     return in_send_order(untouched)
 
 

@@ -90,7 +90,7 @@ class Schedule:
         self._options = options
         self._next = 0
         self._seen_at = -_NEVER  # when `_next` was read, by the monotonic clock
-        self._refused = 0  # the tick whose refusal has been logged
+        self._refused: int | None = None  # the tick whose refusal has been logged
         draft = self._draft(times, ledger.clock._time())  # so that a mistake is raised at the declaration
         self._body, self._options = copy.deepcopy(body), cast(SendOptions, {**options})
         self._options["properties"] = draft.header["properties"]
@@ -122,25 +122,28 @@ class Schedule:
         return new
 
     def until_next(self) -> int | None:
-        """How long until its next tick, unless that is overdue."""
-        left = self._next - self._ledger.clock._time()
-        return left if left > 0 else None
+        """How long until its next tick. None if that was refused, as the next poll is then soon enough."""
+        if self._next == self._refused:
+            return None
+        return max(self._next - self._ledger.clock._time(), 0)
 
     def tick_if_due(self) -> bool:
-        """Returns whether it sent."""
+        """Returns whether it sent. What is wrong with this schedule alone must hold up no other."""
         ledger, clock = self._ledger, self._ledger.clock
         if clock._time() < self._next and clock._monotonic() < self._seen_at + _RECHECK:
             return False
         stored = ledger.read(partial(_read, name=self.name)) or ledger.write(self._store)
         self._next, self._seen_at = stored.next, clock._monotonic()
-        if stored.next > clock._time():
+        now = clock._time()
+        if stored.next > now:
             return False
-        tick = stored.times.latest(stored.next, clock._time())
-        sent = attrs.evolve(stored, last=tick, next=stored.times.after(tick) or _NEVER)
         try:
+            tick = stored.times.latest(stored.next, now)
+            sent = attrs.evolve(stored, last=tick, next=stored.times.after(tick) or _NEVER)
             return self._send(self._draft(stored.times, tick), stored, sent)
         except JMSException as error:
-            if isinstance(error, StoreError) or ledger.closed:
+            store_failed = isinstance(error, StoreError) and error.error_code != "store_damaged"
+            if store_failed or ledger.closed:
                 raise
             if self._refused != stored.next:
                 self._refused = stored.next

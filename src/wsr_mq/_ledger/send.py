@@ -19,7 +19,7 @@ from typing import Any, TypedDict
 import attrs
 
 from wsr_mq._ledger import topics
-from wsr_mq._ledger.change import COLLAPSE_KEY, NO_FACTS, Change, Facts, place_of, queue_keys
+from wsr_mq._ledger.change import NO_FACTS, Change, Facts, place_of, queue_keys
 from wsr_mq._ledger.ledger import Ledger
 from wsr_mq._model.clock import Duration, due_instant
 from wsr_mq._model.codec import HEADERS, TRACE_CONTEXT, Header, check_text, dumps, encode_body, make_header
@@ -34,7 +34,7 @@ from wsr_mq._model.events import SENT
 from wsr_mq._model.message import Message, Property
 from wsr_mq._model.queue import Queue, check_queue_name, lifetime
 from wsr_mq._model.text import index_key
-from wsr_mq._store.rows import Row, new_row
+from wsr_mq._store.rows import COLLAPSE_KEY, Row, new_row
 
 
 @attrs.define
@@ -204,9 +204,12 @@ def open_for_sending(change: Change, name: str, pending: int = 0, collapse: str 
 def _would_replace(change: Change, queue: str, collapse: str) -> bool:
     if not collapse:
         return False
-    if change.thread:  # in a write, which may have added it
+    in_a_write = bool(change.thread)
+    if in_a_write:  # which may have added it
         change.flush()
-    return bool(change.tx.collapsible(queue, collapse, lock=False))
+    # Unless it is locked, a claim may take it first, and the queue would then hold one too many.
+    lock = in_a_write and not change.tx.stays_open
+    return bool(change.tx.collapsible(queue, collapse, change.now, lock=lock))
 
 
 def open_subscribers(change: Change, draft: Draft) -> list[Queue]:

@@ -68,7 +68,13 @@ def _comes_twice(local: datetime) -> bool:
 
 def _zone(name: str) -> tzinfo:
     """UTC needs no database of zones, which Windows lacks."""
-    return timezone.utc if name == "UTC" else zoneinfo.ZoneInfo(name)
+    try:
+        return timezone.utc if name == "UTC" else zoneinfo.ZoneInfo(name)
+    except (KeyError, ValueError, TypeError, OSError):
+        raise ConfigurationError(
+            f'tz is {quoted(name)}, which is no known zone: give one such as "Europe/Paris". '
+            "If this system has no database of zones, pip install tzdata"
+        ) from None
 
 
 def checked_times(cron: str | None, every: Duration | None, tz: str, now: int) -> Times:
@@ -81,13 +87,7 @@ def checked_times(cron: str | None, every: Duration | None, tz: str, now: int) -
         if period < SECOND // 1000:
             raise ConfigurationError(f"every is {quoted(every)}: give at least a millisecond")
         return Times(every=period)
-    try:
-        _zone(tz)
-    except (KeyError, ValueError, TypeError, OSError):
-        raise ConfigurationError(
-            f'tz is {quoted(tz)}, which is no known zone: give one such as "Europe/Paris". '
-            "If this system has no database of zones, pip install tzdata"
-        ) from None
+    _zone(tz)
     fields = cron.split() if isinstance(cron, str) and len(cron) <= _LONGEST_CRON else []
     if len(fields) != 5:
         raise ConfigurationError(

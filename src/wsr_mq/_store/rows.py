@@ -19,6 +19,7 @@ ASLEEP = 5  # a process instance that waits, or its input. Nothing that counts o
 
 INLINE = 2000  # bytes; a longer body is stored apart, so that changing a state never rewrites it
 PART = 2**20  # bytes in each piece of such a body, so that no driver copies all of it at once
+COLLAPSE_KEY = "\x02collapse "  # what a row's `collapse` begins with, as no lane does
 
 
 @attrs.define

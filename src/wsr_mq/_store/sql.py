@@ -336,10 +336,11 @@ class Tx(History):
                 rows += self.rows(f"WHERE {self._mine_unindexed} AND collapse <> '' AND id {marks}", some)
         return rows
 
-    def collapsible(self, queue: str, key: str, *, lock: bool) -> list[Row]:
-        """The rows with that collapse key that have never been claimed, nor are being claimed now."""
+    def collapsible(self, queue: str, key: str, now: int, *, lock: bool) -> list[Row]:
+        """The unexpired rows with that key that have never been claimed, nor are being claimed now."""
         where = f"{self._on_queue} AND collapse = ? AND collapse <> '' AND deliveries = 0 AND trouble = ''"
-        rows = self.rows(f"{where} AND exempt = 0{self.skip_locked if lock else ''}", (queue, key))
+        where += " AND exempt = 0 AND (expires = 0 OR expires > ?)"
+        rows = self.rows(where + (self.skip_locked if lock else ""), (queue, key, now))
         return sorted(rows, key=operator.attrgetter("seq"))
 
     def lane(self, queue: str, lane: str, limit: int) -> list[Row]:

@@ -53,9 +53,8 @@ class Driver:
             wakes = [node.away for node in away]
             wakes += [w for node in nodes if node not in away for w in inline.wakes_of(node.manager._runtime)]
             if end is not None:  # a schedule has no last tick, so only a run for a duration waits for one
-                wakes += [
-                    w for node in nodes if node not in away for w in node.manager._runtime.until_ticks()
-                ]
+                runtimes = [node.manager._runtime for node in nodes if node not in away]
+                wakes += [wake for runtime in runtimes for wake in runtime.until_ticks() if wake]
             if not wakes or (end is not None and self._clock._monotonic() + min(wakes) > end):
                 return True
             self._clock._skip(min(wakes))

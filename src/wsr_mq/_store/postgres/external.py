@@ -6,6 +6,7 @@ lock it writes a row:
 
 - A lane. Its message is stored BLOCKED, with a note in `wsr_mq_unplaced`. Whoever next looks at the queue
   locks the lane, and gives it a head. Seqs are drawn at the send, so they keep the group's order.
+- A collapse key. Its note is in the same table, and whoever next looks replaces the earlier messages.
 - A counter. The change is a row of `wsr_mq_growth`, which counts once it has committed. Each such row takes
   over the committed ones that it finds, so they stay few.
 - A dedup key. Its unique row makes another send with that key wait.
@@ -31,6 +32,7 @@ from wsr_mq._store.contract import T, Work
 from wsr_mq._store.external import ExternalConnection, no_transaction, wrong_connection
 from wsr_mq._store.postgres.channel import translate
 from wsr_mq._store.postgres.tx import APPLICATIONS, IDENTITY, PostgresTx, SchemaInfo
+from wsr_mq._store.rows import COLLAPSE_KEY
 
 _NO_TRANSACTION, _NO_TABLE = "25P01", ("42P01", "3F000")
 _GATES = 32  # that one transaction takes, at most
@@ -160,7 +162,8 @@ class ExternalTx(PostgresTx):
         return super().queue(name)
 
     def leave_unplaced(self, lanes: Collection[tuple[str, str]]) -> None:
-        self._need_fresh_reads(_NEEDS_FRESH_READS)
+        if not all(lane.startswith(COLLAPSE_KEY) for _, lane in lanes):
+            self._need_fresh_reads(_NEEDS_FRESH_READS)
         sql = f"INSERT INTO wsr_mq_unplaced VALUES ({self.manager}, ?, {self.next_stamp()}, ?)"
         self.run_many(sql, sorted(lanes))
 

@@ -14,11 +14,12 @@ from wsr_mq._diagnosis.trace import events_of, trace_ids
 from wsr_mq._diagnosis.verdict import Diagnosis, State, general_checks
 from wsr_mq._inspection import Inspectable
 from wsr_mq._model.errors import JMSException
-from wsr_mq._model.events import Event
+from wsr_mq._model.events import REPLACED, Event
 from wsr_mq._model.message import error_info
 from wsr_mq._model.text import quoted
 
 _OTHERS = 5  # how many other troubled messages, and how many earlier calls, are named
+_REPLACEMENTS = 10_000  # how many it follows; then it names the next, to be diagnosed in its turn
 
 
 def diagnose(id_or_exception: str | JMSException, *managers: Inspectable) -> Diagnosis:
@@ -31,10 +32,31 @@ def diagnose(id_or_exception: str | JMSException, *managers: Inspectable) -> Dia
         return _refused(id_or_exception)
     sources = Sources(managers)
     found = [to_steer_by(event) for event in sources.named(id_or_exception)]
-    traces, earlier = _split(id_or_exception, found)
+    replacement = _last_replacement(id_or_exception, found, sources)
+    if replacement is None:
+        return _judge(id_or_exception, found, sources)
+    verdict = _judge(replacement, [to_steer_by(event) for event in sources.named(replacement)], sources)
+    cause = f"it was replaced by {replacement}, a later message with the same collapse_key: {verdict.cause}"
+    return attrs.evolve(verdict, cause=cause)
+
+
+def _last_replacement(id: str, events: Sequence[Event], sources: Sources) -> str | None:
+    """The message that now stands for one that has been replaced. It may have been replaced in its turn."""
+    latest = None
+    for _ in range(_REPLACEMENTS):
+        replaced = [event for event in events if event.kind == REPLACED and event.message_id == id]
+        if not replaced:
+            break
+        latest = id = str(replaced[-1].facts.get("replaced_by"))
+        events = sources.named(id)
+    return latest
+
+
+def _judge(id: str, found: Sequence[Event], sources: Sources) -> Diagnosis:
+    traces, earlier = _split(id, found)
     events = [to_steer_by(event) for trace_id in traces for event in events_of(trace_id, sources)]
     story = Story(events, {event.message_id for event in found})
-    verdict = _worst(id_or_exception, story, sources) or _unheard_of(id_or_exception, sources)
+    verdict = _worst(id, story, sources) or _unheard_of(id, sources)
     checks = (*verdict.checks, *_mention(earlier))
     if verdict.state == "unknown":
         return attrs.evolve(verdict, checks=(*sources.unreachable, *checks))

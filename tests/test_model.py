@@ -293,6 +293,11 @@ class Machine(RuleBasedStateMachine):
             self.model.add(item)
             self.model.keys[queue, key] = item.id, self.model.now + DEDUP_WINDOW
 
+    @rule(queue=QUEUE, first=DRAFT, last=DRAFT, group=one_of(None, "g"))
+    def send_twins_with_another_between(self, queue, first, last, group):
+        for draft, collapse_key in [(first, "c"), (last, None), (last, "c")]:
+            self.send(queue, {**draft, "group": group, "collapse_key": collapse_key}, None)
+
     @rule(n=SESSION, queue=QUEUE, draft=DRAFT)
     def send_in_session(self, n, queue, draft):
         item = self.item(queue, draft)
@@ -425,6 +430,14 @@ class Machine(RuleBasedStateMachine):
             moved = self.qm.redrive(dead_queue, limit=limit, rate=1 / gap if gap else None, priority=priority)
             assert moved == self.model.redrive(dead_queue, limit, gap, priority)
 
+    @rule(n=SESSION, priority=one_of(None, 9))
+    def reject_several_and_pace_their_redrive(self, n, priority):
+        for _ in range(3):
+            self.receive_in_session(n, "a", None, True)
+        self.commit(n)
+        self.every_queue_holds_what_the_model_does()
+        self.redrive(None, 2, priority)
+
     @rule(queue=one_of("a", "b", "DMQ"), colour=one_of("red", "blue"))
     def purge(self, queue, colour):
         doomed = [item for item in self.model.on(queue) if item.colour == colour and not item.held]
@@ -459,7 +472,9 @@ class Machine(RuleBasedStateMachine):
             found = [
                 (m.id, m.priority, m.dead and (m.dead.source, m.dead.reason)) for m in self.qm.browse(queue)
             ]
-            assert sorted(found) == sorted((item.id, item.priority, item.dead) for item in items)
+            if not self.model.options.get(queue, {}).get("ordered"):
+                items.sort(key=lambda item: -item.priority)
+            assert found == [(item.id, item.priority, item.dead) for item in items]
             assert (stats.depth, stats.delayed, stats.in_flight, stats.parked) == (
                 len(items),
                 sum(

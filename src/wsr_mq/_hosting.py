@@ -311,7 +311,15 @@ class Host:
         return self._has_key(_stopped_key(self._row.queue, service))
 
     def is_withdrawn(self, step_id: str) -> bool:
-        return self._has_key(table.late_key(step_id))
+        note = self._ledger.store.read(lambda tx: tx.value(table.late_key(step_id), self.now()))
+        return note not in (None, rules.UNAWAITED)
+
+    def note_success(self, step_id: str) -> None:
+        """At once, so that it outlasts this delivery's failure."""
+        self._ledger.write(partial(rules.note_success, step_id=step_id))
+
+    def has_noted_success(self, step_id: str) -> bool:
+        return self._has_key(rules.success_key(step_id))
 
     # Its sends
 

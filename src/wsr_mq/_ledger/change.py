@@ -49,6 +49,7 @@ from wsr_mq._model.events import FINAL, REPLACED, flattened
 from wsr_mq._model.message import DEFAULT_PRIORITY, ErrorInfo
 from wsr_mq._model.queue import Queue, damaged_definition
 from wsr_mq._model.text import cut, index_key
+from wsr_mq._store import instances
 from wsr_mq._store.rows import (
     ASLEEP,
     BLOCKED,
@@ -199,6 +200,8 @@ class Change:
         row.queue = queue.name
         row.ready_at = 0
         row.rank, row.lane = place_of(queue, header)
+        if row.expires and not row.ttl and self._is_for_an_instance(queue, row, header):
+            row.expires = 0
         if queue.kind == "transfer":
             facts = {**facts, "peer": queue.remote_manager}
             row.collapse = ""  # a topic's copy: the peer may have had the earlier one
@@ -221,6 +224,19 @@ class Change:
         self._arrivals.append(self._arrival(kind, row, header, facts))
         if queue.capacity:
             self.grow(queue, 1)
+
+    def _is_for_an_instance(self, queue: Queue, row: Row, header: Header) -> bool:
+        """Such a message counts from its arrival, however late the hub is, so the queue's ttl spares it."""
+        properties = header.get("properties", {})
+        if queue.kind != "local" or not input_of(properties):
+            return False
+        if STEP_ID in properties:
+            if "reply_to" in header:  # the step's own message, on its way to a component
+                return False
+            if self.tx.value(instances.late_key(str(properties[STEP_ID])), self.now) is not None:
+                return True
+        instance = instances.get(self.tx, row.call_id)
+        return instance is not None and instance.queue == queue.name
 
     def place(self, queue: str) -> int:
         """Gives heads to the lanes that applications' transactions left, for a page of their notes.

@@ -9,6 +9,7 @@ step but its id. Two kinds of key say what a reply to that id means:
 
     open    the step still takes a reply, so one is kept for the instance
     late    the step has been withdrawn; the value is the hub's note of how to undo a success
+            (or it is UNAWAITED: the step goes on, though its process has returned)
 
 Each change here holds the instance's lock, so a race needs no retry.
 """
@@ -29,7 +30,7 @@ from wsr_mq._ledger.send import Draft
 from wsr_mq._ledger.settle import claim_lost, finish
 from wsr_mq._ledger.views import FailureState, failure_state, header_of
 from wsr_mq._model import events
-from wsr_mq._model.calls import CANCEL_INPUT, REQUEST_DUE, STEP_ID, input_of, is_started_call
+from wsr_mq._model.calls import CANCEL_INPUT, FAULT_TYPE, REQUEST_DUE, STEP_ID, input_of, is_started_call
 from wsr_mq._model.clock import SECOND
 from wsr_mq._model.errors import IllegalStateError
 from wsr_mq._model.message import ErrorInfo
@@ -41,6 +42,7 @@ from wsr_mq._store.rows import ASLEEP, HELD, PARKED, Row
 _RECHECK = 60 * SECOND  # how often an early signal looks whether its request has gone without starting
 _OVERDUE = 86400 * SECOND  # how long it waits for a request that was announced, and is late
 MOST_UNREAD = 1000  # signals of one instance
+UNAWAITED = "unawaited"
 
 
 @attrs.frozen
@@ -62,6 +64,7 @@ class Progress:
     posts: list[Draft] = attrs.Factory(list)  # the hub's messages to itself
     opened: list[str] = attrs.Factory(list)  # step ids
     closed: list[str] = attrs.Factory(list)
+    unawaited: list[str] = attrs.Factory(list)  # closed, but their calls go on
     withdrawn: dict[str, str | None] = attrs.Factory(dict)  # by step id, the note for a late reply
     ends_wait: bool = False
     heeds_cancel: bool = False  # the one that came while it was dead
@@ -145,7 +148,9 @@ def advance(change: Change, row: Row, progress: Progress, facts: Facts) -> None:
         _take(change, row.queue, progress.taken, facts)
     for step_id in progress.opened:
         tx.put_value(open_key(step_id), "")
-    over = [*progress.closed, *progress.withdrawn]
+    for step_id in progress.unawaited:
+        _keep_note(change, late_key(step_id), UNAWAITED)
+    over = [*progress.closed, *progress.unawaited, *progress.withdrawn]
     tx.drop_keys([*map(open_key, over), *([cancel_key(row.call_id)] if progress.heeds_cancel else [])])
     if progress.withdrawn:
         _withdraw(change, row, progress.withdrawn, facts)
@@ -179,12 +184,25 @@ def consume_cancels(change: Change, cancels: Sequence[Row], facts: Facts) -> Non
     _consume(change, change.tx.get([row.seq for row in cancels]), facts)
 
 
+def _keep_note(change: Change, key: str, note: str) -> None:
+    """For as long as history is kept."""
+    change.tx.put_value(key, note, change.now + min(history_duration(change.tx), 2**61))
+
+
+def success_key(step_id: str) -> str:
+    return late_key(f"{step_id} succeeded")
+
+
+def note_success(change: Change, step_id: str) -> None:
+    """Of a started call whose reply could not be stored."""
+    _keep_note(change, success_key(step_id), "")
+
+
 def _withdraw(change: Change, request: Row, notes: dict[str, str | None], facts: Facts) -> None:
     """Deletes each step's message, if this manager has it and nobody is handling it."""
-    until = change.now + min(history_duration(change.tx), 2**61)
     for step_id, note in notes.items():
         if note is not None:
-            change.tx.put_value(late_key(step_id), note, until)
+            _keep_note(change, late_key(step_id), note)
     messages = [
         row
         for row in table.sent_by_hub(change.tx, request.call_id)
@@ -290,6 +308,9 @@ def _file_reply(
         _wake_if_awaited(change, instance, kind)
         return
     note = change.tx.value(late_key(step_id), change.now)
+    if note == UNAWAITED:
+        _settle_unawaited(change, row, step_id, facts)
+        return
     posts = None if note is None else on_late(note)
     if posts is None:
         text = "the reply is late, or a second one: its step has ended, so reconcile what the component did"
@@ -299,6 +320,14 @@ def _file_reply(
     if posts:  # so that a second reply is not undone again
         change.tx.drop_keys([late_key(step_id)])
         post(change, posts, facts)
+
+
+def _settle_unawaited(change: Change, reply: Row, step_id: str, facts: Facts) -> None:
+    change.tx.drop_keys([late_key(step_id)])  # so that a second reply is rejected
+    if header_of(reply).get("type") == FAULT_TYPE:
+        _reject(change, reply, "a started step ended in this fault after its process had returned", facts)
+    else:
+        _consume(change, [reply], facts)
 
 
 def _file_for_instance(change: Change, row: Row, kind: str, instance: InstanceRow, facts: Facts) -> None:

@@ -25,6 +25,7 @@ FAULT_TYPE = "CSCFault"  # a fault reply's `type`; its body is a `fault_body`
 KEY = "CSCIdempotencyKey"
 COMMON_ID = "CSCCommonID"
 ATTEMPTS = "CSCAttempts"
+UNDO = "CSCUndo"  # on a started call, the service that undoes its success
 REPLY_OF = "CSCReplyOf"  # the service whose `transform_reply` the body has yet to pass
 
 

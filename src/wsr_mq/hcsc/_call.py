@@ -76,6 +76,11 @@ class Call:
         # For each queued send, the exceptions that were being handled when it was made, and its entry.
         self._queued: list[tuple[list[BaseException], dict[str, str]]] = []
 
+    def has_succeeded(self, name: str, error: Exception) -> bool:
+        """Whether the service's call did, despite the error. A process that lets one out has not finished."""
+        is_service = isinstance(self.services.by_name.get(name), Service)
+        return is_service and isinstance(error, TransformError) and error.answered
+
     def running(self, name: str) -> Service | BusinessProcess:
         service = self.services.find(name)
         if self.host.is_stopped(name):
@@ -202,7 +207,8 @@ def transformed(transform: Transform | None, body: Any, what: str, service: str)
             f"transforming the {what} of the service {service!r} failed: {error_info(error)}",
             linked_exception=error,
         )
-        failure.answered = what == "reply"
+        if what == "reply":
+            failure.answered, failure._raw_reply = True, body
         raise failure from error
     return result
 

@@ -30,6 +30,7 @@ from wsr_mq.hcsc._call import BusinessProcess, Call, Service, transformed
 from wsr_mq.hcsc._errors import (
     CALL_FAILURES,
     ServiceFault,
+    ServiceUnavailableError,
     Stuck,
     UnreadableAnswerError,
     as_fault,
@@ -97,6 +98,8 @@ class Engine:
             try:
                 step.format, step.body = encode_body(result)
             except MessageFormatError as error:
+                # A reply that came as a message is not lost, as that stays until a step takes it.
+                step.lost_body |= step.kind == "compensate" or bool(step.undo and not step.step_id)
                 self._note_failure(step)
                 raise unstorable(f"the result of step {step.number}, {step},", error) from None
             step.outcome = "done"
@@ -126,6 +129,8 @@ class Engine:
         """So that an operator can be told at which step the instance died, and can resolve it."""
         if step.step_id:
             step.tries += 1
+        elif step.undo and step.lost_body:  # it has succeeded, so the code may no longer replace it
+            step.tentative = False
         elif not step.tries:
             step.tentative = True
         self.note(step)
@@ -155,7 +160,15 @@ class Engine:
         self._commit()
 
     def compensate(self, step: Step, body: Any) -> None:
-        self._call.services.find(step.name)  # now, and not when it is needed
+        try:
+            self._call.services.find(step.name)  # now, and not when it is needed
+        except ServiceUnavailableError:
+            try:  # a cancel of the dead instance will need it
+                step.format, step.body = encode_body(body)
+            except MessageFormatError:
+                step.lost_body = True
+            self._note_failure(step)
+            raise
         self.close(step, body)
         self._commit()
 
@@ -199,6 +212,8 @@ class Engine:
             try:
                 self._make_call(step, request, attempts)
             except CALL_FAILURES as error:
+                if step.undo and self._call.has_succeeded(step.name, error):
+                    step.lost_body = True
                 if attempts is None or isinstance(error, UnreadableAnswerError):
                     raise
                 self._host.drop_sends(after=0)
@@ -402,6 +417,9 @@ class Engine:
         for kind, step in self._open.items():
             if kind in self._inbox.by_kind or 0 < step.deadline <= self._now:
                 reply = self._inbox.first(kind)
+                if reply and reply.gave_up and step.undo and _inner.lost_its_reply(self._host, reply):
+                    step.lost_body = True
+                    self.note(step)
                 if reply and reply.gave_up and is_ending:  # it is about to be withdrawn, or left to itself
                     continue
                 end = self._end_of(step, reply)
@@ -471,10 +489,14 @@ class Engine:
         # From here on all is one commit. Until that, a cancel that revived the instance stays to be heeded.
         self._progress.heeds_cancel = heeds_cancel
         record.ending = "fault" if fault else "done"
-        record.kept = (
-            [] if fault else [step.number for step in record.steps if step.undo and step.number in got]
-        )
+        succeeded = [] if fault else [step for step in record.steps if step.outcome == "done"]
+        record.kept = [step.number for step in succeeded if step.undo and step.number in got]
         for step in record.to_withdraw():
+            if step.kind == "compensate" and not heeds_cancel:  # the code no longer asks for it
+                step.lost_body = False
+            elif step.kind == "compensate" and not step.lost_body:  # the instance died at it
+                self.close(step, decode_body(step.format, step.body))
+                continue
             step.withdrawn = True
             self.close(
                 step, fault_of(ApplicationError("it was withdrawn", code="withdrawn"), step.name, "wait")
@@ -483,7 +505,7 @@ class Engine:
                 self._withdraw(step)
         for kind, step in list(self._open.items()):
             if step.kind != "undo":  # it goes on, and nobody waits for it
-                self._progress.closed.append(self._open.pop(kind).step_id)
+                self._progress.unawaited.append(self._open.pop(kind).step_id)
         if record.to_undo():
             record.format, record.body = stored_fault(fault) if fault else encode_body(body)
             self.note_summary()
@@ -494,10 +516,20 @@ class Engine:
         self.end(None, fault, set(), heeds_cancel=True)
         return fault
 
+    def end_with_late_undo(self) -> None:
+        """The request is a late undo. As this instance's one compensation, it dies of a fault like any."""
+        steps, service = self._record.steps, self._request.service
+        if not (steps and steps[0].outcome):
+            steps[:] = [Step("compensate", service, number=1, undo=service)]
+            self.close(steps[0], self._request.body)
+        self.end(None, None, set())
+
     def undo_all(self) -> None:
         """Invokes the undos and compensations that are due, last first, each as a step."""
         undos = self._record.undos
         for declared in self._record.to_undo():
+            if declared.outcome != "done":
+                raise _no_body_for(declared, self._request.client_correlation_id)
             undo = undos[-1] if undos and undos[-1].undoes == declared.number else None
             while undo is None or undo.outcome != "done":
                 if undo and undo.outcome and undo.stay == self._host.stay:
@@ -520,6 +552,19 @@ class Engine:
 
 
 _MEND = "mend that, and redrive"
+
+
+def _no_body_for(step: Step, call_id: str) -> Stuck:
+    if step.undo:
+        what = (
+            f"succeeded and is not undone, as its reply for {step.undo!r} could not be transformed or stored"
+        )
+    else:
+        what = "is due and is not invoked, as its body could not be stored"
+    return Stuck(
+        f"step {step.number}, {step}, {what}: give that body with resolve({call_id!r}, body), or undo this "
+        "and the earlier steps by hand and purge the request; a redrive does not help"
+    )
 
 
 def _fault_text(step: Step) -> str:

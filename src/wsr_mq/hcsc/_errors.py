@@ -23,6 +23,7 @@ class TransformError(JMSException):
 
     error_code = "transform_failed"
     answered = False  # whether it was the reply's, so that the call has been made
+    _raw_reply: object = None  # if so, as the service gave it
 
 
 class SendError(JMSException):

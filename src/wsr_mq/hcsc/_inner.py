@@ -27,13 +27,14 @@ from wsr_mq._model.calls import (
     REPLY_OF,
     SERVICE,
     STEP_ID,
+    UNDO,
 )
 from wsr_mq._model.clock import SECOND
 from wsr_mq._model.codec import fault_body
 from wsr_mq._model.message import ErrorInfo, Message, Property
 from wsr_mq.hcsc._errors import ServiceFault
 from wsr_mq.hcsc._messages import OPERATION, Request, passed_on, step_id_of
-from wsr_mq.hcsc._record import Step
+from wsr_mq.hcsc._record import UNDO_SUFFIX, Step
 
 NO_UNDO = "{}"  # a note for a late reply
 NOT_NEEDED = '{"resolved": true}'  # another, for that of a child whose step an operator has resolved
@@ -62,6 +63,8 @@ def call_for_step(drafter: Drafter, request: Request, step: Step, attempts: int 
         properties[OPERATION] = request.operation
     if attempts is not None:
         properties[ATTEMPTS] = attempts
+    if step.undo and not step.child:
+        properties[UNDO] = step.undo
     options: SendOptions = {
         "properties": properties,
         "correlation_id": request.message.correlation_id,
@@ -71,10 +74,12 @@ def call_for_step(drafter: Drafter, request: Request, step: Step, attempts: int 
     return drafter.draft(request.body, options, expires=0 if step.child else step.deadline)
 
 
-def reply_to_step(drafter: Drafter, call: Message, result: Any) -> Draft:
-    """`result` may be a fault."""
-    options: SendOptions = {"properties": {STEP_ID: call.properties[STEP_ID], KEY: call.properties[KEY]}}
-    options["priority"] = call.priority
+def reply_to_step(drafter: Drafter, call: Message, result: Any, *, raw: bool = False) -> Draft:
+    """`result` may be a fault. A `raw` one has yet to pass its service's `transform_reply`."""
+    properties = {STEP_ID: call.properties[STEP_ID]}
+    if not raw:
+        properties[KEY] = call.properties[KEY]
+    options: SendOptions = {"properties": properties, "priority": call.priority}
     if isinstance(result, ServiceFault):
         options["type"] = FAULT_TYPE
         result = {**fault_body(result), "origin": result._origin}
@@ -90,6 +95,17 @@ def last_failure(host: Host, call: Input) -> tuple[ErrorInfo, bool]:
     """Of a started call that gave up: its error, and whether the process asked for that as a fault."""
     error, was_rejected = host.why_it_gave_up(call)
     return error, ATTEMPTS in host.read(call).properties and not was_rejected
+
+
+def lost_its_reply(host: Host, call: Input) -> bool:
+    """Of a started call that gave up. The hub rejects one in words of its own only for such a result."""
+    error, was_rejected = host.why_it_gave_up(call)
+    return was_rejected and error.type == "Rejected"
+
+
+def is_late_undo(request: Request) -> bool:
+    properties = request.message.properties
+    return STEP_ID not in properties and str(properties.get(KEY)).endswith(UNDO_SUFFIX)
 
 
 def cancel_of(drafter: Drafter, child: str) -> Draft:

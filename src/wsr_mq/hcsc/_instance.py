@@ -8,6 +8,7 @@ from typing import Any
 from wsr_mq._model.codec import encode_body
 from wsr_mq._model.errors import MessageFormatError
 from wsr_mq._model.message import Message, error_info
+from wsr_mq.hcsc import _inner
 from wsr_mq.hcsc._call import Call, ProcessFunction
 from wsr_mq.hcsc._engine import Engine, Suspended
 from wsr_mq.hcsc._errors import Mismatch, ServiceFault, Stuck, unstorable
@@ -31,6 +32,8 @@ def run(call: Call, request: Request, function: ProcessFunction, *, replies: boo
     engine = Engine(call, request, record, host.inbox())
     try:
         body, fault = None, None
+        if _inner.is_late_undo(request) and not record.ending:
+            engine.end_with_late_undo()
         if stored.was_cancelled:
             _learn_old_compensations(request, function, record, engine, call.services.manager)
             fault = engine.heed_cancel_of_the_dead()

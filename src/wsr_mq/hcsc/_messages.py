@@ -21,6 +21,7 @@ from wsr_mq._model.calls import (
     SERVICE,
     SIGNAL,
     STEP_ID,
+    UNDO,
     common_id_of,
 )
 from wsr_mq._model.errors import ApplicationError, MessageFormatError
@@ -31,7 +32,7 @@ from wsr_mq.hcsc._errors import InvalidRequestError, ServiceFault, fault_of
 
 OPERATION = "CSCServiceOperationName"
 REPLY_QUEUE = "CSCReplyToQueueName"
-HUBS_OWN = (KEY, COMMON_ID, ATTEMPTS, REPLY_OF, CALL_TOKEN, REQUEST_DUE, REQUEST_ID)
+HUBS_OWN = (KEY, COMMON_ID, ATTEMPTS, UNDO, REPLY_OF, CALL_TOKEN, REQUEST_DUE, REQUEST_ID)
 _RESERVED = (SERVICE, OPERATION, CALL_ID, REPLY_QUEUE, STEP_ID, SIGNAL, CANCEL, *HUBS_OWN)
 
 _CALL_ID = re.compile(r"[A-Za-z0-9_.-]{1,255}")

@@ -35,7 +35,7 @@ def describe(manager: QueueManager, id: str) -> InstanceDetails:
 def _step_info(step: Step) -> StepInfo:
     state = "withdrawn" if step.withdrawn else step.outcome
     if not state:
-        state = "failed" if step.tentative or step.tries else "open"
+        state = "failed" if step.has_failed or step.tries else "open"
     result = decode_body(step.format, step.body)
     if step.outcome == "fault":
         del result["service"], result["origin"]
@@ -74,8 +74,10 @@ def resolve(manager: QueueManager, id: str, result: Any) -> None:
             raise _no_single_step(id, steps)
         [step] = steps
         open_calls = [step] if step.step_id and not step.outcome else []
-        step.outcome, step.format, step.body = "done", format, body
-        step.ended, step.tentative = (amendment.now, 0), False
+        if step.kind != "compensate" or step.lost_body:  # or else it has the body that the code gave it
+            step.format, step.body = format, body
+        step.outcome, step.ended = "done", (amendment.now, 0)
+        step.tentative = step.withdrawn = False
         facts = {"step": step.number, "step_kind": step.kind, "step_name": step.name, "resolved": True}
         if open_calls:
             facts["step_id"] = step.step_id

@@ -21,6 +21,7 @@ from wsr_mq.hcsc._errors import ServiceFault, fault_of
 SUMMARY = 0
 MOST_STEPS = 1000
 NULL = JSON, b"null"
+UNDO_SUFFIX = ".undo"  # of an undo's idempotency key
 
 
 @attrs.define(eq=False)
@@ -42,6 +43,9 @@ class Step:
     last_error: str = ""  # of a try under `attempts`
     awaited: bool = False  # the function has waited for it
     tentative: bool = False  # it has only failed so far, so the code may still replace it
+    # Its work was done, but the body for its undo or compensation could not be had. That holds whatever
+    # fault ends the step later, until it is "done" after all, by a retry or by `resolve`.
+    lost_body: bool = False
     # Once it has ended.
     outcome: str = ""  # "done" or "fault"
     ended: tuple[int, int] = (0, 0)  # when that reached the reception, and its seq
@@ -66,6 +70,11 @@ class Step:
     def signal(self) -> str | None:
         """The kind of input that ends it, if that is a signal."""
         return f"signal {self.name}" if self.kind in ("receive", "expect") else None
+
+    @property
+    def has_failed(self) -> bool:
+        """So far, with no call on its way."""
+        return self.tentative or (self.lost_body and not self.outcome and not self.step_id)
 
     def result(self) -> Any:
         return outcome_of(self.outcome, self.format, self.body)
@@ -154,7 +163,7 @@ class Record:
         A step that has only failed keeps its number, as a service may have seen the key that is made of it.
         """
         calls = [step for step in self.steps if step.step_id and not step.outcome]
-        failed = [step for step in self.steps if step.tentative]
+        failed = [step for step in self.steps if step.has_failed]
         return [step for step in calls if self.ending == "fault" or step.undo] + failed
 
     def to_undo(self) -> list[Step]:
@@ -164,9 +173,16 @@ class Record:
         due = []
         for step in reversed(self.steps):
             declares = step.undo is not None or (step.kind == "compensate" and self.ending == "fault")
-            if declares and step.outcome == "done" and step.number not in done:
+            if declares and (step.outcome == "done" or step.lost_body) and step.number not in done:
                 due.append(step)
         return due
+
+    def may_undo(self) -> list[Step]:
+        """The steps whose undo or compensation may still be invoked."""
+        if self.ending:
+            return self.to_undo()
+        declared = [step for step in self.steps if step.undo or step.kind == "compensate"]
+        return [step for step in declared if step.outcome != "fault" or step.withdrawn or step.lost_body]
 
     def key_of(self, step: Step) -> str:
         """What follows the request's idempotency key in that of the step's call.
@@ -185,8 +201,11 @@ class Record:
         """The steps at which it died or waits. `awaited` has the inputs and steps of its last sleep."""
         if self.undos and self.undos[-1].outcome != "done":
             return [self.undos[-1]]
+        due = self.to_undo() if self.ending else []
+        if due and due[0].outcome != "done":
+            return [due[0]]
         candidates = [step for step in self.steps if not step.outcome]
-        failed = [step for step in candidates if step.tentative or (is_dead and step.tries)]
+        failed = [step for step in candidates if step.has_failed or (is_dead and step.tries)]
         if failed:
             return failed
         named = [step for step in candidates if f"step {step.number}" in awaited]
@@ -194,4 +213,4 @@ class Record:
 
 
 def undo_key(number: int) -> str:
-    return f"{number}.undo"
+    return f"{number}{UNDO_SUFFIX}"

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import attrs
 
@@ -17,6 +17,7 @@ from wsr_mq._model.calls import (
     REPLY_OF,
     SERVICE,
     STEP_ID,
+    UNDO,
     call_id_of,
     common_id_of,
     input_of,
@@ -36,13 +37,14 @@ from wsr_mq.hcsc._errors import (
     SendError,
     ServiceFault,
     Stuck,
+    TransformError,
     UnreadableAnswerError,
     cancelled,
     send_failed,
     unstorable,
 )
 from wsr_mq.hcsc._messages import REPLY_QUEUE, Request, check_call_id, passed_on, read_reply, read_request
-from wsr_mq.hcsc._record import Record
+from wsr_mq.hcsc._record import Record, Step
 
 
 def on_message(services: Services, message: Message, context: Context) -> None:
@@ -92,9 +94,13 @@ def _dispatch(call: Call, message: Message) -> None:
 
 
 def _serve_started_call(call: Call, request: Request) -> None:
-    """A call that its process has withdrawn does not begin."""
+    """A call that its process has withdrawn does not begin.
+
+    One that has succeeded with a reply that was lost is repeated, as its undo needs that reply.
+    """
     host, message = call.host, request.message
-    if host.is_withdrawn(str(message.properties[STEP_ID])):
+    step_id = str(message.properties[STEP_ID])
+    if host.is_withdrawn(step_id) and not host.has_noted_success(step_id):
         host.facts["withdrawn"] = True
         return
     attempts = message.properties.get(ATTEMPTS)
@@ -107,6 +113,10 @@ def _serve_started_call(call: Call, request: Request) -> None:
     except ServiceFault as fault:
         result = fault
     except CALL_FAILURES as error:
+        if UNDO in message.properties and call.has_succeeded(request.service, error):
+            # The success must not be forgotten, so it goes on as a component's reply does.
+            _reply_to_step(call, request, cast(TransformError, error)._raw_reply, raw=True)
+            return
         if not isinstance(attempts, int) or isinstance(error, UnreadableAnswerError):
             raise
         host.log("warning", "hcsc.failed", without_traceback(error_info(error)))
@@ -120,11 +130,16 @@ def _serve_started_call(call: Call, request: Request) -> None:
     _reply_to_step(call, request, result)
 
 
-def _reply_to_step(call: Call, request: Request, result: Any) -> None:
+def _reply_to_step(call: Call, request: Request, result: Any, *, raw: bool = False) -> None:
     try:
-        call.host.post(_inner.reply_to_step(call.host.drafter, request.message, result))
+        call.host.post(_inner.reply_to_step(call.host.drafter, request.message, result, raw=raw))
     except MessageFormatError as error:
-        raise unstorable(f"the result of {request.service!r}", error) from None
+        what = f"the result of {request.service!r}"
+        undo = request.message.properties.get(UNDO)
+        if undo:
+            call.host.note_success(str(request.message.properties[STEP_ID]))
+            what += f", which succeeded and has not been undone by {undo!r},"
+        raise unstorable(what, error) from None
 
 
 def _answer(call: Call, request: Request) -> None:
@@ -201,7 +216,7 @@ def _leave_one_way_fault(call: Call, request: Request, fault: ServiceFault, is_i
     if "never_started" in call.host.facts or (is_instance and fault.code == "cancelled"):
         return
     if not is_instance:
-        if KEY in request.message.properties:  # of the hub's own requests, only a late undo answers no step
+        if _inner.is_late_undo(request):
             text = (
                 f"the undo of a late success ended in the fault {quoted(text_of(fault))}: "
                 "mend its cause and redrive, or undo that by hand"
@@ -251,4 +266,18 @@ def mismatch_of(services: Services, stored: StoredInstance) -> str | None:
         return None
     function: ProcessFunction = service.function if isinstance(service, BusinessProcess) else _only_invoke
     request = _timeless(read_request(stored.request, stored.edition))
-    return _instance.mismatch_of(request, function, Record.load(stored.steps), services.manager)
+    record = Record.load(stored.steps)
+    declared = [step for step in record.may_undo() if not step.tentative]  # before the replay adds to them
+    why = _instance.mismatch_of(request, function, record, services.manager)
+    return why or _unknown_undo(services, declared)
+
+
+def _unknown_undo(services: Services, declared: list[Step]) -> str | None:
+    for step in declared:
+        name = step.undo or step.name
+        if name not in services.by_name:
+            return (
+                f"step {step.number}, {step}, is undone by the service {name!r}, which the hub no longer "
+                "has: keep that service until the instance has ended"
+            )
+    return None

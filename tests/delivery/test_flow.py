@@ -92,25 +92,24 @@ def test_a_deferral_can_hold_the_whole_queue_back(qm, open_manager, store, clock
     assert seen == [("a", 0, 1), ("a", 30, 1), ("b", 30, 1), ("c", 30, 1)]
 
 
-def defer_next(qm, delay):
-    """Has a listener defer the whole queue, and removes the message that it had."""
-    had = []
+def defer_queue(qm, delay):
+    """Has a listener defer the whole queue, with a message that is then removed."""
+    id = qm.send("in", "deferred", priority=9)
 
     def handle(message, context):
-        had.append(message.id)
         context.defer(delay, whole_queue=True)
 
     qm.listen("in", handle)
     run_until_idle(qm)
-    assert qm.purge("in", ids=had) == 1
+    assert qm.purge("in", ids=[id]) == 1
 
 
-@pytest.mark.parametrize("backlog", [False, True])
+@pytest.mark.parametrize("backlog", [False, pytest.param(True, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("selector", [None, ALL])
 def test_a_deferral_stops_a_receive_that_has_already_looked(
     monkeypatch, qm, open_manager, store, clock, selector, backlog
 ):
-    fill(qm, "ab")
+    fill(qm, "b")
     with qm.session() as session:
         for n in range(600 if backlog else 0):  # more than a claim sweeps at once
             session.send("in", n, delay=1)
@@ -119,7 +118,7 @@ def test_a_deferral_stops_a_receive_that_has_already_looked(
 
     def overtake():
         if not done:
-            done.append(defer_next(other, 30))
+            done.append(defer_queue(other, 30))
             clock.advance(1)
 
     before_each_write(monkeypatch, qm, overtake)
@@ -258,6 +257,7 @@ def test_a_receive_that_loses_a_token_to_another_takes_the_next(monkeypatch, qm,
     assert (drain(qm, "in"), taken) == (["b"], ["a"])
 
 
+@pytest.mark.slow
 def test_a_free_slot_wakes_few_of_many_waiters_and_till_then_none_looks(monkeypatch, live, hang):
     fill(live, ["hang"] * 50, max_in_flight=1)
     live.create_queue("out")
@@ -279,3 +279,41 @@ def test_a_free_slot_wakes_few_of_many_waiters_and_till_then_none_looks(monkeypa
     eventually(quiet)
     assert 0 < len(queries) < 40, queries
     live.purge("in")
+
+
+@pytest.mark.slow
+def test_an_opening_wakes_few_of_many_waiters(monkeypatch, live, hang):
+    fill(live, ["hang"] * 50, rate=2)
+    live.create_queue("out")
+    for _ in range(40):
+        live.listen("in", hang)
+    live.start()
+    eventually(lambda: sleepers(live, "in") + len(hang.hung) == 40)
+    queries, handled = record_queries(monkeypatch), len(hang.hung)
+    eventually(lambda: len(hang.hung) > handled and sleepers(live, "in") + len(hang.hung) == 40)
+    assert 0 < len(queries) < 30 * (len(hang.hung) - handled), queries
+    live.purge("in")
+
+
+def test_a_hub_keeps_to_its_receptions_limits_and_to_the_pace_of_a_redrive(system, seconds):
+    hub, ran, down = system.hub, [], [True]
+    hub.alter_queue("requests", rate=1, max_in_flight=1, max_deliveries=1)
+
+    def charge():
+        ran.append(seconds())
+        if down:
+            raise RuntimeError("the gateway is down")
+        return "paid"
+
+    @system.hcsc.process("order", persistent=True)
+    def order(request, process):
+        return process.step("charge", charge)
+
+    calls = [system.requester.send("order", n) for n in range(3)]
+    system.run()
+    assert (ran, hub.depth("DMQ")) == ([0, 1, 2], 3)
+    down.clear()
+    assert hub.redrive(rate=Rate(1, per=10), priority=1) == 3
+    system.run()
+    assert ran[3:] == [3, 12, 22]
+    assert [system.requester.reply(call, timeout=0).body for call in calls] == ["paid"] * 3

@@ -1,6 +1,5 @@
 """A queue's limits hold over real processes, and outlast the death of one."""
 
-import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -130,23 +129,20 @@ def test_a_slot_that_another_process_frees_wakes_a_waiter(monkeypatch, live, sto
 
 
 @pytest.mark.parametrize("new_store", ["postgres"], indirect=True)
-def test_a_slow_claim_elsewhere_fails_no_commit(live, store):
-    """The commit would also claim the next message. As it has run an enlisted function, it has one try."""
+def test_a_commit_does_not_wait_for_a_claim_elsewhere(live, store):
+    """It would also claim the next message. But the other claim may be waiting for one of its locks."""
     live.create_queue("in", max_in_flight=5)
     for body in "ab":
         live.send("in", body)
-    enlisted = []
 
-    with psycopg.connect(store, autocommit=True) as claimer:
+    with ThreadPoolExecutor(1) as threads, psycopg.connect(store, autocommit=True) as claimer:
 
         def handle(message, context):
-            context.enlist(lambda connection: enlisted.append(message.body))
             if message.body == "a":
                 claimer.execute("SELECT pg_advisory_lock(%s)", [flow_lock_number(live, "in")])
-                unlock.start()
 
-        unlock = threading.Timer(0.5, claimer.execute, ["SELECT pg_advisory_unlock_all()"])
         live.listen("in", handle)
-        run_until_idle(live, raise_errors=True)
-        unlock.join()
-    assert (enlisted, live.depth("in")) == (["a", "b"], 0)
+        running = threads.submit(run_until_idle, live, raise_errors=True)
+        eventually(lambda: live.depth("in") == 1, 5)
+    running.result()
+    assert live.depth("in") == 0

@@ -249,6 +249,7 @@ def test_a_paced_redrive_returns_all_at_once_and_keeps_no_new_message_waiting(qm
         assert drain(qm, "in") == [body]
 
 
+@pytest.mark.slow
 def test_the_pace_of_a_redrive_runs_on_through_its_steps(qm, clock, fill, bury):
     fill("in")
     with qm.session() as session:

@@ -53,12 +53,12 @@ def test_a_transfer_that_waits_for_its_rate_does_not_blame_the_peer(qm, open_man
 
 def test_a_replaced_message_names_its_replacement(qm):
     qm.create_queue("jobs")
-    first, second, third = (qm.send("jobs", body, collapse_key="index") for body in "abc")
+    first, second, third = (qm.send("jobs", 1, collapse_key="k", correlation_id=c) for c in "abc")
     found = diagnose(first, qm)
     assert (found.state, found.message_id) == ("waiting", third) and f"replaced by {third}" in found.cause
     qm.listen("jobs", lambda message, context: context.reject("no index"))
     run_until_idle(qm)
-    assert diagnose(first, qm).state == "dead"
+    assert diagnose(first, qm).state == diagnose("a", qm).state == "dead"
     assert f"replaced on jobs by {second}" in str(trace(first, qm))
 
 

@@ -395,3 +395,13 @@ def test_beside_claims_each_message_is_consumed_or_replaced_once(open_manager, s
     qm.send("q", "the count is right")
     with pytest.raises(QueueFullError):
         qm.send("q", "full")
+
+
+def test_twins_that_nobody_looked_at_are_replaced_and_do_not_die(qm, send, application, clock):
+    connection = application()
+    for number in range(6):
+        send(number, ttl=60, connection=connection)
+        connection.commit()
+        clock.advance(20)
+    run_until_idle(qm)
+    assert (bodies(qm, "q"), bodies(qm, "DMQ")) == ([5], [])

@@ -8,7 +8,7 @@ import pytest
 from internals import before_each_write
 from support import bodies, drain
 
-from wsr_mq import ConfigurationError, JMSException, Rate
+from wsr_mq import ConfigurationError, JMSException, Rate, run_until_idle
 
 HOUR = 3600
 
@@ -304,3 +304,25 @@ def test_a_bad_rate_or_priority_redrives_nothing(qm, fill, bury):
         with pytest.raises(JMSException, match=f"{name} is .*: give"):
             qm.redrive(**{name: value})
     assert qm.depth("DMQ") == 1
+
+
+def test_resume_ends_a_deferral_of_the_whole_queue(qm):
+    qm.create_queue("api")
+    seen = []
+
+    @qm.listener("api")
+    def handle(message, context):
+        if message.body == "first":
+            context.defer(10**9, whole_queue=True)
+        else:
+            seen.append(message.body)
+
+    qm.send("api", "first")
+    qm.send("api", "second")
+    run_until_idle(qm)
+    qm.resume("api", "send")
+    run_until_idle(qm)
+    assert seen == []
+    qm.resume("api")
+    run_until_idle(qm)
+    assert seen == ["second"]

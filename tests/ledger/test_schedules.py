@@ -383,3 +383,12 @@ def test_a_kill_at_any_line_of_a_tick_neither_loses_nor_repeats_it(qm, store):
     assert count > 30
     ticks = [message.properties["ScheduledFor"] for message in qm.browse("q")]
     assert ticks == [at(60 * number) for number in range(1, count + 1)]
+
+
+def test_a_tick_by_a_clock_that_was_a_year_ahead_does_not_silence_it(qm, after):
+    qm.schedule("s", "q", 1, every=60)
+    year = 365 * 86400
+    assert after(year) == [at(year)]
+    assert after(-year) == []
+    assert after(60) == []  # it looks at the store once a minute
+    assert after(60) == [at(120)]

@@ -31,11 +31,13 @@ def diagnose(id_or_exception: str | JMSException, *managers: Inspectable) -> Dia
     if isinstance(id_or_exception, JMSException):
         return _refused(id_or_exception)
     sources = Sources(managers)
-    found = [to_steer_by(event) for event in sources.named(id_or_exception)]
-    replacement = _last_replacement(id_or_exception, found, sources)
+    verdict, events = _judge(id_or_exception, sources)
+    if verdict.state != "completed" or verdict.message_id is None:
+        return verdict
+    replacement = _last_replacement(verdict.message_id, events, sources)
     if replacement is None:
-        return _judge(id_or_exception, found, sources)
-    verdict = _judge(replacement, [to_steer_by(event) for event in sources.named(replacement)], sources)
+        return verdict
+    verdict, _ = _judge(replacement, sources)
     cause = f"it was replaced by {replacement}, a later message with the same collapse_key: {verdict.cause}"
     return attrs.evolve(verdict, cause=cause)
 
@@ -52,15 +54,17 @@ def _last_replacement(id: str, events: Sequence[Event], sources: Sources) -> str
     return latest
 
 
-def _judge(id: str, found: Sequence[Event], sources: Sources) -> Diagnosis:
+def _judge(id: str, sources: Sources) -> tuple[Diagnosis, list[Event]]:
+    """With the events by which it judged."""
+    found = [to_steer_by(event) for event in sources.named(id)]
     traces, earlier = _split(id, found)
     events = [to_steer_by(event) for trace_id in traces for event in events_of(trace_id, sources)]
     story = Story(events, {event.message_id for event in found})
     verdict = _worst(id, story, sources) or _unheard_of(id, sources)
     checks = (*verdict.checks, *_mention(earlier))
     if verdict.state == "unknown":
-        return attrs.evolve(verdict, checks=(*sources.unreachable, *checks))
-    return attrs.evolve(verdict, checks=(*checks, *sources.unreachable))
+        return attrs.evolve(verdict, checks=(*sources.unreachable, *checks)), events
+    return attrs.evolve(verdict, checks=(*checks, *sources.unreachable)), events
 
 
 def _split(id: str, found: Sequence[Event]) -> tuple[list[str], list[Event]]:

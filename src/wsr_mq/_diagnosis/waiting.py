@@ -107,7 +107,8 @@ def _limited(found: MessageStatus, limit: Limit, manager: str) -> tuple[str, lis
     queue = found.queue
     why = f"it waits on {queue.name!r}, as {wait_in_words(limit, queue.rate, queue.max_in_flight)}"
     if limit == "deferral":
-        return f"{why} until {to_datetime(found.opens):%Y-%m-%d %H:%M:%S} UTC", []
+        remedy = f"if that is too long, on {manager!r}: resume({queue.name!r})"
+        return f"{why} until {to_datetime(found.opens):%Y-%m-%d %H:%M:%S} UTC", [remedy]
     checks = [f"if what is behind it can take more, on {manager!r}: alter_queue({queue.name!r}, {limit}=...)"]
     if limit == "max_in_flight":
         held = {id: began for each in found.listeners for id, began in each.worker.handling.items()}

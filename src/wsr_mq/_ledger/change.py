@@ -35,6 +35,7 @@ from __future__ import annotations
 import json
 import sys
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import pairwise
 from typing import Any
 
 import attrs
@@ -485,10 +486,20 @@ class Change:
             return
         self.lock([(queue, "") for queue, _ in collapsing], [key for _, key in collapsing])
         for queue, key in collapsing:
-            rows = self.tx.collapsible(queue, key, self.now, lock=True)
-            if len(rows) > 1:
-                self._replace(rows[:-1], rows[-1])
+            self._collapse(self.tx.collapsible(queue, key, 0, lock=True))
         self.flush()
+
+    def _collapse(self, twins: list[Row]) -> None:
+        """This may be long after an application's commit. So what counts is which lived until the next send.
+
+        One that has expired never replaces one that has not.
+        """
+        living = [place for place, row in enumerate(twins) if not 0 < row.expires <= self.now]
+        if living:
+            twins = twins[: living[-1] + 1]
+        earlier = [row for row, following in pairwise(twins) if not 0 < row.expires <= following.sent_at]
+        if earlier:
+            self._replace(earlier, twins[-1])
 
     def _replace(self, earlier: Sequence[Row], latest: Row) -> None:
         """It is always the latest that stays, so one with that key is handled after the last send."""

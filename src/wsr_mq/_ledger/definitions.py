@@ -267,6 +267,8 @@ def set_paused(ledger: Ledger, name: str, side: Side, paused: bool) -> None:
             queue = attrs.evolve(queue, send_paused=paused)
         if side in ("receive", "both"):
             queue = attrs.evolve(queue, receive_paused=paused)
+            if not paused:
+                change.tx.end_deferral(name)
         change.define(queue)
 
     check_queue_name(name)

@@ -33,6 +33,9 @@ SCHEDULED_FOR = "ScheduledFor"
 _KEYS = "\x02schedule "  # then its name
 _NEVER = 2**62
 _RECHECK = 60 * SECOND  # how soon a process follows times that another has declared
+# A clock that steps back repeats no tick. But a last tick that is further ahead than this came from a clock
+# that was simply wrong, and waiting for that date would silence the schedule.
+_FURTHEST_STEP_BACK = 7 * 86400 * SECOND
 
 
 @attrs.frozen
@@ -56,9 +59,12 @@ def _load(text: str) -> _Stored:
 
 
 def _read(change: Change, name: str) -> _Stored | None:
-    """A damaged one counts as none, so that declaring it again replaces it."""
+    """One that is damaged, or last ticked by a wrong clock, counts as none, and so starts afresh."""
     text = change.tx.value(_KEYS + name, 0)
-    return _load(text) if text and without_checksum(text) else None
+    if not (text and without_checksum(text)):
+        return None
+    stored = _load(text)
+    return None if stored.last > change.now + _FURTHEST_STEP_BACK else stored
 
 
 def listed(change: Change) -> list[ScheduleInfo]:

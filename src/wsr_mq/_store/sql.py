@@ -214,6 +214,9 @@ class Tx(History):
             (queue, until),
         )
 
+    def end_deferral(self, queue: str) -> None:
+        self.run(f"UPDATE wsr_mq_flow SET held_until = 0 {self._on_queue}", (queue,))
+
     def drop_queue(self, name: str) -> None:
         self.run(f"DELETE FROM wsr_mq_flow {self._on_queue}", (name,))
         self.run(f"DELETE FROM wsr_mq_destinations WHERE {self._my_destination} AND name = ?", (name,))
@@ -337,7 +340,7 @@ class Tx(History):
         return rows
 
     def collapsible(self, queue: str, key: str, now: int, *, lock: bool) -> list[Row]:
-        """The unexpired rows with that key that have never been claimed, nor are being claimed now."""
+        """The rows with that key that live past `now`, and have never been claimed, nor are being."""
         where = f"{self._on_queue} AND collapse = ? AND collapse <> '' AND deliveries = 0 AND trouble = ''"
         where += " AND exempt = 0 AND (expires = 0 OR expires > ?)"
         rows = self.rows(where + (self.skip_locked if lock else ""), (queue, key, now))

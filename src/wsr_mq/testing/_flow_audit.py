@@ -36,6 +36,8 @@ _WITNESSES = (
     f"""CREATE TRIGGER wsr_mq_sim_deferred AFTER INSERT ON wsr_mq_new_events
         WHEN new.kind = '{kinds.DEFERRED}' BEGIN INSERT INTO wsr_mq_sim_flow
         VALUES ('deferred', new.message_id, new.queue, new.detail, new.at, 0, 0); END""",
+    """CREATE TRIGGER wsr_mq_sim_resumed AFTER UPDATE OF held_until ON wsr_mq_flow WHEN new.held_until = 0
+        BEGIN INSERT INTO wsr_mq_sim_flow VALUES ('resumed', '', new.queue, '', 0, 0, 0); END""",
     """CREATE TRIGGER wsr_mq_sim_deleted AFTER DELETE ON wsr_mq_destinations
         BEGIN INSERT INTO wsr_mq_sim_flow VALUES ('deleted', '', old.name, '', 0, 0, 0); END""",
 )
@@ -123,7 +125,7 @@ class FlowAudit:
     def _out_while_deferred(self) -> Iterator[str]:
         until: dict[str, int] = defaultdict(int)
         for seen in self._seen:
-            if seen.what == "deleted":
+            if seen.what in ("deleted", "resumed"):
                 until.pop(seen.queue, None)
             elif seen.what == "deferred":
                 facts = json.loads(seen.detail)["facts"]

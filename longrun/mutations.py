@@ -350,9 +350,9 @@ MUTATIONS = {
         "_defer", "change.tx.hold_back(row.queue, change.now + wait)", "pass", _PACED
     ),
     "the-earliest-survives-a-collapse": Mutation(
-        "Change._collapse_all",
-        "self._replace(rows[:-1], rows[-1])",
-        "self._replace(rows[1:], rows[0])",
+        "Change._collapse",
+        "self._replace(earlier, twins[-1])",
+        "self._replace(twins[1:], twins[0])",
         _PACED,
     ),
     "a-claimed-message-is-replaced": Mutation(

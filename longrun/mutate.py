@@ -24,6 +24,7 @@ def _pytest(source, tests):
         "WSR_MQ_LONG": "0",
     }
     command = [sys.executable, "-m", "pytest", "-qx", "-p", "no:cacheprovider", "-m", ""]  # both tiers
+    command += ["--hypothesis-profile", "unshrunk"]  # shrinking a failure takes minutes
     command += [f"tests/{test}" for test in tests]
     return subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True)
 

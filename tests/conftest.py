@@ -6,7 +6,7 @@ import signal
 import pytest
 import structlog
 from cluster import Cluster, Schemas
-from hypothesis import settings
+from hypothesis import Phase, settings
 from system import System
 
 from wsr_mq import QueueManager
@@ -14,6 +14,7 @@ from wsr_mq.testing import VirtualClock
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+settings.register_profile("unshrunk", settings.get_profile("seeded"), phases=[Phase.explicit, Phase.generate])
 
 # A shell's background job starts with SIGINT ignored, and would pass that on to the tests' processes.
 signal.signal(signal.SIGINT, signal.default_int_handler)

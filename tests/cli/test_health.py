@@ -141,12 +141,13 @@ def test_health_names_a_hung_handler_and_tells_busy_workers_from_free_ones(cli, 
 
 @pytest.mark.slow
 @pytest.mark.posix("signals")
-def test_after_the_grace_run_fails_the_hung_handlers_of_every_manager_and_exits(hang):
+def test_after_the_grace_run_returns_the_hung_handlers_messages_on_every_manager_and_exits(hang):
     process, managers, _ = hang("main", "other", options=["--grace", 0.1])
     process.send_signal(signal.SIGTERM)
     process.communicate()
     assert process.returncode == 0
     for qm in managers:
         stats = qm.stats("hung")
-        assert (stats.depth, stats.in_flight, stats.last_error.type) == (1, 0, "HandlerTimeout")
+        assert (stats.depth, stats.in_flight, stats.last_error) == (1, 0, None)
+        assert [message.delivery_count for message in qm.browse("hung")] == [0]
         assert bodies(qm, "out") == []

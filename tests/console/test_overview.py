@@ -191,5 +191,5 @@ def test_waiting_instances_are_paged_and_lead_to_their_calls(qm):
     run_until_idle(qm)
     pages = list(every_page(get, get("/instances")))
     assert [list(rows(page)) for page in pages] == [ids[:50], ids[50:]]
-    assert rows(pages[1])["order-50"].startswith("返金 the signal 'approve'")
+    assert rows(pages[1])["order-50"].startswith("返金 waiting Open the signal 'approve'")
     assert 'href="/search?q=order-50"' in pages[1]

@@ -176,7 +176,7 @@ def test_a_deleted_queue_leaves_no_memory_behind(live, open_manager, connect, us
     tracemalloc.start()
     try:
         warm = blocks_after(f"first.{n}" for n in range(20))
-        grown = blocks_after(f"second.{n}" for n in range(150)) - warm
+        grown = blocks_after(f"second.{n}" for n in range(300)) - warm
     finally:
         tracemalloc.stop()
-    assert grown < 100
+    assert grown < 280  # under one for each queue; a pool's new connection brings about a hundred

@@ -47,6 +47,7 @@ class StepRow(NamedTuple):
 
 
 REQUEST_COPY = -1  # its number among the steps
+ANY_SEQ = 2**63 - 1
 _OPEN = "\x02open "
 _COLUMNS = ", ".join(InstanceRow._fields)
 _REPLACE = ", ".join(f"{name} = excluded.{name}" for name in InstanceRow._fields[1:])
@@ -190,12 +191,20 @@ def copy_of_request(tx: Tx, instance: InstanceRow) -> tuple[Row, bytes] | tuple[
 
 
 def of_call_on(
-    tx: Tx, queues: Sequence[str], call_id: str, *, after: int = 0, state: int | None = None
+    tx: Tx,
+    queues: Sequence[str],
+    call_id: str,
+    *,
+    after: int = 0,
+    before: int = ANY_SEQ,
+    state: int | None = None,
 ) -> list[Row]:
     """In the order of their arrival."""
     where = f"WHERE manager = {tx.manager} AND queue IN (?, ?) AND call_id = ? AND call_id <> ''"
-    where += " AND seq + 0 > ?" if state is None else f" AND seq + 0 > ? AND state = {state}"
-    rows = tx.rows(where, (queues[0], queues[-1], call_id, after))
+    where += " AND seq + 0 > ? AND seq + 0 < ?"
+    if state is not None:
+        where += f" AND state = {state}"
+    rows = tx.rows(where, (queues[0], queues[-1], call_id, after, before))
     return sorted(rows, key=attrgetter("seq"))
 
 

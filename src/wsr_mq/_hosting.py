@@ -105,7 +105,7 @@ def token_of_latest(manager: QueueManager, queue: str, call_id: str) -> str | No
 
 def announcement(manager: QueueManager, queue: str, call_id: str) -> dict[str, Property]:
     """For a signal or cancel that will overtake its request, as that still waits on a transfer queue."""
-    rows = manager._ledger.store.read(lambda tx: table.of_call_on(tx, [queue], call_id))
+    rows = manager._ledger.store.read(lambda tx: table.naming_a_service(tx, queue, call_id))
     waiting = [row for row in rows if row.stream and inputs.is_request(row)]
     if not waiting:
         return {}

@@ -276,8 +276,7 @@ def file_input(change: Change, row: Row, facts: Facts, on_late: Callable[[str], 
     if kind.startswith("reply"):
         _file_reply(change, row, kind, instance, facts, on_late)
         return
-    # Behind it may be thousands of signals, which each delivery must not read again.
-    requests = _requests(change, row, before=row.seq) or _requests(change, row, before=table.ANY_SEQ)
+    requests = list(filter(inputs.is_request, table.naming_a_service(change.tx, row.queue, row.call_id)))
     owner = inputs.owner_of(change, row.queue, row, requests)
     due = properties_of(row).get(REQUEST_DUE)
     if instance and owner == instance.message_id:
@@ -291,12 +290,6 @@ def file_input(change: Change, row: Row, facts: Facts, on_late: Callable[[str], 
     else:
         text = f"no instance has the id {row.call_id!r}: check the id, and that its request reached this hub"
         fail(change, row, "failed", ErrorInfo("InvalidRequestError", text), wait=None, facts=facts)
-
-
-def _requests(change: Change, row: Row, before: int) -> list[Row]:
-    """Those on the reception that have the input's call id."""
-    rows = table.of_call_on(change.tx, [row.queue], row.call_id, before=before)
-    return [each for each in rows if inputs.is_request(each)]
 
 
 def _file_reply(

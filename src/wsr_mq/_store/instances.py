@@ -9,6 +9,7 @@ from collections.abc import Mapping, Sequence
 from operator import attrgetter
 from typing import Any, NamedTuple
 
+from wsr_mq._model.calls import SERVICE
 from wsr_mq._model.codec import load_header
 from wsr_mq._model.errors import MessageFormatError
 from wsr_mq._model.text import index_key
@@ -47,7 +48,6 @@ class StepRow(NamedTuple):
 
 
 REQUEST_COPY = -1  # its number among the steps
-ANY_SEQ = 2**63 - 1
 _OPEN = "\x02open "
 _COLUMNS = ", ".join(InstanceRow._fields)
 _REPLACE = ", ".join(f"{name} = excluded.{name}" for name in InstanceRow._fields[1:])
@@ -201,11 +201,17 @@ def of_call_on(
 ) -> list[Row]:
     """In the order of their arrival."""
     where = f"WHERE manager = {tx.manager} AND queue IN (?, ?) AND call_id = ? AND call_id <> ''"
-    where += " AND seq + 0 > ? AND seq + 0 < ?"
+    where += " AND seq + 0 > ?"
     if state is not None:
         where += f" AND state = {state}"
-    rows = tx.rows(where, (queues[0], queues[-1], call_id, after, before))
+    rows = tx.rows(where, (queues[0], queues[-1], call_id, after))
     return sorted(rows, key=attrgetter("seq"))
+
+
+def naming_a_service(tx: Tx, queue: str, call_id: str) -> list[Row]:
+    """A call's requests, and few others: not its backlog of signals, which may be thousands. In order."""
+    where = f"WHERE manager = {tx.manager} AND queue = ? AND call_id = ? AND call_id <> '' AND header LIKE ?"
+    return sorted(tx.rows(where, (queue, call_id, f'%"{SERVICE}"%')), key=attrgetter("seq"))
 
 
 def _filed(tx: Tx) -> str:

@@ -191,13 +191,7 @@ def copy_of_request(tx: Tx, instance: InstanceRow) -> tuple[Row, bytes] | tuple[
 
 
 def of_call_on(
-    tx: Tx,
-    queues: Sequence[str],
-    call_id: str,
-    *,
-    after: int = 0,
-    before: int = ANY_SEQ,
-    state: int | None = None,
+    tx: Tx, queues: Sequence[str], call_id: str, *, after: int = 0, state: int | None = None
 ) -> list[Row]:
     """In the order of their arrival."""
     where = f"WHERE manager = {tx.manager} AND queue IN (?, ?) AND call_id = ? AND call_id <> ''"

@@ -187,7 +187,8 @@ def test_a_value_that_postgresql_refuses_in_an_enlisted_function(witness, qm, co
     with pytest.raises(JMSException) as caught, qm.session() as session:
         session.enlist(insert)
     cause = caught.value.linked_exception
-    assert isinstance(cause, psycopg.Error) and MARKER in str(cause)
+    assert isinstance(cause, psycopg.Error)
+    assert (MARKER in str(cause)) == ("DEFERRED" not in columns)  # that one fails in the library's COMMIT
     assert f"{type(cause).__name__}: {expected}" in str(caught.value) and MARKER not in str(caught.value)
     qm.listen("in", lambda message, context: context.enlist(insert))
     witness.check(qm.send("in", BODY), expected)

@@ -150,7 +150,12 @@ def order_saga(item, simulation):
     else:
         assert reply.body == {"shipped": item, "receipt": f"paid for {item}"}
     assert list(effects.values()) == ["reserve", "release" if reply.fault else "ship"]
-    assert held(simulation) == [("hub", "requests", True)] * bool(paid and reply.fault)  # the late payment
+    # A charge that timed out is withdrawn, or expires. If billing had it by then, its reply is late.
+    was_charged = any(event.kind == "message.consumed" for event in simulation["billing"].events("call"))
+    left = held(simulation)
+    expired = [("hub", "to_billing", True), ("billing", "charges", True)] if reply.fault else []
+    late = [("hub", "requests", True)] * bool(paid and reply.fault and was_charged)
+    assert [place for place in left if place not in expired] == late
     assert not hubs[-1].instances()
 
 

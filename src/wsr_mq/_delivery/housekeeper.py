@@ -99,6 +99,9 @@ class Housekeeper:
         """Has the next poll look at all queues."""
         self._saw_all = self._polled = -math.inf
 
+    def poll_soon(self) -> None:
+        self._polled = -math.inf
+
     # What it looks at. Each returns whether it did something, and so should be called again at once.
 
     def step(self) -> bool:

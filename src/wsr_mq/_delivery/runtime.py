@@ -54,7 +54,7 @@ class Runtime:
         self.schedules: dict[str, Schedule] = {}
         self._find_agents = find_agents
         self.reset()
-        self.ledger.clock._on_jump(self.refresh)
+        self.ledger.clock._on_jump(self._look_again)
 
     def reset(self) -> None:
         """In a forked child, all that belonged to the parent's threads is left behind."""
@@ -124,8 +124,13 @@ class Runtime:
             self._try_to_publish()
 
     def refresh(self) -> None:
-        """There may be new transfer queues or links, or the clock has jumped."""
+        """There may be new transfer queues or links."""
         self.receiver.housekeeper.hurry()
+        self._look_again()
+
+    def _look_again(self) -> None:
+        """After a jump of the clock this is enough, as the housekeeper knows which queues that affects."""
+        self.receiver.housekeeper.poll_soon()
         self.dispatcher.recheck()
         self._housekeeper.wake()
         self._timer.wake()

@@ -25,6 +25,7 @@ from wsr_mq._store.postgres.address import READ_ONLY, Address, is_loss
 
 Statement = tuple[str, Sequence[Any]]
 
+DEFERRED = ("22", "23", "P0")  # what a deferred constraint or trigger raises
 _PREPARED = 300  # statements that a connection keeps planned
 _READ_ONLY_LIFE = 1  # seconds; then a new connection finds out whether the address leads to a writer
 _GREETING = "SELECT pg_backend_pid(), current_setting('transaction_read_only') = 'on', pg_is_in_recovery()"
@@ -269,6 +270,7 @@ def _error_of(result: PGresult) -> psycopg.Error:
     )
     if severity != "ERROR":  # from libpq or a pooler, or the end of the session
         return psycopg.OperationalError(text or "the connection was lost")
-    error = psycopg.DatabaseError(text)
+    # The application's deferred constraint or trigger may quote a value. With `info`, it is told without it.
+    error = psycopg.DatabaseError(text, info=result if state.startswith(DEFERRED) else None)
     error.sqlstate = state
     return error

@@ -13,13 +13,12 @@ import psycopg
 
 from wsr_mq._model.queue import Queue, load_queue
 from wsr_mq._store.contract import LOCK_WAIT, enlist_failed
-from wsr_mq._store.postgres.channel import Channel, Statement, ended_by_function
+from wsr_mq._store.postgres.channel import DEFERRED, Channel, Statement, ended_by_function
 from wsr_mq._store.postgres.tx import NOW, QUEUES, PostgresTx, SchemaInfo
 from wsr_mq._store.rows import Row
 
 STALE = "wsr_mq: a remembered value was out of date, so the transaction is repeated"
 _ENDED = "wsr_mq: an enlisted function cannot end the transaction"
-_DEFERRED = ("22", "23", "P0")  # what a deferred constraint or trigger raises
 _WAITING = 1000  # statements
 _KNOWN_QUEUES = 2000  # definitions that a store remembers, at most
 _GUESSED_ROWS = 100  # the check compares each row with each
@@ -253,7 +252,7 @@ class WritingTx(ReadingTx):
         try:
             self._exchange()
         except psycopg.Error as error:
-            if self.enlisted and (error.sqlstate or "").startswith(_DEFERRED):
+            if self.enlisted and (error.sqlstate or "").startswith(DEFERRED):
                 raise enlist_failed(error) from error
             raise
         self.open = False

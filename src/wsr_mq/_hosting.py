@@ -399,18 +399,18 @@ class Host:
 
     # Instances
 
-    def _commit(self, call_id: str, work: Callable[[Change, Row], T], *, sync: bool = True) -> T:
+    def _commit(self, call_id: str, work: Callable[[Change], T], *, sync: bool = True) -> T:
         """With the sends so far. The request stays held."""
 
-        def owned(change: Change) -> tuple[Row, T]:
-            rows = reread(change, [self._row])
-            if not rows:
+        def if_still_held(change: Change) -> T:
+            if not still_held(change, [self._row]):  # unlike a read, this costs PostgreSQL no round trip
                 raise claim_lost()
-            return rows[0], work(change, rows[0])
+            return work(change)
 
-        row, result = self._context._open().checkpoint(table.lock_key(call_id), owned, sync=sync)
+        return self._context._open().checkpoint(table.lock_key(call_id), if_still_held, sync=sync)
+
+    def _now_holds(self, row: Row) -> None:
         self._transaction.taken[0] = Taken(row, self._context._message)
-        return result
 
     def start(self, call_id: str, process: str) -> Started | None:
         """None if the id is another live instance's."""
@@ -425,9 +425,14 @@ class Host:
         started = self._ledger.read(read) if self._row.exempt else None
         if started:
             return started
+
+        def work(change: Change) -> tuple[Row, bool | None]:
+            row = attrs.evolve(self._row, due=change.now)  # a held row's `due` is when its work began
+            return row, rules.start(change, row, call_id, process, self.facts)
+
         # It need not reach the disk before the first step does: a power cut would only repeat the start.
-        work = partial(rules.start, call_id=call_id, process=process, facts=self.facts)
-        is_new = self._commit(call_id, work, sync=False)
+        row, is_new = self._commit(call_id, work, sync=False)
+        self._now_holds(row)
         if is_new is None:
             return None
         return Started({}, was_cancelled=False) if is_new else self._ledger.read(read)
@@ -453,17 +458,14 @@ class Host:
         return state.error or ErrorInfo("Rejected", "it was rolled back"), state.parked_for == "rejected"
 
     def advance(self, progress: Progress) -> None:
-        row = self._row
-        if row.deliveries > 1:  # its count starts again, so the stored row changes
-            self._commit(row.call_id, partial(rules.advance, progress=progress, facts=self.facts))
-            return
-
-        def work(change: Change) -> None:
-            if not still_held(change, [row]):  # unlike a read, this costs PostgreSQL no round trip
-                raise claim_lost()
+        def work(change: Change) -> Row:
+            row = self._row
+            if row.deliveries > 1:  # its count may start again, in a write that may be repeated
+                [row] = change.tx.get([row.seq])  # as a query, this also checks that it is still held
             rules.advance(change, row, progress, self.facts)
+            return row
 
-        self._context._open().checkpoint(table.lock_key(row.call_id), work)
+        self._now_holds(self._commit(self._row.call_id, work))
 
     def sleep(self, progress: Progress, wait: Wait) -> None:
         """In place of the acknowledgement."""

@@ -426,11 +426,11 @@ def end(change: Change, row: Row, facts: Facts, *, purged: bool = False) -> None
     """Forgets the instance whose request this is, if there is one. The caller settles the row itself."""
     change.flush()
     change.lock([], [table.lock_key(row.call_id)])
-    instance = table.get(change.tx, row.call_id)
+    instance, has_other_messages = table.get_at_end(change.tx, row.call_id)
     if instance is None or instance.message_id != row.id:
         return
     left = []
-    if table.has_more_than_its_request(change.tx, instance):
+    if has_other_messages:
         left = [each.row for each in inbox_of(change, instance).all()] + table.all_filed(change.tx, instance)
     forget_instance(change, row, instance, given_up=purged)
     change.lock(places_of(change, left))

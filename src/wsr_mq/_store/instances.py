@@ -225,12 +225,16 @@ def count_filed(tx: Tx, instance: InstanceRow) -> int:
     return int(tx.query(sql, _filed_span(instance))[0][0])
 
 
-def has_more_than_its_request(tx: Tx, instance: InstanceRow) -> bool:
-    """Whether the reception has any other message of its call, filed or not."""
-    sql = f"SELECT 1 FROM wsr_mq_messages {_filed(tx)} AND call_id >= ? AND call_id < ? AND id <> ? LIMIT 1"
-    return bool(
-        tx.query(sql, (instance.queue, instance.call_id, f"{instance.call_id}!", instance.message_id))
+def get_at_end(tx: Tx, call_id: str) -> tuple[InstanceRow | None, bool]:
+    """Also whether the reception has any message of its call but the request. One query tells both."""
+    other = (
+        f"SELECT 1 FROM wsr_mq_messages WHERE manager = {tx.manager} AND queue = i.queue AND call_id <> '' "
+        "AND call_id >= ? AND call_id < ? AND id <> i.message_id LIMIT 1"
     )
+    sql = f"SELECT ({other}), {_COLUMNS} FROM wsr_mq_instances i WHERE manager = ? AND call_id = ?"
+    for has_other, *values in tx.query(sql, (call_id, f"{call_id}!", tx.manager, call_id)):
+        return InstanceRow(*values), bool(has_other)
+    return None, False
 
 
 def _filed_span(instance: InstanceRow) -> tuple[str, str, str]:

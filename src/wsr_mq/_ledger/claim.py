@@ -149,10 +149,11 @@ def _claim_without_sweep(change: Change, queue: Queue, request: ClaimRequest) ->
 
 
 def _claim_found(change: Change, queue: Queue, request: ClaimRequest, seqs: Sequence[int]) -> Outcome:
-    if is_deferred(change, queue):  # for the other claims, `Tx.front` sees to that
-        return Miss.LIMITED
-    if sweep(change, queue.name):  # that may have readied a match which comes earlier
-        return Miss.AGAIN
+    if not change.tx.is_clear(queue.name, change.now):  # for the other claims, `Tx.front` sees to that
+        if is_deferred(change, queue):
+            return Miss.LIMITED
+        if sweep(change, queue.name):  # that may have readied a match which comes earlier
+            return Miss.AGAIN
     rows = [row for row in change.tx.get(seqs, wait=False) if row.state == READY and row.queue == queue.name]
     if request.selector:  # since the search, another message may have replaced a match and taken its seq
         rows = [row for row in rows if not row.collapse or request.selector.matches(as_next_delivery(row))]

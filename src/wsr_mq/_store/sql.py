@@ -267,17 +267,21 @@ class Tx(History):
     def rows(self, where: str, values: Sequence[Any]) -> list[Row]:
         return list(starmap(Row, self.query(f"{self.select} {where}", values)))
 
+    def _clear(self) -> str:
+        """No row of the queue is waking, nor is the queue deferred. It takes (queue, now) twice."""
+        waking = f"SELECT wake FROM wsr_mq_messages {self._on_queue} AND wake <> 0 ORDER BY wake LIMIT 1"
+        deferred = f"SELECT held_until FROM wsr_mq_flow {self._on_queue}"
+        return f"COALESCE(({waking}) > ?, TRUE) AND COALESCE(({deferred}) <= ?, TRUE)"
+
+    def is_clear(self, queue: str, now: int) -> bool:
+        return bool(self.query(f"SELECT {self._clear()}", (queue, now, queue, now))[0][0])
+
     def front(self, queue: str, limit: int, now: int, *, if_all_placed: bool) -> list[Row]:
         """The first ready rows, locked.
 
         None while a row is waking, the queue is deferred or, if so asked, a lane is unplaced.
         """
-        waking = f"SELECT wake FROM wsr_mq_messages {self._on_queue} AND wake <> 0 ORDER BY wake LIMIT 1"
-        deferred = f"SELECT held_until FROM wsr_mq_flow {self._on_queue}"
-        where = (
-            f"{self._on_queue} AND state = {READY} AND COALESCE(({waking}) > ?, TRUE) "
-            f"AND COALESCE(({deferred}) <= ?, TRUE)"
-        )
+        where = f"{self._on_queue} AND state = {READY} AND {self._clear()}"
         values = [queue, queue, now, queue, now]
         if if_all_placed and self.many_writers:
             note = f"SELECT number FROM wsr_mq_unplaced {self._on_queue} ORDER BY number LIMIT 1"

@@ -43,6 +43,7 @@ def shop(tmp_path):
 
 
 @pytest.mark.parametrize("name", MUTATIONS)
+@pytest.mark.slow
 def test_a_planted_fault_changes_one_place_in_the_source(source, name):
     file, mutant = source.plant(name, MUTATIONS[name])
     assert mutant != ast.unparse(ast.parse(file.read_text("utf-8")))

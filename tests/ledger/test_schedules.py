@@ -26,7 +26,7 @@ on_sqlite = pytest.mark.parametrize("new_store", ["sqlite"], indirect=True)
 
 
 @pytest.fixture
-def qm(qm):
+def qm(qm, new_store):  # older pytest does not see the fixtures of one that is overridden
     qm.create_queue("q")
     return qm
 

@@ -13,7 +13,7 @@ import attrs
 from wsr_mq._delivery.context import Context as Context
 from wsr_mq._delivery.session import Session as Session
 from wsr_mq._delivery.transaction import Taken
-from wsr_mq._ledger import inputs, reports, send
+from wsr_mq._ledger import inputs, posting, reports, send
 from wsr_mq._ledger import instances as rules
 from wsr_mq._ledger.change import Change, queue_keys
 from wsr_mq._ledger.claim import read_message
@@ -360,7 +360,7 @@ class Host:
     def _before_acknowledging(self, change: Change) -> bool:
         if self._last_work:
             self._last_work(change)
-        rules.post(change, self._posts, self.facts)
+        posting.post(change, self._posts, self.facts)
         return False
 
     def reject(self, error: ErrorInfo) -> None:

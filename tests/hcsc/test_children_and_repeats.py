@@ -1,4 +1,4 @@
-"""Resolved and purged children, repeated ids and retried steps, and what `diagnose` says of them."""
+"""Resolved children, purged replies, repeated ids and retried steps, and what `diagnose` says of them."""
 
 import pytest
 from hcsc.saga import refuse
@@ -88,28 +88,16 @@ def verdict_on(saga, id="A"):
     return diagnose(id, saga.shop, saga.hub, saga.billing)
 
 
-@pytest.mark.parametrize(
-    ("purged", "remedy"), [("child", "resolve"), ("started", "cancel"), ("reply", "resolve")]
-)
-def test_diagnose_names_the_live_instance_that_a_purge_left_waiting(saga, purged, remedy):
-    saga.behaviour["reserve"] = fail
-    saga.child(lambda request, process: process.invoke("reserve", 1))
-    service = {"child": "child", "started": "reserve", "reply": "charge"}[purged]
-    saga.process(lambda request, process: process.start(service, 1).result())
+@pytest.mark.parametrize("remedy", ["resolve", "cancel"])
+def test_diagnose_names_the_live_instance_that_a_purge_left_waiting(saga, remedy):
+    saga.process(lambda request, process: process.start("charge", 1).result())
     saga.start()
-    if purged == "child":
-        saga.retry()
-        assert saga.hub.purge("DMQ") == 1
-    elif purged == "started":
-        ids = [message.id for message in saga.hub.browse("requests")]
-        assert saga.hub.purge("requests", ids=ids) == 1
-    else:
-        with saga.billing.session() as session:
-            charge = session.receive("charges", timeout=0)
-            session.send("to_hub", "paid", properties={"CSCStepID": charge.properties["CSCStepID"]})
-        assert saga.billing.purge("to_hub") == 1
+    with saga.billing.session() as session:
+        charge = session.receive("charges", timeout=0)
+        session.send("to_hub", "paid", properties={"CSCStepID": charge.properties["CSCStepID"]})
+    assert saga.billing.purge("to_hub") == 1
     verdict = verdict_on(saga)
-    assert f"'order' (call A) is still live, and waits for the reply of {service!r}" in verdict.cause
+    assert "'order' (call A) is still live, and waits for the reply of 'charge'" in verdict.cause
     assert "resolve('A', result), or give the call up with cancel('A')" in str(verdict)
     assert "instance is gone" not in str(verdict)
     assert "send it again" not in str(verdict)
@@ -118,8 +106,6 @@ def test_diagnose_names_the_live_instance_that_a_purge_left_waiting(saga, purged
     saga.retry()
     assert (bool(saga.reply().fault), saga.left()) == (remedy == "cancel", {})
     assert "still live" not in str(verdict_on(saga))
-    if purged != "reply":
-        assert verdict_on(saga).state == ("completed" if remedy == "resolve" else "fault")
 
 
 def test_diagnose_advises_no_redrive_of_a_request_whose_id_was_in_use(saga):

@@ -282,6 +282,8 @@ class Journey:
             checks.append(f"{remedies.RECONCILE}, and then purge it")
         elif self._is_duplicate:
             checks += remedies.for_a_duplicate(end, self._call_id)
+        elif self._failure and self._failure.facts.get("body_lost"):
+            checks += remedies.for_a_lost_body(end, self._call_id)
         elif self._is_steps_call and self._has_expired:
             checks.append(remedies.for_an_expired_step(self._call_id))
         else:

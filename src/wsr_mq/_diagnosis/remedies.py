@@ -47,6 +47,14 @@ def for_a_duplicate(death: Event, call_id: str) -> list[str]:
     ]
 
 
+def for_a_lost_body(death: Event, call_id: str) -> list[str]:
+    """For an instance whose undo or compensation is due, and has nothing to be invoked with."""
+    return [
+        f"give the undo or compensation its body, on {death.manager!r}: hcsc.resolve({call_id!r}, body)",
+        f"or undo that step and the earlier ones by hand, and then {purge(death)}",
+    ]
+
+
 def earlier_reply(call_id: str) -> str:
     selector = f"{CALL_ID} = '{call_id}'"
     return (

@@ -22,6 +22,7 @@ from wsr_mq._ledger.change import NO_FACTS, Change, place_of
 from wsr_mq._ledger.definitions import drop_leftover_keys, redefine
 from wsr_mq._ledger.failure import in_send_order, instance_of, places_of, reread
 from wsr_mq._ledger.ledger import Ledger
+from wsr_mq._ledger.posting import answer_deleted_call
 from wsr_mq._ledger.reports import Filters, definition, matching, matching_in_send_order
 from wsr_mq._ledger.settle import finish
 from wsr_mq._ledger.views import FailureState, cause_of, failure_state, header_of, in_doubt
@@ -93,9 +94,11 @@ def _purge(change: Change, rows: list[Row]) -> None:
                 own.append(row.dedup)
     change.tx.drop_keys(own)
     finish(change, rows, PURGED, NO_FACTS)
-    for row in rows:
-        if row.call_id and (row.exempt or row.cause):
-            instances.end(change, row, NO_FACTS, purged=True)
+    of_calls = [row for row in rows if row.call_id and (row.exempt or row.cause)]
+    for row in of_calls:
+        instances.end(change, row, NO_FACTS, purged=True)
+    for row in of_calls:  # only now, as a caller that went with them needs no answer
+        answer_deleted_call(change, row)
 
 
 def free(ledger: Ledger, rows: Iterable[Row]) -> Iterator[Row]:

@@ -14,6 +14,7 @@ from operator import attrgetter
 import attrs
 
 from wsr_mq._ledger.change import NO_FACTS, Change, Facts, queue_keys
+from wsr_mq._ledger.posting import answer_deleted_call
 from wsr_mq._ledger.views import FailureState, failure_state, header_of
 from wsr_mq._model import events
 from wsr_mq._model.calls import CANCEL_INPUT, SERVICE, STEP_ID, common_id_of, input_of, is_started_call
@@ -136,6 +137,8 @@ def fail(
 
     dead_queue = dead_queue_with_room(change, queue)
     verdict = fate(queue, failure_kind, row.deliveries, dead_queue_has_room=dead_queue is not None)
+    if failure_kind == "failed" and verdict is not Fate.RETRY and _cancels_an_instance(change, row, state):
+        verdict = Fate.RETRY_SLOWLY
     reason = "max_deliveries" if failure_kind == "failed" else failure_kind
     facts = {**facts, "reason": reason, "deliveries": row.deliveries, "dead_queue": queue.dead_queue}
 
@@ -149,7 +152,7 @@ def fail(
         row.due = change.now + wait if wait else 0
         change.put_back(row)
     elif row.exempt and row.state != PARKED and _hand_to_instance(change, row, facts):
-        state.parked_for = "rejected" if failure_kind == "rejected" else "expired"
+        state.parked_for = failure_kind
     elif verdict is Fate.DELETE:
         _record_fate(change, events.DISCARDED, row, facts, state.error)
         _discard(change, row)
@@ -165,6 +168,14 @@ def fail(
     row.trouble = state.dumps()
 
 
+def _cancels_an_instance(change: Change, row: Row, state: FailureState) -> bool:
+    """If it died, the instance would go on. Its delivery runs no user code, so it cannot be poison."""
+    if not row.call_id or input_of(header_of(row).get("properties", {})) != CANCEL_INPUT:
+        return False
+    instance = table.get(change.tx, row.call_id)
+    return instance is not None and instance.queue == row.queue and state.owner in ("", instance.message_id)
+
+
 def _record_fate(change: Change, kind: str, row: Row, facts: Facts, error: ErrorInfo | None) -> None:
     change.record(kind, row, facts, error)
     if error:  # the attempt's own line has logged the traceback
@@ -175,6 +186,8 @@ def _record_fate(change: Change, kind: str, row: Row, facts: Facts, error: Error
 def _discard(change: Change, row: Row) -> None:
     """If the row is an instance's request, the instance ends, and its unread signals are for no instance."""
     change.remove([row])
+    if row.call_id:
+        answer_deleted_call(change, row)
     instance = instance_of(change, row) if row.exempt else None
     if instance is None:
         return

@@ -5,7 +5,8 @@ worker has delivered it yet, so what counts is when it reached the reception. Th
 
 A call's id may be used again. A signal or cancel belongs to the latest call with its id that reached the
 reception before it, or else to the first that comes. The requests that are still on the reception usually
-show which that is. Only where none of them came before it is history asked.
+show which that is. Only where none of them came before it is history asked. A signal or cancel that is found
+to be late keeps that answer, as it may outlast the history.
 
 Once a signal has been filed for its instance, its row has the key of that instance and name in place of the
 call's id. So the next signal of a name is found at once, however many others wait.
@@ -21,7 +22,7 @@ import attrs
 
 from wsr_mq._ledger.change import Change
 from wsr_mq._ledger.failure import instance_of
-from wsr_mq._ledger.views import header_of
+from wsr_mq._ledger.views import failure_state, header_of
 from wsr_mq._model.calls import CANCEL_INPUT, REQUEST_ID, SERVICE, STEP_ID, input_of, is_started_call
 from wsr_mq._model.queue import Queue
 from wsr_mq._store import instances as table
@@ -58,6 +59,9 @@ def owner_of(change: Change, queue: str, row: Row, requests: Sequence[Row]) -> s
 
     `requests` are those with its id that are on the reception, in order.
     """
+    known = failure_state(row).owner if row.trouble else ""
+    if known:
+        return known
     earlier = [request for request in requests if request.seq < row.seq]
     if earlier:
         return earlier[-1].id
@@ -117,7 +121,9 @@ class Inbox:
             properties = properties_of(row)
             kind = input_of(properties)
             if is_started_call(properties):
-                if row.state == ASLEEP and has_come(change, row):
+                # One that has expired is left to its step's timer, even if the clock has since stepped back.
+                gave_up = row.state == ASLEEP and failure_state(row).parked_for != "expired"
+                if gave_up and has_come(change, row):
                     new.append(Input(row, f"reply {properties[STEP_ID]}", gave_up=True))
             elif SERVICE in properties:
                 self._requests.append(row)

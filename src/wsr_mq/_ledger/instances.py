@@ -25,6 +25,7 @@ from wsr_mq._ledger import inputs
 from wsr_mq._ledger.change import Change, Facts
 from wsr_mq._ledger.failure import fail, forget_instance, in_send_order, places_of
 from wsr_mq._ledger.inputs import inbox_of, properties_of, signal_key
+from wsr_mq._ledger.posting import hub_facts, post
 from wsr_mq._ledger.retention import history_duration
 from wsr_mq._ledger.send import Draft
 from wsr_mq._ledger.settle import claim_lost, finish
@@ -102,35 +103,6 @@ def _exempt(change: Change, row: Row) -> None:
     row.expires = 0
 
 
-def post(change: Change, drafts: Sequence[Draft], facts: Facts) -> None:
-    """Puts messages on the reception, outside its order, capacity and pause for sending."""
-    if not drafts:
-        return
-    for draft in drafts:
-        row, queue = draft.row, change.queue(draft.row.queue)
-        row.expires = row.sent_at + row.ttl if row.ttl else 0
-        unbounded = attrs.evolve(queue, ordered=False, capacity=None)
-        change.add(
-            unbounded,
-            row,
-            draft.header,
-            draft.body,
-            events.SENT,
-            {**_hub_facts(facts), "parent": draft.parent},
-        )
-        if queue.ordered:  # or else it would wait for the whole of a backlog
-            row.rank = 0
-    change.flush()
-    for row in change.tx.with_ids([draft.row.id for draft in drafts]):
-        row.exempt = 1
-        change.update(row)
-    change.flush()
-
-
-def _hub_facts(facts: Facts) -> Facts:
-    return {name: facts[name] for name in ("role", "common_id", "client_correlation_id") if name in facts}
-
-
 # Progress
 
 
@@ -175,7 +147,7 @@ def _take(change: Change, queue: str, rows: Sequence[Row], facts: Facts) -> None
 
 
 def _consume(change: Change, rows: Sequence[Row], facts: Facts) -> None:
-    finish(change, rows, events.CONSUMED, {**_hub_facts(facts), "input": True})
+    finish(change, rows, events.CONSUMED, {**hub_facts(facts), "input": True})
 
 
 def consume_cancels(change: Change, cancels: Sequence[Row], facts: Facts) -> None:
@@ -210,7 +182,7 @@ def _withdraw(change: Change, request: Row, notes: dict[str, str | None], facts:
     ]
     change.lock(places_of(change, messages))
     free = [row for row in change.tx.get([row.seq for row in messages]) if row.state != HELD]
-    finish(change, in_send_order(free), events.PURGED, {**_hub_facts(facts), "withdrawn": True})
+    finish(change, in_send_order(free), events.PURGED, {**hub_facts(facts), "withdrawn": True})
     change.flush()
 
 
@@ -288,6 +260,7 @@ def file_input(change: Change, row: Row, facts: Facts, on_late: Callable[[str], 
     elif kind == CANCEL_INPUT and owner and not change.tx.with_ids([owner]):  # its call is over
         _consume(change, [row], facts)
     else:
+        row.trouble = attrs.evolve(failure_state(row), owner=owner or "").dumps()
         text = f"no instance has the id {row.call_id!r}: check the id, and that its request reached this hub"
         fail(change, row, "failed", ErrorInfo("InvalidRequestError", text), wait=None, facts=facts)
 
@@ -314,7 +287,7 @@ def _file_reply(
         text = "the reply is late, or a second one: its step has ended, so reconcile what the component did"
         _reject(change, row, text, facts)
         return
-    finish(change, [row], events.CONSUMED, {**_hub_facts(facts), "input": True, "late": True})
+    finish(change, [row], events.CONSUMED, {**hub_facts(facts), "input": True, "late": True})
     if posts:  # so that a second reply is not undone again
         change.tx.drop_keys([late_key(step_id)])
         post(change, posts, facts)
@@ -364,7 +337,7 @@ def _wake_if_awaited(change: Change, instance: InstanceRow, kind: str) -> None:
 def _reject(change: Change, row: Row, text: str, facts: Facts) -> None:
     """For an input that no step will take."""
     row.call_id = row.call_id.partition(" ")[0]
-    facts = {**_hub_facts(facts), "step_ended": True}
+    facts = {**hub_facts(facts), "step_ended": True}
     fail(change, row, "rejected", ErrorInfo("Rejected", text), facts=facts)
 
 

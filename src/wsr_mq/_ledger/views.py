@@ -43,6 +43,7 @@ class FailureState:
     deferrals: int = 0
     returns: int = 0  # how often the end of a shutdown's grace has returned it uncounted
     edition: int = 0  # how often a redrive has mended its body
+    owner: str = ""  # of a signal or cancel that came too late: the message id of its call's request
 
     def dumps(self) -> str:
         return dumps(attrs.asdict(self))
@@ -55,7 +56,11 @@ def failure_state(row: Row) -> FailureState:
     except _GARBLED:
         return FailureState()
     numbers = (state.died_at, state.died_after, state.deferrals, state.returns)
-    if all(isinstance(number, int) for number in numbers) and state.parked_for in ("expired", "rejected"):
+    if all(isinstance(number, int) for number in numbers) and state.parked_for in (
+        "expired",
+        "rejected",
+        "failed",
+    ):
         return state
     return FailureState()
 

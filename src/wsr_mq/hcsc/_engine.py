@@ -529,6 +529,7 @@ class Engine:
         undos = self._record.undos
         for declared in self._record.to_undo():
             if declared.outcome != "done":
+                self._host.facts["body_lost"] = True
                 raise _no_body_for(declared, self._request.client_correlation_id)
             undo = undos[-1] if undos and undos[-1].undoes == declared.number else None
             while undo is None or undo.outcome != "done":

@@ -6,6 +6,7 @@ a name that has moved then fails only the tests that use it, and the first relea
 
 import contextlib
 import pkgutil
+import socket
 import sys
 import weakref
 
@@ -159,6 +160,22 @@ def around_the_next_write(monkeypatch, qm, before, after):
 def flow_lock_number(qm, queue):
     """Of the PostgreSQL advisory lock that a claim from a queue with limits takes."""
     return qm._ledger.store._schema.lock_number(f"key flow {queue}")
+
+
+def watch_borrowed_connections(monkeypatch, action):
+    """Calls `action` with the local port of each connection taken from a pool, on the thread that took it."""
+    from wsr_mq._store.postgres.pool import Pool
+
+    take = Pool.take
+
+    def take_and_tell(pool):
+        channel = take(pool)
+        with socket.socket(fileno=socket.dup(channel.socket)) as end:
+            if end.family == socket.AF_INET:
+                action(end.getsockname()[1])
+        return channel
+
+    monkeypatch.setattr(Pool, "take", take_and_tell)
 
 
 def record_queries(monkeypatch):

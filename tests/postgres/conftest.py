@@ -45,6 +45,6 @@ def invoices(app, store):
 
 
 @pytest.fixture
-def relay(store):
-    with contextlib.closing(Relay(store)) as relay:
+def relay(store, monkeypatch):
+    with contextlib.closing(Relay(store, monkeypatch)) as relay:
         yield relay

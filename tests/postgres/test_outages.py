@@ -3,7 +3,6 @@
 import contextlib
 import itertools
 import threading
-from collections import Counter
 
 import pytest
 from cluster import Cluster
@@ -28,22 +27,18 @@ def far(open_shop, relay):
 
 
 def test_a_send_is_one_round_trip_and_a_listeners_message_is_two(far, relay):
-    def usual_step(counts):
-        """A heartbeat may fall between any two."""
-        steps = Counter(after - before for before, after in itertools.pairwise(counts))
-        [(step, times)] = steps.most_common(1)
-        assert times >= 85
-        return step
+    def steps(counts):
+        return [after - before for before, after in itertools.pairwise(counts)]
 
-    counts = []
+    counts = [relay.requests]
     for n in range(90):
         far.send("in", n)
         counts.append(relay.requests)
-    assert usual_step(counts) == 1
+    assert steps(counts) == [1] * 90
     counts = []
     far.listen("in", lambda message, context: counts.append(relay.requests))
     run_until_idle(far)
-    assert usual_step(counts) == 2
+    assert steps(counts) == [2] * 89
 
 
 @pytest.mark.parametrize("cut", CUTS)

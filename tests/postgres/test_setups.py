@@ -10,7 +10,7 @@ import pytest
 from cluster import Cluster
 from postgres.relay import Relay
 from scenarios.tools import sql
-from support import drain
+from support import drain, eventually
 
 from wsr_mq import ConfigurationError, StoreError
 from wsr_mq._store.migrations import MIGRATIONS
@@ -41,14 +41,15 @@ def test_a_database_that_publishes_all_tables_opens_and_migrates(server, open_sh
 
 
 @pytest.mark.slow
-def test_a_login_that_takes_on_a_role_recovers_a_lost_commit(server, open_shop):
+def test_a_login_that_takes_on_a_role_recovers_a_lost_commit(server, open_shop, monkeypatch):
     with psycopg.connect(server, autocommit=True) as admin:
         admin.execute(
             "CREATE ROLE keeper; CREATE ROLE app LOGIN NOINHERIT IN ROLE keeper;"
             "ALTER ROLE app SET role = keeper; GRANT ALL ON SCHEMA public TO keeper"
         )
-    with contextlib.closing(Relay(server.replace("tester", "app") + "?connect_timeout=5")) as relay:
-        qm = open_shop(relay.url)
+    url = server.replace("tester", "app") + "?connect_timeout=5"
+    with contextlib.closing(Relay(url, monkeypatch)) as relay:
+        qm = open_shop(relay.url, lease=3600)  # so that the server does not end the lost session unasked
         with qm.session() as session:
             session.send("in", 1)
             session.enlist(lambda db: setattr(relay, "plan", [None, "request"]))
@@ -57,7 +58,8 @@ def test_a_login_that_takes_on_a_role_recovers_a_lost_commit(server, open_shop):
         assert caught.value.error_code == "store_unreachable"
         qm.send("in", 2)
         assert drain(qm, "in") == [2]
-        assert not sql(server, "SELECT 1 FROM pg_stat_activity WHERE state = 'idle in transaction'")
+        lost = "SELECT 1 FROM pg_stat_activity WHERE state = 'idle in transaction'"
+        eventually(lambda: not sql(server, lost))
         qm.close()
 
 

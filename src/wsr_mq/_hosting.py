@@ -276,6 +276,7 @@ class Host:
         self.drafter = Drafter(self._ledger, context._queue.name, context._message)
         self._posts: list[Draft] = []
         self._last_work: Callable[[Change], object] | None = None
+        self._just_seen_running: str | None = None  # a service
 
     @property
     def _row(self) -> Row:
@@ -308,7 +309,8 @@ class Host:
         return self._ledger.store.read(lambda tx: tx.value(key, self.now())) is not None
 
     def is_stopped(self, service: str) -> bool:
-        return self._has_key(_stopped_key(self._row.queue, service))
+        seen_running, self._just_seen_running = self._just_seen_running, None
+        return service != seen_running and self._has_key(_stopped_key(self._row.queue, service))
 
     def is_withdrawn(self, step_id: str) -> bool:
         note = self._ledger.store.read(lambda tx: tx.value(table.late_key(step_id), self.now()))
@@ -372,13 +374,19 @@ class Host:
             self._posts = []
             self._with_acknowledgement(partial(rules.pass_inputs_on, row=self._row))
 
-    def is_cancelled_before_start(self) -> bool:
-        """If so, the cancels are consumed with the acknowledgement."""
-        if not self._row.call_id:
+    def is_cancelled_before_start(self, service: str) -> bool:
+        """If so, the cancels are consumed with the acknowledgement.
+
+        The usual call costs one read, which also answers the next `is_stopped` for its service.
+        """
+        row, queue = self._row, self._context._queue
+        if not row.call_id:
             return False
-        cancels = self._ledger.read(
-            partial(inputs.cancels_before_start, queue=self._context._queue, request=self._row)
-        )
+        dead_queue, stopped_key = queue.dead_queue or queue.name, _stopped_key(queue.name, service)
+        if self._ledger.store.read(lambda tx: table.starts_alone(tx, row, dead_queue, stopped_key)):
+            self._just_seen_running = service
+            return False
+        cancels = self._ledger.read(partial(inputs.cancels_before_start, queue=queue, request=row))
         if cancels:
             self._with_acknowledgement(partial(rules.consume_cancels, cancels=cancels, facts=self.facts))
         return bool(cancels)

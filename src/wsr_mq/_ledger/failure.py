@@ -69,8 +69,7 @@ def instance_of(change: Change, row: Row) -> table.InstanceRow | None:
 
 def forget_instance(change: Change, row: Row, instance: table.InstanceRow, *, given_up: bool) -> None:
     """Deletes the state of the instance whose request this is."""
-    table.drop(change.tx, instance.call_id)
-    change.tx.release_history(instance.trace_id, instance.call_id)
+    table.drop(change.tx, instance.call_id, instance.trace_id)
     if given_up:
         facts = {"process": instance.process, "advice": "its undos and compensations are never invoked"}
         change.log("warning", "process.abandoned", row, facts, None)

@@ -73,7 +73,8 @@ class Progress:
 
 def start(change: Change, row: Row, call_id: str, process: str, facts: Facts) -> bool | None:
     """Starts an instance, and returns whether it is new. None if the id is another live instance's."""
-    found = table.get(change.tx, call_id)
+    is_new = not row.exempt and table.is_unused(change.tx, call_id)
+    found = None if is_new else table.get(change.tx, call_id)
     if found and found.message_id != row.id:
         return None
     row.call_id = call_id  # the hub makes one up for a request that has none
@@ -123,7 +124,10 @@ def advance(change: Change, row: Row, progress: Progress, facts: Facts) -> None:
     for step_id in progress.unawaited:
         _keep_note(change, late_key(step_id), UNAWAITED)
     over = [*progress.closed, *progress.unawaited, *progress.withdrawn]
-    tx.drop_keys([*map(open_key, over), *([cancel_key(row.call_id)] if progress.heeds_cancel else [])])
+    if over:
+        tx.drop_keys([open_key(step_id) for step_id in over])
+    if progress.heeds_cancel:
+        tx.drop_keys([cancel_key(row.call_id)])
     if progress.withdrawn:
         _withdraw(change, row, progress.withdrawn, facts)
     if over:
@@ -399,12 +403,13 @@ def end(change: Change, row: Row, facts: Facts, *, purged: bool = False) -> None
     """Forgets the instance whose request this is, if there is one. The caller settles the row itself."""
     change.flush()
     change.lock([], [table.lock_key(row.call_id)])
-    instance, has_other_messages = table.get_at_end(change.tx, row.call_id)
+    if not purged and table.ends_alone(change.tx, row):
+        table.drop(change.tx, row.call_id, row.trace_id or row.id)
+        return
+    instance = table.get(change.tx, row.call_id)
     if instance is None or instance.message_id != row.id:
         return
-    left = []
-    if has_other_messages:
-        left = [each.row for each in inbox_of(change, instance).all()] + table.all_filed(change.tx, instance)
+    left = [each.row for each in inbox_of(change, instance).all()] + table.all_filed(change.tx, instance)
     forget_instance(change, row, instance, given_up=purged)
     change.lock(places_of(change, left))
     for other in in_send_order(change.tx.get([each.seq for each in left])):

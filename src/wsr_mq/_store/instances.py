@@ -64,6 +64,11 @@ def get(tx: Tx, call_id: str) -> InstanceRow | None:
     return InstanceRow(*found[0]) if found else None
 
 
+def is_unused(tx: Tx, call_id: str) -> bool:
+    found = f"SELECT 1 FROM wsr_mq_instances WHERE manager = {tx.manager} AND call_id = ?"
+    return tx.expect(f"({found}) IS NULL", (call_id,))
+
+
 def page(tx: Tx, after: str, limit: int) -> list[InstanceRow]:
     sql = f"SELECT {_COLUMNS} FROM wsr_mq_instances WHERE manager = ? AND call_id > ? ORDER BY call_id"
     return [InstanceRow(*values) for values in tx.query(f"{sql} LIMIT {limit}", (tx.manager, after))]
@@ -87,10 +92,11 @@ def set_wait(tx: Tx, request: Row, waiting_for: str, awaits: str, since: int) ->
     )
 
 
-def drop(tx: Tx, call_id: str) -> None:
+def drop(tx: Tx, call_id: str, trace_id: str) -> None:
     for table in ("wsr_mq_instances", "wsr_mq_steps"):
         tx.run(f"DELETE FROM {table} WHERE manager = ? AND call_id = ?", (tx.manager, call_id))
     tx.drop_values(f"{_OPEN}{call_id}/")
+    tx.release_history(trace_id, call_id)
 
 
 def steps(tx: Tx, call_id: str) -> dict[int, StepRow]:
@@ -193,12 +199,12 @@ def copy_of_request(tx: Tx, instance: InstanceRow) -> tuple[Row, bytes] | tuple[
 def of_call_on(
     tx: Tx, queues: Sequence[str], call_id: str, *, after: int = 0, state: int | None = None
 ) -> list[Row]:
-    """In the order of their arrival."""
-    where = f"WHERE manager = {tx.manager} AND queue IN (?, ?) AND call_id = ? AND call_id <> ''"
-    where += " AND seq + 0 > ?"
+    """On one queue or two, in the order of their arrival."""
+    on_queues = "queue = ?" if len(queues) == 1 else "queue IN (?, ?)"
+    where = f"WHERE manager = {tx.manager} AND {on_queues} AND call_id = ? AND call_id <> '' AND seq + 0 > ?"
     if state is not None:
         where += f" AND state = {state}"
-    rows = tx.rows(where, (queues[0], queues[-1], call_id, after))
+    rows = tx.rows(where, (*queues, call_id, after))
     return sorted(rows, key=attrgetter("seq"))
 
 
@@ -225,16 +231,24 @@ def count_filed(tx: Tx, instance: InstanceRow) -> int:
     return int(tx.query(sql, _filed_span(instance))[0][0])
 
 
-def get_at_end(tx: Tx, call_id: str) -> tuple[InstanceRow | None, bool]:
-    """Also whether the reception has any message of its call but the request. One query tells both."""
+def ends_alone(tx: Tx, request: Row) -> bool:
+    """Whether it is an instance's request, and the reception has no other message of its call."""
+    call_id = request.call_id
+    instance = f"SELECT message_id FROM wsr_mq_instances WHERE manager = {tx.manager} AND call_id = ?"
+    other = f"SELECT 1 FROM wsr_mq_messages {_filed(tx)} AND call_id >= ? AND call_id < ? AND id <> ? LIMIT 1"
+    values = call_id, request.id, request.queue, call_id, f"{call_id}!", request.id
+    return tx.expect(f"COALESCE(({instance}) = ?, FALSE) AND ({other}) IS NULL", values)
+
+
+def starts_alone(tx: Tx, request: Row, dead_queue: str, stopped_key: str) -> bool:
+    """Whether neither queue has another message of its call, and that key is not set."""
     other = (
-        f"SELECT 1 FROM wsr_mq_messages WHERE manager = {tx.manager} AND queue = i.queue AND call_id <> '' "
-        "AND call_id >= ? AND call_id < ? AND id <> i.message_id LIMIT 1"
+        f"SELECT 1 FROM wsr_mq_messages WHERE manager = {tx.manager} AND queue IN (?, ?) AND call_id = ? "
+        "AND call_id <> '' AND seq + 0 <> ? LIMIT 1"
     )
-    sql = f"SELECT ({other}), {_COLUMNS} FROM wsr_mq_instances i WHERE manager = ? AND call_id = ?"
-    for has_other, *values in tx.query(sql, (call_id, f"{call_id}!", tx.manager, call_id)):
-        return InstanceRow(*values), bool(has_other)
-    return None, False
+    stopped = f"SELECT 1 FROM wsr_mq_keys WHERE manager = {tx.manager} AND key = ?"
+    values = request.queue, dead_queue, request.call_id, request.seq, stopped_key
+    return tx.expect(f"({other}) IS NULL AND ({stopped}) IS NULL", values)
 
 
 def _filed_span(instance: InstanceRow) -> tuple[str, str, str]:

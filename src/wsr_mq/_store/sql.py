@@ -274,7 +274,7 @@ class Tx(History):
         return f"COALESCE(({waking}) > ?, TRUE) AND COALESCE(({deferred}) <= ?, TRUE)"
 
     def is_clear(self, queue: str, now: int) -> bool:
-        return bool(self.query(f"SELECT {self._clear()}", (queue, now, queue, now))[0][0])
+        return self.expect(self._clear(), (queue, now, queue, now))
 
     def front(self, queue: str, limit: int, now: int, *, if_all_placed: bool) -> list[Row]:
         """The first ready rows, locked.
@@ -384,6 +384,9 @@ class Tx(History):
 
     def held_lanes(self, rows: Sequence[Row]) -> dict[int, str]:
         """The lanes of those rows that their holders still have. It locks them."""
+        if len(rows) == 1:
+            sql = f"SELECT seq, lane FROM wsr_mq_messages WHERE seq = ? AND holder = ?{self.for_update}"
+            return dict(self.query(sql, (rows[0].seq, rows[0].holder)))
         lanes: dict[int, str] = {}
         for start in range(0, len(rows), _HELD_PAGE):
             holders = {row.seq: row.holder for row in rows[start : start + _HELD_PAGE]}

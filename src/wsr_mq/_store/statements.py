@@ -32,6 +32,10 @@ class Statements(abc.ABC):
     @abc.abstractmethod
     def run_many(self, sql: str, rows: Sequence[Sequence[Any]]) -> None: ...
 
+    def expect(self, condition: str, values: Sequence[Any]) -> bool:
+        """Whether a condition holds that nearly always does. A driver may guess so, and check that later."""
+        return bool(self.query(f"SELECT {condition}", values)[0][0])
+
     def _pages(self, values: Sequence[Any]) -> list[tuple[str, Sequence[Any]]]:
         """For each page of the values, SQL that compares with them, and what to bind for it."""
         return [("= ?", values)] if len(values) == 1 else self._longer_pages(values)

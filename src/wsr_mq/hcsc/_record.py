@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Mapping
+from operator import attrgetter
 from typing import Any
 
 import attrs
@@ -80,16 +81,14 @@ class Step:
         return outcome_of(self.outcome, self.format, self.body)
 
     def row(self) -> StepRow:
-        fields = {}
-        for name, default in _STORED.items():
-            value = getattr(self, name)
-            if value != default:
-                fields[name] = value
+        values = zip(_STORED.items(), _stored_values(self), strict=True)
+        fields = {name: value for (name, default), value in values if value != default}
         return StepRow(dumps(fields), self.format, self.body)
 
 
 _STORED = {field.name: field.default for field in attrs.fields(Step)}
 del _STORED["number"], _STORED["format"], _STORED["body"]
+_stored_values = attrgetter(*_STORED)
 
 
 def _load_step(number: int, row: StepRow) -> Step:

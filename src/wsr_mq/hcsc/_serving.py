@@ -148,7 +148,7 @@ def _answer(call: Call, request: Request) -> None:
     is_child = KEY in properties and STEP_ID in properties
     service = call.services.by_name.get(request.service)
     try:
-        if call.host.is_cancelled_before_start():
+        if call.host.is_cancelled_before_start(request.service):
             call.host.facts["never_started"] = True
             raise cancelled(call.services.manager, None)
         result = _serve(call, request, replies=is_child or queue is not None)

@@ -169,6 +169,12 @@ class WritingTx(ReadingTx):
         self._add(f"SELECT (CASE WHEN {condition} THEN '0' ELSE '{STALE}' END)::integer", values)
         self.guessed = True
 
+    def expect(self, condition: str, values: Sequence[Any]) -> bool:
+        if not self._guess:
+            return super().expect(condition, values)
+        self._assume(condition, values)
+        return True
+
     def queue(self, name: str) -> Queue | None:
         known = self._schema.definitions
         text = known.get(name)

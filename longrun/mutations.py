@@ -220,8 +220,8 @@ MUTATIONS = {
         "hcsc/test_steps.py::test_compensations_run_last_first_and_then_the_fault_is_the_reply",
     ),
     "a-finished-instance-stays": Mutation(
-        "forget_instance",
-        "table.drop(change.tx, instance.call_id)",
+        "end",
+        "table.drop(change.tx, row.call_id, row.trace_id or row.id)",
         "pass",
         "hcsc/test_instances.py::test_a_finished_instance_leaves_only_its_history",
     ),

@@ -1,3 +1,4 @@
+import collections
 import contextlib
 import itertools
 import os
@@ -28,6 +29,62 @@ POSTGRES_SMOKE = (
     "tests/test_promises.py",
 )
 
+# These files have tests with many costly cases. Of each test, all cases but the first and the last are slow.
+SAMPLED = (
+    "tests/aio/test_cancelling.py",
+    "tests/cli/test_changing.py",
+    "tests/cli/test_command.py",
+    "tests/cli/test_mending.py",
+    "tests/cli/test_tracing.py",
+    "tests/console/test_changes.py",
+    "tests/delivery/test_containment.py",
+    "tests/delivery/test_flow.py",
+    "tests/delivery/test_idle_cost.py",
+    "tests/delivery/test_isolation.py",
+    "tests/delivery/test_listener.py",
+    "tests/delivery/test_session.py",
+    "tests/diagnosis/test_diagnose.py",
+    "tests/ledger/test_admission.py",
+    "tests/ledger/test_operations.py",
+    "tests/ledger/test_order.py",
+    "tests/ledger/test_queues.py",
+    "tests/ledger/test_schedules.py",
+    "tests/ledger/test_time.py",
+    "tests/ledger/test_tools.py",
+    "tests/ledger/test_undeliverable.py",
+    "tests/model/test_limits.py",
+    "tests/model/test_message.py",
+    "tests/model/test_selector.py",
+    "tests/postgres/test_open_transactions.py",
+    "tests/postgres/test_sharing.py",
+    "tests/scenarios/test_damage.py",
+    "tests/scenarios/test_meshes.py",
+    "tests/store/test_enlisting.py",
+    "tests/test_leaks.py",
+    "tests/test_logging.py",
+    "tests/testing/test_audit.py",
+    "tests/testing/test_flow.py",
+    "tests/testing/test_paced_flow.py",
+    "tests/testing/test_simulation.py",
+    "tests/transfer/test_arrival.py",
+    "tests/transfer/test_pacing.py",
+    "tests/transfer/test_transfer.py",
+    "tests/wire/test_client.py",
+    "tests/wire/test_format.py",
+    "tests/wire/test_remote.py",
+    "tests/wire/test_server.py",
+)
+
+
+def mark_middle_cases_slow(items):
+    cases = collections.defaultdict(list)
+    for item in items:
+        if item.nodeid.startswith(SAMPLED) and not item.get_closest_marker("slow"):
+            cases[item.path, item.originalname].append(item)
+    for of_one_test in cases.values():
+        for item in of_one_test[1:-1]:
+            item.add_marker(pytest.mark.slow)
+
 
 @pytest.hookimpl(tryfirst=True)  # before -m selects
 def pytest_collection_modifyitems(items):
@@ -38,6 +95,7 @@ def pytest_collection_modifyitems(items):
             item.add_marker(pytest.mark.slow)
         if os.name == "nt" and (needs := item.get_closest_marker("posix")):
             item.add_marker(pytest.mark.skip(f"needs POSIX: {needs.args[0]}"))
+    mark_middle_cases_slow(items)
 
 
 @pytest.fixture(scope="session")

@@ -18,6 +18,7 @@ LIMITS = {
     "bytes held by the server": "wsr_mq._wire.app.MAX_HELD",
     "remote request's size": "wsr_mq._wire.inspection.MAX_REQUEST",
     "remote answer's size": "wsr_mq._wire.inspection.MAX_ANSWER",
+    "pool's connections": "wsr_mq._store.postgres.pool._SIZE",
     "gauge's patience": "wsr_mq.otel._gauges._PATIENCE",
     "console's patience": "wsr_mq.console._sites._PATIENCE",
     "slow handler's time": "wsr_mq.console._trouble._LONG_WAIT",

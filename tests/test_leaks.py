@@ -208,6 +208,7 @@ def test_an_error_that_repeats_postgresqls(witness, qm, store):
 
 
 @pytest.mark.parametrize("configured", [False, True])
+@pytest.mark.slow
 def test_structlogs_console_prints_no_variables(qm, unconfigured_structlog, monkeypatch, capsys, configured):
     monkeypatch.setattr(logging.root, "handlers", [])
     if configured:

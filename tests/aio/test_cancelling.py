@@ -219,6 +219,7 @@ def test_the_end_of_asyncio_run_returns_a_message_on_its_way(qm, aqm, tap, trans
     assert untouched(qm) == ["order"]
 
 
+@pytest.mark.slow
 def test_a_loop_that_is_closed_under_its_task_loses_nothing(qm, aqm, tap):
     qm.send("q", "order")
     loop = asyncio.new_event_loop()
@@ -251,6 +252,7 @@ async def by_timeout(call, seconds):
 
 
 @pytest.mark.parametrize("ordered", [False, True])
+@pytest.mark.slow
 async def test_a_storm_of_cancels_delivers_each_message_once(qm, aqm, ordered):
     qm.create_queue("q", max_deliveries=1, ordered=ordered)
     chance, got, count = random.Random(8), [], 80

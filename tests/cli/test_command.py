@@ -64,6 +64,7 @@ def test_an_error_never_shows_a_password(refused, url):
     assert "s3" not in line and "cret" not in line
 
 
+@pytest.mark.slow
 def test_without_the_extra_one_line_says_what_to_install():
     code = "import sys; sys.modules['click'] = None; from wsr_mq.__main__ import main; main()"
     result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
@@ -88,6 +89,7 @@ def test_run_hosts_listeners_until_a_signal(spawn, open_manager, store, tmp_path
     assert "delivery.failed" in err
 
 
+@pytest.mark.slow
 def test_run_points_to_the_line_that_failed_on_import(spawn, tmp_path):
     (tmp_path / "app.py").write_text("\n1 / 0\n")
     [line] = spawn("run", "app:qm").communicate()[1].splitlines()

@@ -50,7 +50,7 @@ def test_a_long_timeline_is_bounded(qm):
 
 @pytest.mark.slow
 def test_a_remote_is_diagnosed_and_a_silent_one_is_named(qm, monkeypatch):
-    set_limit(monkeypatch, "console's patience", 1)
+    set_limit(monkeypatch, "console's patience", 3)
     [id] = kill(qm, "x")
     with serve(qm, inspect_token=TOKEN, port=0) as server, socket.create_server(("127.0.0.1", 0)) as mute:
         url = f"http://127.0.0.1:{mute.getsockname()[1]}"

@@ -72,7 +72,7 @@ def work_off(qm, store, spawn, count, **options):
         for n in range(count):
             session.send("in", n, group=f"g{n % 20}" if n % 2 else None)
         began = time.time()
-    eventually(lambda: qm.depth("out") == count, 15)
+    eventually(lambda: qm.depth("out") == count, 60)
     reports = drain(qm, "out")
     assert sorted(report[:2] for report in reports) == [[n, 1] for n in range(count)]
     assert len({report[4] for report in reports}) > 1

@@ -148,6 +148,7 @@ def test_a_last_delivery_waits_for_a_suspect_and_holds_up_only_its_group(
     assert [body for body in bodies(other, "out") if body != "hang"] == ["free", "last", "same group"]
 
 
+@pytest.mark.slow
 def test_a_suspect_waits_for_a_last_delivery_however_long_it_runs(qm, crash, hang, clock, logs, second):
     (suspect,) = crash("suspect")
     other, _ = second

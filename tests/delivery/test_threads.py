@@ -6,6 +6,7 @@ import threading
 import tracemalloc
 
 import pytest
+from internals import set_limit
 from support import drain, eventually
 
 from wsr_mq import ConfigurationError
@@ -152,7 +153,10 @@ def test_an_instance_of_a_handler_class_stays_on_the_thread_that_made_it(live, c
 
 @pytest.mark.slow
 @pytest.mark.parametrize("use", ["receive", "selector", "transfer"])
-def test_a_deleted_queue_leaves_no_memory_behind(live, open_manager, connect, use):
+def test_a_deleted_queue_leaves_no_memory_behind(open_manager, connect, monkeypatch, use):
+    # A pool grows whenever two threads happen to meet, and each connection's statements take 100 blocks.
+    set_limit(monkeypatch, "pool's connections", 1)
+    live = open_manager(durability="process")
     peer = open_manager("peer", ":memory:")
     peer.create_queue("in")
     connect(live, peer)
@@ -176,7 +180,7 @@ def test_a_deleted_queue_leaves_no_memory_behind(live, open_manager, connect, us
     tracemalloc.start()
     try:
         warm = blocks_after(f"first.{n}" for n in range(20))
-        grown = blocks_after(f"second.{n}" for n in range(300)) - warm
+        grown = blocks_after(f"second.{n}" for n in range(200)) - warm
     finally:
         tracemalloc.stop()
-    assert grown < 280  # under one for each queue; a pool's new connection brings about a hundred
+    assert grown < 100  # half of what one block for each queue would make

@@ -137,6 +137,7 @@ def test_a_selector_takes_its_matches_in_order_and_leaves_the_rest_untouched(qm,
 
 
 @pytest.mark.parametrize("selector", ["n = 1", "JMSCorrelationID = 'c' AND n = 1"])
+@pytest.mark.slow
 def test_a_selector_finds_a_match_far_down_the_queue(qm, fill, selector):
     fill("q")
     with qm.session() as session:

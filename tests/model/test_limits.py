@@ -75,6 +75,7 @@ def test_json_read_in_windows_is_judged_as_if_whole(monkeypatch, window):
     assert verdicts == {True, False}
 
 
+@pytest.mark.slow
 def test_checking_long_json_does_not_build_its_value():
     data = b"[" + b"[]," * 300_000 + b"0]"
     assert peak_of(lambda: json_check.check_json(data, 100)) < 4 * 2**20
@@ -95,6 +96,7 @@ def test_a_body_that_grows_past_the_limit_when_encoded_is_refused_without_a_copy
 
 
 @pytest.mark.parametrize("letters", ["ab", "aš\U00010061\ud861"], ids=["ascii", "wide"])
+@pytest.mark.slow
 def test_like_agrees_with_a_regular_expression_on_long_values(letters):
     chance, verdicts = random.Random(0), set()
     for _ in range(200):

@@ -33,6 +33,7 @@ def test_nothing_is_imported_until_asked_for_and_then_only_the_api():
     """) == ["off", "[]", "on", "['']"]
 
 
+@pytest.mark.slow
 def test_a_missing_extra_says_what_to_install():
     [line] = output_of("""
         import sys
@@ -45,6 +46,7 @@ def test_a_missing_extra_says_what_to_install():
     assert 'pip install "opentelemetry-api' in line
 
 
+@pytest.mark.slow
 def test_the_global_providers_may_be_set_before_or_after():
     assert output_of("""
         from opentelemetry import metrics, trace

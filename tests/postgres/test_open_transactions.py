@@ -79,6 +79,7 @@ def test_messages_that_commit_late_keep_their_order_in_a_transfer(shop, app, ope
     assert drain(peer, "in") == ["own", 0, 1, 2]
 
 
+@pytest.mark.slow
 def test_one_receive_finds_a_message_behind_many_notes(shop, app):
     shop.send("in", "out", group="busy")
     with shop.session() as session:

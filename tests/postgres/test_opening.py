@@ -134,13 +134,13 @@ def test_a_manager_that_is_dropped_without_close_leaves_no_connection(store):
 @pytest.mark.slow
 def test_at_the_connection_limit_threads_share_one_connection_and_the_lease_holds(open_shop, relay, logs):
     rival, relay.limit = open_shop(), 1
-    shop = open_shop(relay.url, lease=1)
+    shop = open_shop(relay.url, lease=2)
     with ThreadPoolExecutor(6) as pool:
         list(pool.map(lambda n: shop.send("out", n), range(30)))
     shop.send("in", "order")
     with shop.session() as session:
         session.receive("in")
-        assert rival.receive("in", timeout=1.5) is None
+        assert rival.receive("in", timeout=3) is None
     assert (rival.depth("out"), len(logged(logs, "store.failed"))) == (30, 1)
 
 

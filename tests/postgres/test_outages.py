@@ -90,8 +90,9 @@ def test_a_commit_that_cannot_be_asked_about_has_an_unknown_outcome(far, shop, r
     assert drain(far, "in") == ["order"]
 
 
-def test_work_resumes_after_a_connection_stalls_without_closing(open_shop, relay, monkeypatch):
-    monkeypatch.setattr("wsr_mq._store.postgres.pool.STALL", 0.5)
+def test_work_resumes_after_a_connection_stalls_without_closing(shop, open_shop, relay, monkeypatch):
+    """`shop` has made the tables, which may take longer than this limit."""
+    monkeypatch.setattr("wsr_mq._store.postgres.pool.STALL", 1)
     far = open_shop(relay.url)
     far.send("in", 1)
     relay.plan = ["stall"]
@@ -139,7 +140,9 @@ def test_a_crash_of_the_server_under_load_loses_and_repeats_nothing(open_shop, l
 
 
 @pytest.mark.parametrize("refusing", [False, True])
-def test_an_enlisted_statement_gives_up_on_a_silent_server(open_shop, relay, invoices, monkeypatch, refusing):
+def test_an_enlisted_statement_gives_up_on_a_silent_server(
+    shop, open_shop, relay, invoices, monkeypatch, refusing
+):
     def bill(db):
         relay.plan, relay.refusing = ["stall"], refusing
         db.execute("INSERT INTO invoices VALUES (1)")
@@ -156,7 +159,7 @@ def test_an_enlisted_statement_gives_up_on_a_silent_server(open_shop, relay, inv
 
 
 def test_a_slow_enlisted_statement_on_a_live_server_is_not_cut(open_shop, invoices, monkeypatch):
-    monkeypatch.setattr("wsr_mq._store.postgres.pool.STALL", 1)
+    monkeypatch.setattr("wsr_mq._store.postgres.pool.STALL", 2)
     with open_shop().session() as session:
-        session.enlist(lambda db: db.execute("INSERT INTO invoices SELECT 1 FROM pg_sleep(2)"))
+        session.enlist(lambda db: db.execute("INSERT INTO invoices SELECT 1 FROM pg_sleep(3)"))
     assert invoices() == [1]

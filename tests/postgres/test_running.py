@@ -22,7 +22,7 @@ pytestmark = pytest.mark.slow
 
 def test_a_slow_handler_renews_its_lease_and_holds_no_transaction(open_shop, store):
     owner, rival, finish = (
-        open_shop(f"{store}&application_name=slow", lease=1),
+        open_shop(f"{store}&application_name=slow", lease=2),
         open_shop(),
         threading.Event(),
     )
@@ -32,7 +32,7 @@ def test_a_slow_handler_renews_its_lease_and_holds_no_transaction(open_shop, sto
     owner.send("in", "order")
     owner.start()
     eventually(lambda: rival.stats("in").in_flight)
-    assert rival.receive("in", timeout=size(2.5, 10)) is None
+    assert rival.receive("in", timeout=size(4, 10)) is None
     old = "application_name = 'slow' AND xact_start < clock_timestamp() - interval '2 s'"
     assert sql(store, f"SELECT query FROM pg_stat_activity WHERE {old}") == []
     finish.set()

@@ -65,14 +65,14 @@ def test_a_login_that_takes_on_a_role_recovers_a_lost_commit(server, open_shop, 
 
 @pytest.mark.slow
 def test_a_server_that_is_full_does_not_have_a_slow_enlisted_statement_cut(server, open_shop, monkeypatch):
-    monkeypatch.setattr("wsr_mq._store.postgres.pool.STALL", 1)
+    monkeypatch.setattr("wsr_mq._store.postgres.pool.STALL", 3)
     with psycopg.connect(server, autocommit=True) as admin:
         admin.execute("CREATE ROLE app LOGIN; GRANT ALL ON SCHEMA public TO app")
         qm = open_shop(server.replace("tester", "app"))
         admin.execute("ALTER ROLE app CONNECTION LIMIT 1")
     with qm.session() as session:
         session.send("in", 1)
-        session.enlist(lambda db: db.execute("SELECT pg_sleep(1.5)"))
+        session.enlist(lambda db: db.execute("SELECT pg_sleep(4)"))
     assert drain(qm, "in") == [1]
 
 

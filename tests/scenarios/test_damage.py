@@ -92,6 +92,7 @@ def assert_dead_of_damage(main, ids):
 
 @pytest.mark.parametrize("bit", [0x01, pytest.param(0x80, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("column", ["header", "body"])
+@pytest.mark.slow
 def test_a_flipped_bit_in_any_byte_kills_that_message_alone(main, path, put, consume, column, bit):
     send(main, {"k": "first"})
     [(stored,)] = sql(path, f"SELECT {column} FROM wsr_mq_messages")

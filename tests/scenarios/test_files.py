@@ -55,6 +55,7 @@ def test_a_lock_held_from_outside_is_a_store_error_that_says_so(set_constant, op
     assert bodies(qm, "in") == ["taken"]
 
 
+@pytest.mark.slow
 def test_steady_traffic_levels_off_beside_an_abandoned_browse(open_file, clock, path):
     qm = open_file(clock=clock, history=60)
     qm.create_queue("in", dedup_window=60)
@@ -80,6 +81,7 @@ def test_steady_traffic_levels_off_beside_an_abandoned_browse(open_file, clock, 
     assert all(after <= 1.2 * before for before, after in zip(early, late, strict=True)), (early, late)
 
 
+@pytest.mark.slow
 def test_a_child_that_sends_and_exits_leaves_its_parents_session_and_file_whole(live, spawn, path):
     live.send("in", "order")
     parent = spawn("""
@@ -95,6 +97,7 @@ def test_a_child_that_sends_and_exits_leaves_its_parents_session_and_file_whole(
     assert sql(path, "PRAGMA integrity_check") == [("ok",)]
 
 
+@pytest.mark.slow
 def test_a_full_disk_refuses_sends_loses_nothing_and_work_resumes_with_room(live, spawn, path):
     child = spawn("""
         import resource

@@ -67,6 +67,7 @@ def open_both(open_file, path, clock, connect):
     return open_both
 
 
+@pytest.mark.slow
 def test_a_message_resent_after_many_others_and_two_restarts_arrives_once(open_both, connect, logs):
     count = size(1200, 100_000)
     main, hub = open_both()

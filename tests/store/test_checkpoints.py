@@ -89,6 +89,7 @@ def test_the_application_cannot_write_during_our_checkpoint(path, connect, monke
         app.executescript("BEGIN IMMEDIATE; ROLLBACK")
 
 
+@pytest.mark.slow
 def test_the_wal_does_not_grow_with_what_is_sent(shop, path):
     for _ in range(40):
         shop.send("q", MEGABYTE)

@@ -221,6 +221,7 @@ def test_a_close_leaves_the_applications_own_locks(shop, path):
 
 
 @linux
+@pytest.mark.slow
 def test_closed_managers_leave_no_more_descriptors_than_the_first(shop, path, tmp_path):
     def descriptors_after(numbers):
         for n in numbers:

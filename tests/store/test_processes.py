@@ -103,6 +103,8 @@ def test_processes_create_a_store_at_once_and_move_each_message_once_in_group_or
 def test_a_holder_keeps_its_message_while_alive_and_returns_it_counted_when_killed(live, spawn):
     live.send("in", "order")
     child = spawn("""
+        qm.close()
+        qm = QueueManager("main", sys.argv[1], lease=5)  # nothing renews it while the process is stopped
         session = qm.session()
         session.send("out", session.receive("in").body)
         print("holding")

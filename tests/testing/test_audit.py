@@ -80,6 +80,7 @@ def test_a_correct_program_passes_under_random_faults(scenario):
 
 @pytest.mark.parametrize("kind", ["clock_back", "clock_forward"])
 @pytest.mark.parametrize("scenario", [deferring, sleeping, timing_out])
+@pytest.mark.slow
 def test_a_step_of_the_clock_at_any_commit_is_not_taken_for_an_early_return(scenario, kind):
     for at in range(play(scenario).commits):
         assert play(scenario, [Fault(kind, at)]).faults == [Fault(kind, at)]

@@ -23,6 +23,7 @@ def test_any_message_crosses_a_queue_with_any_options_unchanged(message, options
 
 @quick
 @given(strategies.selectors(), strategies.messages(st.just("")))
+@pytest.mark.slow
 def test_any_selector_parses_and_never_matches_with_its_opposite(text, message):
     assert not (Selector(text).matches(message) and Selector(f"NOT ({text})").matches(message))
 

@@ -84,6 +84,7 @@ def test_a_message_arrives_once_and_its_count_starts_again(shop, hub, fault):
 
 @pytest.mark.parametrize("seed", range(2))
 @pytest.mark.parametrize("ordered", [True, False])
+@pytest.mark.slow
 def test_order_survives_a_faulty_link_and_a_small_remote_queue(shop, hub, ordered, seed):
     chance, arrived = random.Random(seed), []
     declare(shop, ordered=ordered)

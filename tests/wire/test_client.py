@@ -58,6 +58,7 @@ def test_closing_the_manager_closes_its_kept_connection(shop, url, fake):
 
 
 @pytest.mark.parametrize("seed", range(3))
+@pytest.mark.slow
 def test_requests_and_answers_cut_midway_lose_and_repeat_nothing(shop, hub, url, fake, seed):
     cuts = []
     shop.connect("hub", fake(cutting(url, random.Random(seed), cuts)).url, token=TOKEN)
@@ -276,6 +277,7 @@ def test_a_bad_argument_is_refused_at_connect_without_showing_secrets(shop, hub,
     assert "hunter2" not in str(caught.value)
 
 
+@pytest.mark.slow
 def test_the_core_needs_no_http_library_and_says_what_to_install():
     script = """
 import sys

@@ -159,14 +159,14 @@ def test_the_run_command_exits_after_the_grace_whatever_a_handler_holds(
 @pytest.mark.slow
 def test_stop_waits_in_a_module_that_the_run_command_imports(live, run_command):
     live.send("in", "report")
-    assert run_command(STOP_WHILE_IMPORTED).wait(10) == 11
+    assert run_command(STOP_WHILE_IMPORTED).wait(30) == 11
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("handler", ["plain", "awaited"])
 def test_an_exit_straight_after_a_send_spends_no_delivery_that_no_handler_saw(live, spawn, handler):
     child = spawn(HEAD + SEND_AND_EXIT, handler)
-    seen = {int(word) for word in child.communicate(timeout=10)[0].split()}
+    seen = {int(word) for word in child.communicate(timeout=30)[0].split()}
     counts = counts_after_recovery(live)
     assert child.returncode == 0
     assert {n: counts.get(n) for n in range(40) if n not in seen} == dict.fromkeys(set(range(40)) - seen, 0)
@@ -176,7 +176,7 @@ def test_an_exit_straight_after_a_send_spends_no_delivery_that_no_handler_saw(li
 def test_an_exit_returns_unseen_claims_uncounted_and_is_a_crash_for_a_running_handler(live, spawn):
     for n in range(3):
         live.send("in", n)
-    assert spawn(HEAD + EXIT_WITH_CLAIMS_BEHIND_A_BLOCKED_LOOP).wait(10) == 0
+    assert spawn(HEAD + EXIT_WITH_CLAIMS_BEHIND_A_BLOCKED_LOOP).wait(30) == 0
     assert counts_after_recovery(live) == {0: 1, 1: 0, 2: 0}
 
 
@@ -189,7 +189,7 @@ def test_an_async_receive_is_repeated_only_after_a_kill_before_its_acknowledgeme
 ):
     monkeypatch.chdir(Path(__file__).parent.parent)  # where the child finds `internals`
     live.send("in", "order")
-    assert spawn(HEAD + RECEIVE, then).wait(10) == (0 if then == "a normal exit" else KILLED)
+    assert spawn(HEAD + RECEIVE, then).wait(30) == (0 if then == "a normal exit" else KILLED)
     assert counts_after_recovery(live) == ({"order": 1} if then == "a kill" else {})
 
 

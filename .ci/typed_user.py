@@ -1,6 +1,7 @@
 """A user's script, which must pass strict mypy with no cast. Each `ignore` marks a mistake to catch."""
 
 import sqlite3
+from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path
 
@@ -30,6 +31,15 @@ def bill(message: Message, context: Context) -> None:
 @qm.listener("orders")
 async def notify(message: Message, context: Context) -> None:
     context.reply(message.id)
+
+
+@dataclass
+class Charge:
+    cents: int
+
+
+cents: int = Message({"cents": 5}).body_as(Charge).cents
+wrong: str = Message({"cents": 5}).body_as(Charge).cents  # type: ignore[assignment]
 
 
 class Bean:

@@ -11,10 +11,12 @@ tomllib = pytest.importorskip("tomllib")
 
 SCRIPT = """
 import sys
-sys.modules.update(dict.fromkeys("click cronsim flask django lxml opentelemetry psycopg hypothesis".split()))
+missing = "cattrs click cronsim flask django lxml opentelemetry psycopg hypothesis"
+sys.modules.update(dict.fromkeys(missing.split()))
 import importlib, wsr_mq, wsr_mq.__main__, wsr_mq.hcsc
 for use in [
     wsr_mq.__main__.main,
+    lambda: wsr_mq.Message(5).body_as(int),
     lambda: wsr_mq.hcsc.Xslt("<a/>"),
     lambda: wsr_mq.QueueManager("shop", "postgresql://%"),
     lambda: wsr_mq.QueueManager("shop", ":memory:").schedule("nightly", "jobs", None, cron="0 3 * * *"),

@@ -44,10 +44,10 @@ from wsr_mq._ledger.identity import Identity, holder_of_row, is_for_several
 from wsr_mq._ledger.views import header_of
 from wsr_mq._model.calls import CALL_TOKEN, STEP_ID, call_id_of, input_of, is_started_call
 from wsr_mq._model.clock import Clock
-from wsr_mq._model.codec import Header, dumps
+from wsr_mq._model.codec import DEFAULT_PRIORITY, Header, dumps
 from wsr_mq._model.errors import InvalidDestinationError
 from wsr_mq._model.events import FINAL, REPLACED, flattened
-from wsr_mq._model.message import DEFAULT_PRIORITY, ErrorInfo
+from wsr_mq._model.message import ErrorInfo
 from wsr_mq._model.queue import Queue, damaged_definition
 from wsr_mq._model.text import cut, index_key
 from wsr_mq._store import instances

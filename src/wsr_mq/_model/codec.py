@@ -6,6 +6,9 @@ what was sent, except that a tuple becomes a list. Anything else is refused at t
 `json` alone would not keep that. It turns the key 1 into "1" and a subclass into its base, and writes NaN.
 It would also spend minutes on a small list that holds one part many times over. So `_measure` walks a body
 first. It checks each type exactly, and stops as soon as the size is sure to pass the limit.
+
+Only a body that fails that walk is searched for typed parts, so a plain one pays nothing for them. Each is
+replaced by its JSON value, once that has been read back as an equal object.
 """
 
 from __future__ import annotations
@@ -15,17 +18,20 @@ import json
 import math
 import re
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, TypeVar, cast
 
-from wsr_mq._model.errors import ApplicationError, MessageFormatError
+from wsr_mq._model import typed
+from wsr_mq._model.errors import ApplicationError, ConfigurationError, MessageFormatError, MissingExtraError
 from wsr_mq._model.json_check import WINDOW, check_json, windows
-from wsr_mq._model.message import DEFAULT_PRIORITY
 from wsr_mq._model.queue import MAX_NAME, check_name
 from wsr_mq._model.selector import is_identifier
 from wsr_mq._model.text import by_type, cut, printable, quoted, text_of, type_name
 
+T = TypeVar("T")
+
 TEXT, BYTES, JSON = 0, 1, 2
 
+DEFAULT_PRIORITY = 4
 MAX_BODY = 64 * 2**20
 _MAX_NESTING = 100
 _SURE_TO_FIT = MAX_BODY // 8  # no value is stored in over eight times the size that a quick look gives it
@@ -53,6 +59,18 @@ dumps = json.JSONEncoder(separators=(",", ":")).encode
 
 def encode_body(body: object) -> tuple[int, bytes]:
     """The body's format and bytes."""
+    try:
+        return _encode_plain(body)
+    except _Unfit:
+        pass
+    try:
+        return _encode_plain(_made_plain(body, _MAX_NESTING, {}))
+    except _Unfit as unfit:
+        complaint = printable(f"{unfit.path()} {unfit}")
+    raise MessageFormatError(complaint)
+
+
+def _encode_plain(body: object) -> tuple[int, bytes]:
     if type(body) is bytes:
         format, data = BYTES, body
     elif type(body) is str:
@@ -60,17 +78,96 @@ def encode_body(body: object) -> tuple[int, bytes]:
             check_size(_stored_size(body, str))  # before a copy is made
         format, data = TEXT, body.encode("utf-8", "surrogatepass")
     else:
-        try:
-            if _measure(body, _MAX_NESTING, {}, False) > _SURE_TO_FIT:
-                check_size(_measure(body, _MAX_NESTING, {}, True))
-        except _Unfit as unfit:
-            raise MessageFormatError(printable(f"{unfit.path()} {unfit}")) from None
+        if _measure(body, _MAX_NESTING, {}, False) > _SURE_TO_FIT:
+            check_size(_measure(body, _MAX_NESTING, {}, True))
         try:
             format, data = JSON, _to_json(body).encode("utf-8", "surrogatepass")
         except ValueError as error:  # an integer with more digits than Python will convert
             raise MessageFormatError(f"the body is not JSON ({error}): send the value as text") from None
     check_size(len(data))
     return format, data
+
+
+def _made_plain(value: Any, levels: int, done: dict[int, Any]) -> Any:
+    """A copy without typed parts. What is unfit in another way is left for `_measure` to refuse.
+
+    `done` has the copies so far, so that a part which is shared stays so.
+    """
+    kind = type(value)
+    if kind in (str, int, float, bool) or value is None:
+        return value
+    if id(value) in done:
+        return done[id(value)]
+    plain: Any
+    if kind not in (dict, list, tuple):
+        plain = _dumped(value) if typed.is_typed(value) else _plain_scalar(value)
+    elif levels == 0:
+        raise _too_deep()
+    else:
+        plain = []
+        for item in value.values() if kind is dict else value:
+            try:
+                plain.append(_made_plain(item, levels - 1, done))
+            except _Unfit as unfit:
+                unfit.inside(value, item)
+                raise
+        if kind is dict:
+            plain = dict(zip(map(_plain_scalar, value), plain, strict=True))
+            if len(plain) != len(value):
+                raise _Unfit("has two keys with the same text: give each its own")
+    done[id(value)] = plain
+    return plain
+
+
+def _plain_scalar(value: Any) -> Any:
+    """The str or int that an instance of a subclass equals. Anything else is returned as it is."""
+    kind = type(value)
+    plain: object
+    if issubclass(kind, str):
+        plain = str.__str__(value)
+    elif issubclass(kind, int) and kind is not bool:
+        plain = int.__int__(value)
+    else:
+        return value
+    return plain if value == plain else value
+
+
+def _dumped(value: object) -> Any:
+    """The JSON value of a typed part."""
+    try:
+        dumped = typed.dump(value)
+        plain = decode_body(*_encode_plain(_made_plain(dumped, _MAX_NESTING, {})))
+        if typed.load(plain, type(value)) == value:
+            return plain
+        why = "it reads back unequal"
+    except (MissingExtraError, MessageFormatError):
+        raise
+    except _Unfit as unfit:
+        why = f"{unfit.path().removeprefix('body')} is not JSON"
+    except typed.Misfit as misfit:
+        why = f"{misfit.path.removeprefix('.') or 'it'} {misfit.complaint}"
+    except (ConfigurationError, NameError) as error:
+        why = str(error)
+    except Exception as error:  # its text could quote a value
+        why = f"converting it raised {type_name(error)}"
+    raise _Unfit(
+        f"is a {cut(type_name(value), 60)} that would not come back as it is ({cut(why, 400)}): give each "
+        "field a value of just its declared type, with no secret or infinity, "
+        "in a class that compares by value"
+    )
+
+
+def body_as(body: object, cls: type[T]) -> T:
+    """A body that has not been stored, as in a direct call of the hub, is read as if it had been."""
+    plain = decode_body(*encode_body(body))
+    try:
+        return cast(T, typed.load(plain, cls))
+    except typed.Misfit as misfit:
+        complaint = printable(cut(str(misfit), 500))
+    raise MessageFormatError(
+        f"the body is no {getattr(cls, '__name__', cls)}, as {complaint}: mend the message, or the type",
+        error_code="wrong_type",
+    ) from None
 
 
 def _stored_size(text: str, escape: Callable[[str], str]) -> int:
@@ -142,6 +239,10 @@ def _too_large(what: str) -> MessageFormatError:
     )
 
 
+def _too_deep() -> MessageFormatError:
+    return _too_large(f"the body's nesting is over the limit of {_MAX_NESTING} levels, or it holds itself")
+
+
 def check_size(size: int) -> None:
     if size > MAX_BODY:
         raise _too_large("the body is over the limit of 64 MiB")
@@ -182,10 +283,11 @@ def _measure(value: Any, levels: int, seen: dict[tuple[int, int], int], closely:
         what = value if kind is float else f"a value of type {cut(type_name(value), 60)}"
         raise _Unfit(
             f"is {what}, which would not come back as it is: "
-            "send str, bytes, or JSON (dict, list, str, finite number, bool, None)"
+            "send str, bytes, or JSON (dict, list, str, finite number, bool, None), "
+            "or put it in a dataclass, an attrs class or a pydantic model"
         )
     if levels == 0:
-        raise _too_large(f"the body's nesting is over the limit of {_MAX_NESTING} levels, or it holds itself")
+        raise _too_deep()
     known_size = seen.get((id(value), levels))
     if known_size:
         return known_size
@@ -285,12 +387,16 @@ def _properties(properties: Mapping[str, Any]) -> dict[str, Any]:
     if len(properties) > _MAX_PROPERTIES:
         raise _too_large(f"the message has more than the limit of {_MAX_PROPERTIES} properties")
     size = 0
+    checked = {}
     for name, value in properties.items():
         if not isinstance(name, str) or len(name) > MAX_NAME or not is_identifier(name):
             raise MessageFormatError(
                 f"the property name {quoted(name)} is not a selector identifier: use up to {MAX_NAME} "
                 "letters, digits, _ and $, with no digit first and no reserved word"
             )
+        if type(value) not in (str, int, bool, float):
+            value = _plain_scalar(value)
+        checked[name] = value
         kind = type(value)
         if kind is str:
             size += len(_utf8(value[: _MAX_HEADER + 1]))
@@ -303,7 +409,7 @@ def _properties(properties: Mapping[str, Any]) -> dict[str, Any]:
         size += len(_utf8(name))
     if size > _MAX_HEADER:
         raise _too_large("the properties are over the limit of 64 KiB")
-    return dict(properties)
+    return checked
 
 
 def fault_body(error: ApplicationError) -> dict[str, Any]:
@@ -313,7 +419,7 @@ def fault_body(error: ApplicationError) -> dict[str, Any]:
 
 
 def _carried(value: object) -> object:
-    with contextlib.suppress(MessageFormatError):
+    with contextlib.suppress(MessageFormatError, MissingExtraError):
         if len(encode_body([value])[1]) <= 2**20:
             return value
     return cut(text_of(value), 2**16)

@@ -130,6 +130,7 @@ _PACKAGES = {
     "otel": ["opentelemetry-api>=1.30"],
     "postgres": ["psycopg[binary]>=3.2.1"],
     "testing": ["pytest>=8", "hypothesis>=6.100"],
+    "typed": ["cattrs>=24.1"],
 }
 
 
@@ -191,6 +192,11 @@ def is_interrupt(error: BaseException) -> bool:
     return (
         issubclass(type(error), KeyboardInterrupt) and threading.current_thread() is threading.main_thread()
     )
+
+
+def is_wrong_type(error: BaseException | None) -> bool:
+    """Whether `body_as` has refused a body, which no retry can mend."""
+    return issubclass(type(error), MessageFormatError) and vars(error).get("error_code") == "wrong_type"
 
 
 class Guard:

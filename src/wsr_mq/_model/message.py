@@ -7,13 +7,15 @@ So it guards each look at the exception, and keeps only text of a bounded size.
 
 from __future__ import annotations
 
+import builtins
 import traceback
 from collections.abc import Mapping
 from datetime import datetime
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, TypeVar
 
 import attrs
 
+from wsr_mq._model.codec import DEFAULT_PRIORITY, body_as
 from wsr_mq._model.errors import Guard
 from wsr_mq._model.stand_ins import leads_to_server_error, slot, stand_in
 from wsr_mq._model.text import cut, text_of, type_name
@@ -21,7 +23,7 @@ from wsr_mq._model.text import cut, text_of, type_name
 Property = str | bool | int | float
 Reason = Literal["max_deliveries", "expired", "rejected"]
 
-DEFAULT_PRIORITY = 4
+T = TypeVar("T")
 
 
 def _cut_text(text: str) -> str:
@@ -131,3 +133,7 @@ class Message:
     @property
     def redelivered(self) -> bool:
         return self.delivery_count > 1
+
+    def body_as(self, cls: builtins.type[T], /) -> T:
+        """The body as that type. A mismatch raises `MessageFormatError` with the code `wrong_type`."""
+        return body_as(self.body, cls)

@@ -15,13 +15,15 @@ import operator
 import re
 import unicodedata
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from wsr_mq._model.calls import CALL_ID, CALL_TOKEN
 from wsr_mq._model.clock import from_datetime
 from wsr_mq._model.errors import InvalidSelectorError
 from wsr_mq._model.like import compile_like
-from wsr_mq._model.message import Message
+
+if TYPE_CHECKING:
+    from wsr_mq._model.message import Message
 
 
 class Selector:
@@ -91,7 +93,7 @@ def parse_selector(selector: str | Selector | None) -> Selector | None:
 
 # What the operators mean. Each makes a function of a message. None is NULL, and the truth value unknown.
 
-Evaluate = Callable[[Message], Any]
+Evaluate = Callable[["Message"], Any]
 
 _HEADERS: dict[str, Evaluate] = {
     "JMSMessageID": lambda message: message.id or None,

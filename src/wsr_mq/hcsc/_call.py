@@ -14,7 +14,7 @@ import attrs
 
 from wsr_mq._hosting import Context, Host
 from wsr_mq._model.clock import Duration
-from wsr_mq._model.errors import ApplicationError, ConfigurationError
+from wsr_mq._model.errors import ApplicationError, ConfigurationError, is_wrong_type
 from wsr_mq._model.message import error_info
 from wsr_mq._model.text import cut, quoted, text_of
 from wsr_mq._model.user_code import check_ran
@@ -164,6 +164,8 @@ class Call:
             body = service.adapter._call(request, self.context)
             check_ran(body)
         except Exception as error:
+            if is_wrong_type(error):
+                raise
             if isinstance(error, ApplicationError | UnreadableAnswerError) or (
                 isinstance(error, ServiceUnavailableError) and not service.adapter._answers
             ):

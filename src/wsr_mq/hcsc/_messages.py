@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from typing import Any
+from typing import Any, TypeVar
 
 import attrs
 
@@ -24,11 +24,14 @@ from wsr_mq._model.calls import (
     UNDO,
     common_id_of,
 )
+from wsr_mq._model.codec import body_as
 from wsr_mq._model.errors import ApplicationError, MessageFormatError
 from wsr_mq._model.message import Message, Property
 from wsr_mq._model.queue import check_name
 from wsr_mq._model.text import quoted, text_of
 from wsr_mq.hcsc._errors import InvalidRequestError, ServiceFault, fault_of
+
+T = TypeVar("T")
 
 OPERATION = "CSCServiceOperationName"
 REPLY_QUEUE = "CSCReplyToQueueName"
@@ -50,6 +53,10 @@ class Request:
     message: Message
     idempotency_key: str = ""
 
+    def body_as(self, cls: type[T], /) -> T:
+        """As `Message.body_as`."""
+        return body_as(self.body, cls)
+
 
 @attrs.frozen
 class Fault:
@@ -66,6 +73,10 @@ class Reply:
     body: Any = attrs.field(repr=False)
     fault: Fault | None
     message: Message
+
+    def body_as(self, cls: type[T], /) -> T:
+        """As `Message.body_as`."""
+        return body_as(self.body, cls)
 
 
 def check_call_id(value: object, error: type[InvalidRequestError | MessageFormatError]) -> str:

@@ -25,7 +25,7 @@ from wsr_mq._model.calls import (
 )
 from wsr_mq._model.clock import SECOND, from_datetime
 from wsr_mq._model.codec import fault_body
-from wsr_mq._model.errors import JMSException, MessageFormatError
+from wsr_mq._model.errors import JMSException, MessageFormatError, is_wrong_type
 from wsr_mq._model.message import ErrorInfo, Message, error_info, without_traceback
 from wsr_mq._model.text import cut, quoted, text_of, type_name
 from wsr_mq.hcsc import _inner, _instance
@@ -66,7 +66,7 @@ def on_message(services: Services, message: Message, context: Context) -> None:
         info = error_info(error)
         host.log("error", "hcsc.failed", without_traceback(info))
         is_damage = isinstance(error, JMSException) and error.error_code == "undecodable"
-        if not (is_damage or isinstance(error, UnreadableAnswerError)):
+        if not (is_damage or is_wrong_type(error) or isinstance(error, UnreadableAnswerError)):
             raise
         host.reject(info)
 

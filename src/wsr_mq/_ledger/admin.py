@@ -29,6 +29,7 @@ from wsr_mq._ledger.views import FailureState, cause_of, failure_state, header_o
 from wsr_mq._model.codec import Header, dumps, encode_body, make_header
 from wsr_mq._model.errors import ConfigurationError, IllegalStateError, InvalidDestinationError
 from wsr_mq._model.events import PURGED, REDRIVEN
+from wsr_mq._model.message import FINE_PRIORITY
 from wsr_mq._model.queue import Queue, Rate, as_rate, check_count, forget_queue
 from wsr_mq._model.transfer import HORIZON
 from wsr_mq._store import subscriptions
@@ -318,6 +319,9 @@ def _add_to_source(change: Change, row: Row, source: Queue, how: _Return, due: i
 def _with_priority(change: Change, row: Row, header: Header, priority: int, is_mended: bool) -> Header:
     """The checksum covers the header. A damaged message must not get a good one, so it stays as it is."""
     others = {name: value for name, value in header.items() if name != "priority"}
+    if FINE_PRIORITY in others.get("properties", ()):
+        others["properties"] = dict(others["properties"])
+        del others["properties"][FINE_PRIORITY]
     changed = {**others, **make_header({"priority": priority})}
     if is_mended:
         return changed

@@ -47,7 +47,7 @@ from wsr_mq._model.clock import Clock
 from wsr_mq._model.codec import DEFAULT_PRIORITY, Header, dumps
 from wsr_mq._model.errors import InvalidDestinationError
 from wsr_mq._model.events import FINAL, REPLACED, flattened
-from wsr_mq._model.message import ErrorInfo
+from wsr_mq._model.message import FINE_PRIORITY, MAX_FINE_PRIORITY, ErrorInfo
 from wsr_mq._model.queue import Queue, damaged_definition
 from wsr_mq._model.text import cut, index_key
 from wsr_mq._store import instances
@@ -78,6 +78,10 @@ def place_of(queue: Queue, header: Header) -> tuple[int, str]:
     if queue.ordered:
         return 0, _WHOLE_QUEUE
     rank = 9 - header.get("priority", DEFAULT_PRIORITY)
+    if "properties" in header:
+        fine = header["properties"].get(FINE_PRIORITY)
+        if type(fine) is int and abs(fine) <= MAX_FINE_PRIORITY:
+            rank -= fine
     group = header.get("group")
     if group is None:
         return rank, ""

@@ -185,8 +185,10 @@ def _quick_state_counts(change: Change, queue: str) -> list[StateCount]:
     state_counts = []
     for state, count in counts.items():
         front = []
-        for rank in range(10):
-            front += change.tx.page(queue, state, (rank, 0), 20)
+        page = change.tx.page(queue, state, START, 20)
+        while page:
+            front += page
+            page = change.tx.page(queue, state, (page[-1].rank, _LAST_SEQ), 20)
         if not front:
             continue
         entry = StateCount(

@@ -25,6 +25,10 @@ Reason = Literal["max_deliveries", "expired", "rejected"]
 
 T = TypeVar("T")
 
+# A property that is added to the priority, for Django's tasks, which have 201 levels.
+FINE_PRIORITY = "JMS_WSR_FinePriority"
+MAX_FINE_PRIORITY = 100
+
 
 def _cut_text(text: str) -> str:
     return cut(text, 2000)

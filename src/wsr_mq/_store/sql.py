@@ -16,6 +16,7 @@ from typing import Any, ClassVar, Literal
 import attrs
 
 from wsr_mq._model.errors import StoreError
+from wsr_mq._model.message import MAX_FINE_PRIORITY
 from wsr_mq._model.queue import Queue, load_queue
 from wsr_mq._store.history import History
 from wsr_mq._store.rows import (
@@ -34,7 +35,7 @@ from wsr_mq._store.statements import PAGE as PAGE
 
 Position = tuple[int, int]  # (rank, seq)
 Pin = tuple[Literal["correlation", "call_id"], str] | None  # a column, and the key that it must hold
-START: Position = (-1, 0)
+START: Position = (-1 - MAX_FINE_PRIORITY, 0)
 _HELD_PAGE = 400  # rows, so few that one statement can name both their seqs and their holders
 
 _FIELDS = [field.name for field in attrs.fields(Row)]

@@ -11,6 +11,7 @@ from wsr_mq._model.errors import ConfigurationError
 from wsr_mq._model.forks import Stage, on_fork
 from wsr_mq.django._manager import DjangoManager
 from wsr_mq.django._settings import Settings, read_settings, store_of
+from wsr_mq.django._task_queues import add_task_queues
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -39,6 +40,7 @@ class _Current:
                 self._opening = True
                 opened = self._manager = DjangoManager(settings.name, store, settings.alias)
                 self._key = key
+                add_task_queues(opened)
                 setup(opened)
             except BaseException:
                 self.close()
@@ -46,6 +48,9 @@ class _Current:
             finally:
                 self._opening = False
             return opened
+
+    def if_open(self) -> QueueManager | None:
+        return self._manager
 
     def close(self) -> None:
         with self._lock:

@@ -1,0 +1,92 @@
+"""The handler of a queue of tasks."""
+
+from __future__ import annotations
+
+import json
+import os
+import socket
+from typing import TYPE_CHECKING, Any
+
+from django.tasks import TaskContext, TaskResult, TaskResultStatus
+from django.tasks.base import TaskError
+from django.tasks.exceptions import InvalidTask
+from django.tasks.signals import task_finished, task_started
+from django.utils.json import normalize_json
+
+from wsr_mq import _outcomes
+from wsr_mq._delivery.context import Context
+from wsr_mq._manager import QueueManager
+from wsr_mq._model.errors import ApplicationError
+from wsr_mq._model.message import Message, error_info
+from wsr_mq._model.queue import local_queue
+from wsr_mq.django.tasks._record import Record, record_of
+
+if TYPE_CHECKING:
+    from wsr_mq.django.tasks._backend import Backend
+
+_DEFAULT_DELIVERIES = local_queue("any", {}).max_deliveries
+
+
+def as_json(value: object) -> Any:
+    """As it is after a round trip, by Django's rules."""
+    return json.loads(json.dumps(normalize_json(value)))
+
+
+def this_worker() -> str:
+    return f"{socket.gethostname()}:{os.getpid()}"
+
+
+def run_task(backend: Backend, qm: QueueManager, message: Message, context: Context) -> None:
+    found = _outcomes.find(qm, message.id)
+    if not isinstance(found, _outcomes.Unfinished) or found.held_since is None:
+        return  # an earlier delivery succeeded but was not acknowledged, or this one has lost the message
+    started = found.held_since.isoformat()
+    context.annotate(task_worker=this_worker(), task_started=started)
+    try:
+        record = record_of(found)
+        record.add_attempt(this_worker(), started)
+        record.status = TaskResultStatus.RUNNING
+        result = record.as_result()
+    except InvalidTask as error:
+        context.annotate(task_error=_class_path(error))
+        _outcomes.reject(context, error)
+        return
+
+    context.annotate(task=result.task.module_path)
+    task_started.send_robust(type(backend), task_result=result)
+    try:
+        record.return_value = as_json(_call(result))
+    except KeyboardInterrupt:
+        raise
+    except BaseException as error:
+        context.annotate(task_error=_class_path(error))
+        if not isinstance(error, ApplicationError) and _has_retry(qm, message):
+            raise
+        _outcomes.reject(context, error)
+        traceback = error_info(error).traceback
+        record.errors.append(TaskError(exception_class_path=_class_path(error), traceback=traceback))
+        record.finish(TaskResultStatus.FAILED, _outcomes.now(qm))
+        _announce_end(backend, record)  # here, as Django's receiver logs the exception being handled
+    else:
+        record.finish(TaskResultStatus.SUCCESSFUL, _outcomes.now(qm))
+        _outcomes.keep(context, record.dumps(), backend.keep_results)
+        _announce_end(backend, record)
+
+
+def _call(result: TaskResult[..., Any]) -> Any:
+    first = [TaskContext(task_result=result)] if result.task.takes_context else []
+    return result.task.call(*first, *result.args, **result.kwargs)
+
+
+def _has_retry(qm: QueueManager, message: Message) -> bool:
+    """Django's tasks are not written to be retried, so the default deliveries serve only for lost workers."""
+    limit = qm.options(message.queue)["max_deliveries"]
+    return limit != _DEFAULT_DELIVERIES and (limit is None or message.delivery_count < limit)
+
+
+def _announce_end(backend: Backend, record: Record) -> None:
+    task_finished.send_robust(type(backend), task_result=record.as_result())
+
+
+def _class_path(error: BaseException) -> str:
+    return f"{type(error).__module__}.{type(error).__qualname__}"

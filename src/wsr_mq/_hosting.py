@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from datetime import datetime
 from functools import partial
 from typing import Any, TypeVar
@@ -63,6 +63,8 @@ def send_call(
     ledger = manager._ledger
     try:
         if session is None:
+            if connection is None:
+                connection = manager._connection_for_send()
             send.send(ledger, draft := send.prepare(ledger, queue, body, options, None), connection)
         elif (
             connection is not None
@@ -92,20 +94,30 @@ def token_for_repeat(
 
     transaction = session._transaction if isinstance(session, Session | Context) else None
     drafts = transaction.drafts if transaction and not transaction.over else ()
-    if any(draft.row.call_id == call_id for draft in drafts) or manager._ledger.read(was_used):
+    if any(draft.row.call_id == call_id for draft in drafts) or manager._read_as_caller(was_used):
         return {CALL_TOKEN: manager._ledger.identity.token()}
     return {}
 
 
 def token_of_latest(manager: QueueManager, queue: str, call_id: str) -> str | None:
-    calls = manager._ledger.store.read(partial(table.requests_in_history, queue=queue, call_id=call_id))
+    """Raises if that call is in the caller's own open transaction, as no reply could ever come."""
+
+    def read(change: Change) -> list[tuple[int, str, Mapping[str, Any]]]:
+        return table.requests_in_history(change.tx, queue, call_id)
+
+    calls = manager._read_as_caller(read)
+    if calls and manager._in_transaction() and calls[-1] not in manager._ledger.read(read):
+        raise IllegalStateError(
+            f"the call {quoted(call_id)} has not committed, so nothing can answer it: "
+            "wait for its reply after the atomic() block"
+        )
     token = calls[-1][2].get("call_token") if calls else None
     return token if isinstance(token, str) and token.replace(".", "").isalnum() else None
 
 
 def announcement(manager: QueueManager, queue: str, call_id: str) -> dict[str, Property]:
     """For a signal or cancel that will overtake its request, as that still waits on a transfer queue."""
-    rows = manager._ledger.store.read(lambda tx: table.naming_a_service(tx, queue, call_id))
+    rows = manager._read_as_caller(lambda change: table.naming_a_service(change.tx, queue, call_id))
     waiting = [row for row in rows if row.stream and inputs.is_request(row)]
     if not waiting:
         return {}

@@ -19,6 +19,7 @@ from wsr_mq._delivery.runtime import Runtime
 from wsr_mq._delivery.session import Session
 from wsr_mq._ledger import admin, claim, definitions, reports, retention, schedules, send, topics, workers
 from wsr_mq._ledger.accept import accept
+from wsr_mq._ledger.change import Change
 from wsr_mq._ledger.ledger import Ledger
 from wsr_mq._ledger.reports import Filters
 from wsr_mq._ledger.send import SendOptions
@@ -53,6 +54,7 @@ if TYPE_CHECKING:
 
 Durability = Literal["full", "process"]
 H = TypeVar("H", bound=Handler)
+T = TypeVar("T")
 M = TypeVar("M", bound=Callable[..., Any])
 
 
@@ -423,6 +425,18 @@ class QueueManager:
 
     def _check_may_deliver(self) -> None:
         self._ledger.check_open()
+
+    def _in_transaction(self) -> bool:
+        """Whether the caller has one that sends join unasked. Only a framework's manager knows of any."""
+        return False
+
+    def _connection_for_send(self) -> Any:
+        """That transaction's, or None."""
+        return None
+
+    def _read_as_caller(self, work: Callable[[Change], T]) -> T:
+        """A read that also sees what that transaction has sent."""
+        return self._ledger.read(work)
 
     # Transfer
 

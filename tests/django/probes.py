@@ -1,18 +1,36 @@
 """Django test cases that test_project.py copies into the example shop, and runs there."""
 
+import asyncio
+import gc
 import os
+import threading
+import time
 from unittest import mock, skipIf
 
 from asgiref.sync import sync_to_async
+from django.conf import settings
 from django.core import checks
-from django.db import connection, transaction
+from django.db import connection, connections, transaction
 from django.test import SimpleTestCase, TestCase, TransactionTestCase, override_settings
 from shop.models import Order
 
 from wsr_mq import ConfigurationError, IllegalStateError, InvalidDestinationError, run_until_idle
-from wsr_mq.django import manager, send
+from wsr_mq.django import manager, send, sent
+from wsr_mq.hcsc import Requester
+from wsr_mq.testing import VirtualClock
 
 IN_MEMORY = "IN_MEMORY" in os.environ
+
+
+def bodies(queue):
+    return [message.body for message in sent(queue)]
+
+
+def eventually(condition):
+    deadline = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
 
 
 @skipIf(IN_MEMORY, "needs a file")
@@ -80,7 +98,135 @@ class CommittingWithoutTheFlushSignal(Committing):
     available_apps = ["shop", "wsr_mq.django"]
 
 
+@skipIf(IN_MEMORY, "needs a file")
+class Joining(TransactionTestCase):
+    def setUp(self):
+        self.qm = manager()
+        for queue in ("work", "next", "replies"):
+            self.qm.create_queue(queue)
+
+    def test_the_managers_send_joins_atomic_in_a_handler_too(self):
+        def handler(message, context):
+            self.qm.send("next", "at once")
+            with transaction.atomic():
+                self.qm.send("next", "undone")
+                self.assertEqual(bodies("next"), ["at once", "undone"])
+                transaction.set_rollback(True)
+
+        self.qm.listen("work", handler)
+        self.qm.send("work", 1)
+        run_until_idle(self.qm, raise_errors=True)
+        self.assertEqual(bodies("next"), ["at once"])
+
+    def test_an_async_handler_may_send_through_the_manager(self):
+        async def handler(message, context):
+            self.qm.send("next", 1)
+
+        self.qm.listen("work", handler)
+        send("work", 1)
+        run_until_idle(self.qm, raise_errors=True)
+        self.assertEqual(bodies("next"), [1])
+
+    def test_a_requesters_calls_join_atomic(self):
+        requester = Requester(self.qm, "work", reply_via="replies", replies="replies")
+        requester.send("pay", "earlier", client_correlation_id="used")
+        with transaction.atomic():
+            for call in (requester.send("pay", 1), requester.send("pay", 2, client_correlation_id="used")):
+                requester.signal(call, "go")
+                requester.cancel(call)
+                with self.assertRaisesMessage(IllegalStateError, "has not committed"):
+                    requester.reply(call)
+            self.assertEqual(len(sent("work")), 7)
+            transaction.set_rollback(True)
+        self.assertEqual(bodies("work"), ["earlier"])
+        self.assertIsNone(requester.reply("used", timeout=0))
+
+    def test_an_orm_query_inside_enlist_names_acknowledge(self):
+        self.qm.listen("work", lambda message, context: context.enlist(lambda _: Order.objects.count()))
+        send("work", 1)
+        with self.assertRaisesMessage(Exception, "acknowledge(connection)"):
+            run_until_idle(self.qm, raise_errors=True)
+        self.assertEqual(Order.objects.count(), 0)
+
+    def test_async_deliveries_have_a_thread_and_a_connection_each(self):
+        together, used = threading.Barrier(3), []
+
+        def query():
+            Order.objects.count()
+            used.append(connections["default"])
+            together.wait(60)
+
+        async def handler(message, context):
+            await sync_to_async(query)()
+
+        self.qm.listen("work", handler, concurrency=3)
+        for number in range(3):
+            send("work", number)
+        with mock.patch.dict(connection.settings_dict, CONN_MAX_AGE=600):
+            self.qm.start()
+            eventually(lambda: not self.qm.depth("work"))
+        self.assertEqual([each.connection for each in set(used)], [None] * 3)
+
+    def test_an_async_delivery_that_makes_no_query_has_no_thread(self):
+        async def handler(message, context):
+            await asyncio.sleep(0)
+
+        self.qm.listen("work", handler)
+        send("work", 1)
+        with mock.patch("asgiref.sync.ThreadPoolExecutor", side_effect=AssertionError):
+            run_until_idle(self.qm, raise_errors=True)
+        self.assertEqual(sent("work"), [])
+
+    def test_a_thread_that_ends_closes_its_connections(self):
+        used = []
+
+        def handler(message, context):
+            Order.objects.count()
+            used.append(connections["default"])
+
+        self.qm.listen("work", handler)
+        send("work", 1)
+        gc.disable()
+        self.addCleanup(gc.enable)
+        with mock.patch.dict(connection.settings_dict, CONN_MAX_AGE=600):
+            self.qm.start()
+            eventually(lambda: not self.qm.depth("work"))
+            self.qm.stop()
+            eventually(lambda: used[0].connection is None)
+
+    def test_a_delay_passes_on_the_clock_of_the_options(self):
+        with override_settings(WSR_MQ={**settings.WSR_MQ, "OPTIONS": {"clock": VirtualClock()}}):
+            seen = []
+            manager().listen("work", lambda message, context: seen.append(message.body))
+            send("work", "later", delay=3000)
+            run_until_idle(manager(), advance=True)
+            self.assertEqual(seen, ["later"])
+
+
+class SendingOutsideAtomic(TransactionTestCase):
+    def test_a_send_is_seen_until_the_flush(self):
+        send("mail", 1, dedup_key="once")
+        self.assertEqual(bodies("mail"), [1])
+
+    test_and_again = test_a_send_is_seen_until_the_flush
+
+
 class RollingBack(TestCase):
+    def test_sent_shows_this_tests_messages(self):
+        self.assertEqual(sent("mail"), [])
+        first = send("mail", {"to": "a"}, dedup_key="once", delay=60)
+        self.assertEqual(send("mail", "repeat", dedup_key="once"), first)
+        with transaction.atomic():
+            send("mail", "undone")
+            transaction.set_rollback(True)
+        send("mail", b"long" * 1000, priority=9)
+        self.assertEqual(bodies("mail"), [{"to": "a"}, b"long" * 1000])
+        self.assertEqual(sent("mail")[0].id, first)
+        with self.assertRaises(InvalidDestinationError):
+            sent("nowhere")
+
+    test_and_not_another_tests = test_sent_shows_this_tests_messages
+
     def test_a_send_works_and_is_checked(self):
         self.assertEqual(self.client.post("/orders", {"sku": "A1", "cents": 1}).status_code, 201)
         with self.assertRaises(InvalidDestinationError):
@@ -104,6 +250,9 @@ class Checks(SimpleTestCase):
             ({"NAME": "shop"}, '"SETUP"] is missing'),
             ({**good, "NAME": ""}, '"NAME"'),
             ({**good, "DB": "default"}, "unknown key 'DB'"),
+            ({**good, "OPTIONS": []}, "not a dict"),
+            ({**good, "OPTIONS": {"store": "x"}}, "unknown key 'store'"),
+            ({**good, "OPTIONS": {"lease": 0}}, "lease"),
             ({**good, "DATABASE": "other"}, "'other'"),
             ({**good, "SETUP": "shop.queues.absent"}, "cannot be imported"),
             ({**good, "SETUP": "shop.settings.SECRET_KEY"}, "function"),

@@ -8,6 +8,7 @@ import shutil
 import socket
 import subprocess
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from urllib.request import urlopen
@@ -117,12 +118,32 @@ def test_importing_and_checking_open_nothing(shop):
     assert list(shop.folder.glob("*.sqlite3*")) == []
 
 
+FLUSHING = """
+from django.core.management import call_command
+from wsr_mq import run_until_idle
+from wsr_mq.hcsc import Hcsc, Requester
+
+qm = manager()
+qm.create_queue("full", capacity=1)
+qm.create_queue("reception")
+hub = Hcsc(qm, "reception")
+hub.process("wait", persistent=True)(lambda request, process: process.receive("go"))
+Requester(qm, "reception").send("wait", 1)
+run_until_idle(qm, raise_errors=True)
+first = send("full", "long" * 1000, dedup_key="once")
+call_command("migrate", verbosity=0)
+assert (qm.depth("full"), len(hub.instances())) == (1, 1)
+call_command("flush", interactive=False)
+assert (qm.depth("full"), hub.instances(), qm.events(first)) == (0, [], [])
+assert send("full", "new", dedup_key="once") != first
+assert qm.receive("full", timeout=0).body == "new"
+"""
+
+
 @on_both
-def test_a_real_flush_or_migration_keeps_the_messages(shop):
+def test_a_migration_keeps_the_messages_and_a_real_flush_keeps_only_the_definitions(shop):
     shop.run("manage.py", "migrate")
-    commands = "from django.core.management import call_command as c\n"
-    commands += "c('flush', interactive=False); c('migrate', verbosity=0)"
-    assert shop.evaluate(f"send('mail', 1)\n{commands}\nprint(manager().depth('mail'))") == "1"
+    shop.evaluate(FLUSHING)
 
 
 def test_a_setup_that_reads_the_projects_tables_does_not_stop_their_migration(shop):
@@ -246,3 +267,113 @@ def test_the_worker_exits_after_its_grace_and_returns_the_message_uncounted(shop
         finally:
             worker.kill()
     assert shop.evaluate("print(manager().receive('reports', timeout=0).delivery_count)") == "1"
+
+
+@pytest.mark.parametrize("in_memory", [False, True])
+def test_parallel_tests_work_under_spawn(shop, in_memory):
+    if in_memory:
+        shop.append("settings.py", 'del DATABASES["default"]["TEST"]')
+        shop.env["IN_MEMORY"] = "1"
+    shop.append(
+        "settings.py", "import multiprocessing\nmultiprocessing.set_start_method('spawn', force=True)"
+    )
+    shop.run("manage.py", "test", "probes.SendingOutsideAtomic", "probes.RollingBack", "--parallel", "2")
+    assert list(shop.folder.glob("*.sqlite3*")) == []
+
+
+OTHER_DATABASE = """
+import pytest
+from django.db import transaction
+from wsr_mq import IllegalStateError
+
+with transaction.atomic("other"):
+    with pytest.raises(IllegalStateError, match="on_commit"):
+        send("mail", "refused")
+    transaction.on_commit(lambda: send("mail", "after"), using="other")
+    with transaction.atomic():
+        send("mail", "in both")
+assert [message.body for message in sent("mail")] == ["in both", "after"]
+"""
+
+
+def test_a_send_in_another_databases_atomic_alone_is_refused(shop):
+    shop.append("settings.py", 'DATABASES["other"] = {**DATABASES["default"], "NAME": "other.db"}')
+    shop.evaluate(OTHER_DATABASE)
+
+
+@pytest.mark.parametrize(
+    "entry",
+    [
+        {"NAME": "file:backup.db?mode=ro"},
+        {"NAME": "file:backup.db?immutable=1"},
+        {"NAME": "backup.db", "OPTIONS": {"init_command": "PRAGMA query_only = ON"}},
+    ],
+)
+def test_a_read_only_database_is_left_unchanged(shop, entry):
+    (shop.folder / "backup.db").touch()
+    shop.append("settings.py", f'DATABASES["default"].update({entry})')
+    code = "from django.db import connection\nconnection.cursor().execute('SELECT 1')\n"
+    assert "read-only" in shop.evaluate(
+        code + "try: send('mail', 1)\nexcept Exception as error: print(error)"
+    )
+    assert [(file.name, file.stat().st_size) for file in shop.folder.glob("backup*")] == [("backup.db", 0)]
+
+
+NOTING_SETUP = """
+def note(message, context):
+    with open("notes", "a") as notes:
+        notes.write(f"{message.queue} by the first version\\n")
+    if message.body == "fail":
+        raise ValueError("no such card")
+
+
+def setup(qm):
+    for queue in "abc":
+        qm.create_queue(queue, max_deliveries=1)
+        qm.listen(queue, note)
+"""
+LOGGING = {
+    "version": 1,
+    "handlers": {"file": {"class": "logging.FileHandler", "filename": "log"}},
+    "root": {"handlers": ["file"]},
+}
+
+
+def test_the_worker_runs_only_the_named_queues_and_logs_tracebacks(shop):
+    shop.append("queues.py", NOTING_SETUP)
+    shop.append("settings.py", f"LOGGING = {LOGGING}")
+    shop.evaluate("send('c', 1); send('a', 1); send('b', 'fail')")
+    with pytest.raises(AssertionError, match="no listener is declared for a queue 'd'"):
+        shop.run("manage.py", "mq_worker", "--queues", "a,d")
+    with (
+        shop.running("manage.py", "mq_worker", "--queues", "a,b"),
+        QueueManager("shop", shop.folder / "shop.sqlite3") as qm,
+    ):
+        eventually(lambda: qm.depth("a") + qm.depth("b") == 0, 60)
+        eventually(qm.workers, 60)
+        assert sorted(worker.queue for worker in qm.workers()) == ["a", "b"]
+        assert qm.depth("c") == 1
+    assert re.search(r"Traceback.*in note.*ValueError: no such card", (shop.folder / "log").read_text(), re.S)
+
+
+def test_the_worker_reloads_when_the_code_changes(shop):
+    shop.append("queues.py", NOTING_SETUP)
+    source, notes = shop.folder / "shop" / "queues.py", shop.folder / "notes"
+    notes.touch()
+    shop.evaluate("send('a', 1)")
+
+    def has_reloaded():
+        if source.stat().st_mtime < time.time() - 2:  # the reloader may have taken its first look too late
+            source.touch()
+        qm.send("a", 1)
+        time.sleep(0.1)
+        return "second" in notes.read_text()
+
+    with (
+        shop.running("manage.py", "mq_worker", "--reload"),
+        QueueManager("shop", shop.folder / "shop.sqlite3") as qm,
+    ):
+        eventually(notes.read_text, 60)
+        source.write_text(source.read_text().replace("first version", "second version"))
+        eventually(has_reloaded, 60)
+        assert qm.depth("DMQ") == 0

@@ -22,6 +22,7 @@ from wsr_mq._ledger.ledger import Ledger
 from wsr_mq._model.clock import SECOND
 from wsr_mq._model.log import log
 from wsr_mq._model.text import with_checksum, without_checksum
+from wsr_mq._store import emptying
 from wsr_mq._store.history import End
 from wsr_mq._store.sql import PAGE, Tx
 
@@ -82,6 +83,12 @@ def _stored_tally(tx: Tx, now: int) -> Tally:
     dropped, *kept = [Chunk(*chunk) for chunk in fields["chunks"]]
     tally = Tally(dropped, kept, fields["caught_up_at"])
     return tally if tally.newest.at <= now + _CLOCKS_DIFFER else Tally()
+
+
+def empty(tx: Tx) -> None:
+    """Deletes all messages, instances and history."""
+    emptying.empty(tx)
+    tx.drop_keys([_TALLY_KEY])
 
 
 def limit_age(ledger: Ledger, duration: int) -> None:

@@ -48,7 +48,7 @@ class StepRow(NamedTuple):
 
 
 REQUEST_COPY = -1  # its number among the steps
-_OPEN = "\x02open "
+OPEN_KEYS = "\x02open "
 _COLUMNS = ", ".join(InstanceRow._fields)
 _REPLACE = ", ".join(f"{name} = excluded.{name}" for name in InstanceRow._fields[1:])
 
@@ -95,7 +95,7 @@ def set_wait(tx: Tx, request: Row, waiting_for: str, awaits: str, since: int) ->
 def drop(tx: Tx, call_id: str, trace_id: str) -> None:
     for table in ("wsr_mq_instances", "wsr_mq_steps"):
         tx.run(f"DELETE FROM {table} WHERE manager = ? AND call_id = ?", (tx.manager, call_id))
-    tx.drop_values(f"{_OPEN}{call_id}/")
+    tx.drop_values(f"{OPEN_KEYS}{call_id}/")
     tx.release_history(trace_id, call_id)
 
 
@@ -142,7 +142,7 @@ def put_step(tx: Tx, call_id: str, number: int, step: StepRow) -> None:
 
 def open_key(step_id: str) -> str:
     call_id, _, rest = step_id.partition("/")
-    return f"{_OPEN}{index_key(call_id)}/{index_key(rest)}"
+    return f"{OPEN_KEYS}{index_key(call_id)}/{index_key(rest)}"
 
 
 def late_key(step_id: str) -> str:
@@ -151,7 +151,7 @@ def late_key(step_id: str) -> str:
 
 def cancel_key(call_id: str) -> str:
     """There while a cancel has revived the instance, and no delivery has heeded that yet."""
-    return f"{_OPEN}{call_id}/ cancelled"
+    return f"{OPEN_KEYS}{call_id}/ cancelled"
 
 
 # An instance's request

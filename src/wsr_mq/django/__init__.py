@@ -3,6 +3,6 @@
 from wsr_mq._model.errors import needs
 
 with needs("django"):
-    from wsr_mq.django._current import manager, send
+    from wsr_mq.django._current import manager, send, sent
 
-__all__ = ["manager", "send"]
+__all__ = ["manager", "send", "sent"]

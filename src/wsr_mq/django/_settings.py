@@ -6,7 +6,7 @@ import os
 import re
 from collections.abc import Callable, Mapping
 from typing import Any
-from urllib.parse import quote, unquote, urlencode, urlsplit
+from urllib.parse import parse_qsl, quote, unquote, urlencode, urlsplit
 
 import attrs
 from django.conf import settings
@@ -31,6 +31,8 @@ _NOT_FOR_LIBPQ = (
     "prepare_threshold",
     "row_factory",
 )
+_OPTIONS = list(QueueManager.__init__.__kwdefaults__ or ())
+_QUERY_ONLY = re.compile(r"query_only\s*[=(]\s*['\"]?(1|on|true|yes)", re.IGNORECASE)
 _READ_COMMITTED = 2  # psycopg's IsolationLevel
 
 
@@ -39,6 +41,7 @@ class Settings:
     name: str
     setup: str
     alias: str
+    options: Mapping[str, Any]
 
     @property
     def connection(self) -> Any:
@@ -67,6 +70,7 @@ def read_settings() -> Settings:
     if not isinstance(given, Mapping):
         raise ConfigurationError(f"settings.WSR_MQ is missing, or is not a dict: {_FORM}")
     given = {"NAME": None, "SETUP": None, "DATABASE": DEFAULT_DB_ALIAS, **given}
+    options = _checked_options(given.pop("OPTIONS", {}))
     for key, value in given.items():
         if key not in ("NAME", "SETUP", "DATABASE"):
             raise ConfigurationError(f"settings.WSR_MQ has the unknown key {key!r}: {_FORM}")
@@ -78,15 +82,23 @@ def read_settings() -> Settings:
         raise ConfigurationError(
             f'the database {alias!r} is {vendor}: set WSR_MQ["DATABASE"] to one on SQLite or PostgreSQL'
         )
-    return Settings(check_name(given["NAME"], 'WSR_MQ["NAME"]'), given["SETUP"], alias)
+    return Settings(check_name(given["NAME"], 'WSR_MQ["NAME"]'), given["SETUP"], alias, options)
+
+
+def _checked_options(options: object) -> dict[str, Any]:
+    if not isinstance(options, Mapping):
+        raise ConfigurationError('WSR_MQ["OPTIONS"] is not a dict: give one such as {"lease": 60}')
+    for key in options:
+        if key not in _OPTIONS:
+            raise ConfigurationError(f'WSR_MQ["OPTIONS"] has the unknown key {key!r}: choose from {_OPTIONS}')
+    return dict(options)
 
 
 def store_of(connection: Any) -> str:
     """The path or URL that leads where the Django connection does."""
     parameters = connection.get_connection_params()
     if connection.vendor == "sqlite":
-        name: str = os.fspath(parameters["database"])
-        return unquote(urlsplit(name).path) if name.startswith("file:") else name
+        return _writable_file(connection, os.fspath(parameters["database"]))
     if role := connection.settings_dict["OPTIONS"].get("assume_role"):
         others = parameters.get("options", os.environ.get("PGOPTIONS", ""))
         parameters["options"] = f"{others} -c role=" + re.sub(r"[\\\s]", r"\\\g<0>", role)
@@ -96,10 +108,33 @@ def store_of(connection: Any) -> str:
     return f"postgresql://?{urlencode(kept, quote_via=quote)}"
 
 
+def _writable_file(connection: Any, name: str) -> str:
+    """The manager's own connections would not know that Django's may only read."""
+    path = name
+    read_only = bool(_QUERY_ONLY.search(connection.settings_dict["OPTIONS"].get("init_command", "")))
+    if name.startswith("file:"):
+        uri = urlsplit(name)
+        path, query = unquote(uri.path), dict(parse_qsl(uri.query))
+        read_only |= query.get("mode") == "ro" or query.get("immutable", "").lower() in (
+            "1",
+            "on",
+            "true",
+            "yes",
+        )
+    if read_only or (os.path.exists(path) and not os.access(path, os.W_OK)):
+        raise ConfigurationError(
+            f"the database {connection.alias!r} is read-only, and a manager must write: "
+            'set WSR_MQ["DATABASE"] to one that can be written'
+        )
+    return path
+
+
 def check_settings(**_: object) -> list[checks.CheckMessage]:
     try:
         found = read_settings()
         found.load_setup()
+        if found.options:  # a manager checks their values as it opens
+            QueueManager(found.name, ":memory:", **{**found.options, "create": True}).close()
     except ConfigurationError as error:
         return [checks.Error(str(error), id="wsr_mq.E001")]
     options, where = found.connection.settings_dict["OPTIONS"], f'DATABASES["{found.alias}"]["OPTIONS"]'

@@ -1,8 +1,13 @@
-"""Ties the manager to the life of Django's database."""
+"""Ties the manager to the life of Django's database.
+
+Django has no signal for a test database's clone or teardown, and some test cases suppress the one after a
+flush. So the methods that do those things are wrapped, on the manager's connection alone.
+"""
 
 from __future__ import annotations
 
 import contextlib
+import os
 import shutil
 from collections.abc import Callable
 from functools import partial
@@ -11,10 +16,12 @@ from typing import Any
 
 from django.apps import AppConfig
 from django.core import checks
+from django.db import connections, transaction
 from django.db.backends.signals import connection_created
 from django.db.models.signals import post_migrate
 
 from wsr_mq._model.errors import ConfigurationError
+from wsr_mq.django._connections import watch
 from wsr_mq.django._current import current, manager, under_test
 from wsr_mq.django._settings import check_settings, read_settings
 
@@ -27,13 +34,17 @@ class WsrMqConfig(AppConfig):
         checks.register(check_settings)
         connection_created.connect(_connected)
         post_migrate.connect(_migrated)
+        for connection in connections.all(initialized_only=True):
+            watch(connection)
+        with contextlib.suppress(ConfigurationError):  # the system check reports it
+            _follow(read_settings().connection)  # a spawned test worker moves to its clone before it connects
 
 
 def _connected(connection: Any, **_: object) -> None:
-    with contextlib.suppress(ConfigurationError):  # the system check reports it
+    watch(connection)
+    with contextlib.suppress(ConfigurationError):
         if connection.alias == read_settings().alias:
-            if under_test() and "execute_sql_flush" not in vars(connection.ops):
-                _follow_tests(connection)
+            _follow(connection)
             _open_early()
 
 
@@ -53,14 +64,16 @@ def _open_early() -> None:
             manager()
 
 
-def _follow_tests(connection: Any) -> None:
-    """Django has no signal for a clone or a teardown, and some test cases suppress the one after a flush."""
+def _follow(connection: Any) -> None:
     creation, operations = connection.creation, connection.ops
+    if "execute_sql_flush" in vars(operations):
+        return
+    operations.execute_sql_flush = partial(_flush, connection, operations.execute_sql_flush)
     creation.clone_test_db = partial(_when_closed, connection, creation.clone_test_db)
     creation.destroy_test_db = partial(_when_closed, connection, creation.destroy_test_db)
     if connection.vendor == "sqlite":
-        creation._destroy_test_db = partial(_remove_file, creation._destroy_test_db)
-    operations.execute_sql_flush = partial(_flush, connection, operations.execute_sql_flush)
+        creation.destroy_test_db = partial(_destroy_files, connection, creation.destroy_test_db)
+        creation.setup_worker_connection = partial(_use_clone, connection, creation.setup_worker_connection)
 
 
 def _when_closed(connection: Any, action: Callable[..., object], *args: object, **kwargs: object) -> object:
@@ -69,21 +82,46 @@ def _when_closed(connection: Any, action: Callable[..., object], *args: object, 
     return action(*args, **kwargs)
 
 
-def _remove_file(remove: Callable[[str, int], None], name: str, verbosity: int) -> None:
+def _destroy_files(
+    connection: Any, destroy: Callable[..., None], *args: object, suffix: str | None = None, **kwargs: object
+) -> None:
     """Django removes only the database. A parallel worker leaves its log, which would harm the next run."""
-    file = Path(name).resolve()
-    remove(name, verbosity)
-    shutil.rmtree(f"{file}-wsr_mq", ignore_errors=True)
-    for suffix in ("-wal", "-shm"):
-        Path(f"{file}{suffix}").unlink(missing_ok=True)
+    in_memory = connection.is_in_memory_db()
+    entry = (
+        connection.settings_dict if suffix is None else connection.creation.get_test_db_clone_settings(suffix)
+    )
+    file = os.path.realpath(entry["NAME"])
+    destroy(*args, suffix=suffix, **kwargs)
+    if not in_memory and not os.path.exists(file):  # --keepdb keeps it
+        shutil.rmtree(f"{file}-wsr_mq", ignore_errors=True)
+        for ending in ("-wal", "-shm"):
+            Path(f"{file}{ending}").unlink(missing_ok=True)
+
+
+def _use_clone(connection: Any, as_usual: Callable[[int], None], worker: int) -> None:
+    """A spawned worker uses its clone's file as a forked one does. Django would move it into memory."""
+    if connection.is_in_memory_db():
+        as_usual(worker)
+        return
+    connection.settings_dict.update(connection.creation.get_test_db_clone_settings(str(worker)))
+    connection.close()
 
 
 def _flush(connection: Any, execute: Callable[[list[str]], None], statements: list[str]) -> None:
-    current.close()
-    ours = [
-        f"DELETE FROM {connection.ops.quote_name(table)}"
-        for table in connection.introspection.table_names()
-        if table.startswith("wsr_mq_") and table != "wsr_mq_meta"  # which holds only the format
-    ]
-    execute([*statements, *ours])
-    _open_early()
+    tables = [table for table in connection.introspection.table_names() if table.startswith("wsr_mq_")]
+    if under_test():  # the next test starts with a new manager, and none of this one's definitions
+        current.close()
+        quoted = connection.ops.quote_name
+        if read_settings().in_memory:
+            ours = [f"DROP TABLE {quoted(table)}" for table in tables]
+        else:  # wsr_mq_meta holds only the format
+            ours = [f"DELETE FROM {quoted(table)}" for table in tables if table != "wsr_mq_meta"]
+        execute([*statements, *ours])
+        _open_early()
+    elif tables:
+        opened = current.get(read_settings())
+        with transaction.atomic(connection.alias):
+            execute(statements)
+            opened.empty()
+    else:
+        execute(statements)

@@ -30,19 +30,22 @@ def within(external: ExternalConnection, path: str, where: str, work: Work[T]) -
     if external.package not in ("sqlite3", "aiosqlite"):
         raise _foreign(where)
     with _plain_rows(external.driver):
-        tx = _join(external, path, where)
-        tx.run("SAVEPOINT wsr_mq")
-        try:
-            _take_lock(tx, where)
-            with _overwriting_deleted_rows(tx):
-                return work(tx)
-        except BaseException:
-            if external.driver.in_transaction:
-                tx.run("ROLLBACK TO wsr_mq")
-            raise
-        finally:
-            if external.driver.in_transaction:
-                tx.run("RELEASE wsr_mq")
+        return in_savepoint(external, _join(external, path, where), where, work)
+
+
+def in_savepoint(external: ExternalConnection, tx: SqliteTx, where: str, work: Work[T]) -> T:
+    tx.run("SAVEPOINT wsr_mq")
+    try:
+        _take_lock(tx, where)
+        with _overwriting_deleted_rows(tx):
+            return work(tx)
+    except BaseException:
+        if external.driver.in_transaction:
+            tx.run("ROLLBACK TO wsr_mq")
+        raise
+    finally:
+        if external.driver.in_transaction:
+            tx.run("RELEASE wsr_mq")
 
 
 @contextlib.contextmanager

@@ -133,6 +133,8 @@ def _scalar(value: Any, cls: Any) -> Any:
 
 
 def _from_text(value: Any, cls: Any) -> Any:
+    if cls is Decimal and type(value) is int:  # exact, as a float is not
+        return Decimal(value)
     _expect(value, str, cls)
     form = next(_TEXT_FORMS[base] for base in cls.__mro__ if base in _TEXT_FORMS)
     if not form.fullmatch(value):

@@ -11,9 +11,12 @@ from uuid import UUID
 import attrs
 import pydantic
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from typing_extensions import TypedDict
 
 from wsr_mq import ConfigurationError, Message, MessageFormatError, QueueManager, run_until_idle, trace
+from wsr_mq.testing import strategies
 
 T = TypeVar("T")
 SECRET = "hunter" + "2"
@@ -178,6 +181,7 @@ def test_typed_parts_may_be_nested_recursive_and_generic(carried):
     tree = Tree([Tree([], Tree([]))])
     assert carried({"trees": [tree]}).body_as(dict[str, list[Tree]]) == {"trees": [tree]}
     assert carried(Box(1)).body_as(Box[int]) == Box(1)
+    assert carried(Box[Line](Line(1))).body == {"item": {"count": 1}}
     assert carried(as_attrs(datetime)(NOON)).body_as(as_model(datetime)).field == NOON
     assert carried(as_model(datetime)(field=NOON)).body_as(as_attrs(datetime)).field == NOON
     assert carried(GiftLine(1, "unknown")).body_as(Line) == Line(1)
@@ -229,7 +233,7 @@ def test_subclasses_of_str_and_int_go_as_their_plain_values(carried):
     assert repr(carried(Status.PAID).body) == "'paid'"
     assert carried(as_attrs(Status)("paid")).body == carried(as_attrs(str)(Status.PAID)).body
     with pytest.raises(MessageFormatError):
-        carried([type("Unequal", (str,), {"__eq__": object.__eq__})("x")])
+        carried([type("Unequal", (str,), {"__eq__": lambda self, other: False})("x")])
 
 
 def plain_handler(message, context):
@@ -261,6 +265,13 @@ def test_a_schedule_sends_a_typed_body(qm, clock):
     assert qm.receive("q", timeout=0).body_as(Line) == Line(3)
 
 
+@settings(max_examples=10, derandomize=True, deadline=None, database=None)
+@given(strategies.messages(st.builds(GiftLine, st.integers(), st.text())))
+def test_drawn_messages_may_have_typed_bodies(carried, message):
+    assert carried(message).body_as(GiftLine) == message.body_as(GiftLine) == message.body
+
+
+@pytest.mark.slow
 def test_plain_bodies_import_no_converter():
     script = """
 import sys, http, wsr_mq, wsr_mq.hcsc

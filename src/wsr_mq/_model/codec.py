@@ -137,7 +137,8 @@ def _dumped(value: object) -> Any:
     try:
         dumped = typed.dump(value)
         plain = decode_body(*_encode_plain(_made_plain(dumped, _MAX_NESTING, {})))
-        if typed.load(plain, type(value)) == value:
+        cls = getattr(value, "__orig_class__", type(value))  # as in Box[Decimal](...)
+        if typed.load(plain, cls) == value:
             return plain
         why = "it reads back unequal"
     except (MissingExtraError, MessageFormatError):

@@ -61,8 +61,7 @@ def load(body: object, cls: Any, step: str = "") -> Any:
         return _converter.structure(body, cls)
     except Exception as error:
         misfit = _misfit(error, cls)
-    misfit.path = step + misfit.path
-    raise misfit
+    raise Misfit(misfit.complaint, step + misfit.path)  # a new one, as cattrs has put its note on the old
 
 
 def _misfit(error: Exception, cls: Any) -> Misfit:
@@ -111,6 +110,8 @@ def _is_class(cls: Any) -> bool:
 
 @functools.lru_cache(maxsize=1024)
 def _field_types(cls: Any) -> dict[str, Any]:
+    if attrs.has(_origin(cls)):
+        return {field.name: field.type for field in attrs.fields(attrs.resolve_types(_origin(cls)))}
     return typing.get_type_hints(_origin(cls))
 
 
@@ -237,7 +238,8 @@ def _object_hook(cls: Any) -> Callable[[Any, Any], Any]:
     make_hook = make_typeddict_structure_fn if _is_typeddict(cls) else make_dict_structure_fn
     if attrs.has(_origin(cls)):
         attrs.resolve_types(_origin(cls))
-    from_dict = make_hook(cls, _converter)
+    parameters = getattr(cls, "__parameters__", ())  # those of a generic class that were not given
+    from_dict = make_hook(cls[(Any,) * len(parameters)] if parameters else cls, _converter)
 
     def hook(value: Any, _: Any) -> Any:
         _expect(value, dict, cls)

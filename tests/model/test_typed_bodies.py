@@ -1,3 +1,4 @@
+import asyncio
 import dataclasses
 import enum
 import math
@@ -16,7 +17,8 @@ from hypothesis import strategies as st
 from typing_extensions import TypedDict
 
 from wsr_mq import ConfigurationError, Message, MessageFormatError, QueueManager, run_until_idle, trace
-from wsr_mq.testing import strategies
+from wsr_mq.aio import AsyncQueueManager
+from wsr_mq.testing import Simulation, strategies
 
 T = TypeVar("T")
 SECRET = "hunter" + "2"
@@ -256,6 +258,41 @@ def test_a_wrong_type_rejects_the_message_at_once(qm, logs, handler):
     assert SECRET not in repr([attrs.asdict(message.dead), logs, list(trace(id, qm))])
 
 
+def test_a_redrive_mends_a_wrong_type_and_the_reply_is_typed(qm):
+    qm.create_queue("q")
+    qm.create_queue("replies")
+    qm.listen("q", lambda message, context: context.reply(Card(lastFour=message.body_as(Line).count)))
+    qm.send("q", {"count": "5"}, reply_to="replies")
+    run_until_idle(qm)
+    assert qm.redrive(body=Line(5)) == 1
+    run_until_idle(qm)
+    assert qm.receive("replies", timeout=0).body_as(Card) == Card(lastFour=5)
+
+
+def test_sessions_and_asyncio_send_typed_bodies(qm):
+    async def send():
+        queues = AsyncQueueManager(qm)
+        await queues.send("q", Line(2))
+        async with queues.session() as session:
+            await session.send("q", Line(3))
+
+    qm.create_queue("q")
+    with qm.session() as session:
+        session.send("q", Line(1))
+    asyncio.run(send())
+    assert [message.body_as(Line) for message in qm.browse("q")] == [Line(1), Line(2), Line(3)]
+
+
+def test_a_typed_body_crosses_a_simulated_link():
+    with Simulation(0) as simulation:
+        simulation.add("shop", lambda qm: qm.create_transfer_queue("out", manager="billing", queue="q"))
+        simulation.add("billing", lambda qm: qm.create_queue("q"))
+        simulation["shop"].send("out", Line(1))
+        simulation.run()
+        simulation.check()
+        assert [message.body_as(Line) for message in simulation["billing"].browse("q")] == [Line(1)]
+
+
 def test_a_schedule_sends_a_typed_body(qm, clock):
     qm.create_queue("q")
     qm.schedule("tick", "q", Line(3), every=60)
@@ -266,7 +303,7 @@ def test_a_schedule_sends_a_typed_body(qm, clock):
 
 
 @settings(max_examples=10, derandomize=True, deadline=None, database=None)
-@given(strategies.messages(st.builds(GiftLine, st.integers(), st.text())))
+@given(strategies.messages(st.builds(GiftLine, st.integers())))
 def test_drawn_messages_may_have_typed_bodies(carried, message):
     assert carried(message).body_as(GiftLine) == message.body_as(GiftLine) == message.body
 

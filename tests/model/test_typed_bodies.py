@@ -302,6 +302,7 @@ def test_a_schedule_sends_a_typed_body(qm, clock):
     assert qm.receive("q", timeout=0).body_as(Line) == Line(3)
 
 
+@pytest.mark.slow
 @settings(max_examples=10, derandomize=True, deadline=None, database=None)
 @given(strategies.messages(st.builds(GiftLine, st.integers())))
 def test_drawn_messages_may_have_typed_bodies(carried, message):

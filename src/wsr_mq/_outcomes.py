@@ -8,7 +8,6 @@ from __future__ import annotations
 
 from datetime import datetime
 from functools import partial
-from typing import Any
 
 import attrs
 
@@ -42,15 +41,12 @@ def _key(id: str) -> str:
     return f"\x02outcome {index_key(id)}"
 
 
-def find(manager: QueueManager, id: str, connection: Any = None) -> str | Unfinished | None:
-    """The outcome, or else the message. With a `connection`, as its open transaction sees them."""
-    look = partial(_find, manager=manager.name, id=id)
-    if connection is None:
-        return manager._ledger.read(look, snapshot=True)
-    return manager._ledger.write(look, connection=connection)
+def find(manager: QueueManager, id: str) -> str | Unfinished | None:
+    """The outcome, or else the message, of what has committed."""
+    return manager._ledger.read(partial(find_in, manager=manager.name, id=id), snapshot=True)
 
 
-def _find(change: Change, manager: str, id: str) -> str | Unfinished | None:
+def find_in(change: Change, manager: str, id: str) -> str | Unfinished | None:
     stored = change.tx.value(_key(id), change.now)
     if stored is not None:
         outcome = without_checksum(stored)

@@ -48,6 +48,12 @@ def test_the_projects_own_tests_pass(tmp_path, database):
     run_tests(tmp_path, ["jobs.checks"], database)
 
 
+@needs_tasks
+@pytest.mark.slow
+def test_a_test_case_can_enqueue_in_djangos_in_memory_database(tmp_path):
+    run_tests(tmp_path, ["jobs.checks.InATestCase", "jobs.checks.WithOtherSettings"], {"IN_MEMORY": "1"})
+
+
 @pytest.mark.skipif(HAS_TASKS, reason="needs Django 5.2")
 def test_an_older_django_is_told_to_upgrade():
     from wsr_mq.django import tasks

@@ -32,9 +32,8 @@ from wsr_mq._model.errors import ConfigurationError
 from wsr_mq._model.message import FINE_PRIORITY
 from wsr_mq._model.queue import check_count, check_name
 from wsr_mq._model.text import quoted
-from wsr_mq.django import manager, send
-from wsr_mq.django._current import current
-from wsr_mq.django._settings import read_settings
+from wsr_mq.django import send
+from wsr_mq.django._current import _for_sending, current
 from wsr_mq.django._task_queues import add_task_queues
 from wsr_mq.django.tasks._declared import declare
 from wsr_mq.django.tasks._record import UNKNOWN_WORKER, Record, record_of
@@ -120,11 +119,10 @@ class Backend(BaseTaskBackend):
         return result
 
     def get_result(self, result_id: str) -> TaskResult[..., Any]:
-        qm, id = manager(), str(result_id)
+        qm, id = _for_sending(), str(result_id)
         found = _outcomes.find(qm, id)
-        connection = read_settings().connection
-        if found is None and not connection.get_autocommit():
-            found = _outcomes.find(qm, id, connection)
+        if found is None:  # the caller's own transaction may have enqueued it
+            found = qm._read_as_caller(partial(_outcomes.find_in, manager=qm.name, id=id))
         missing = f"the backend {self.alias!r} has no result {quoted(id)}"
         if found is None:
             raise TaskResultDoesNotExist(f"{missing}: it is too old, was purged, or never committed")

@@ -22,7 +22,7 @@ from jobs import tasks
 from jobs.tasks import Declined, awaited, echo, fails_until, hangs_at_first
 from jobs.urls import beside_the_views
 from wsr_mq import diagnose, run_until_idle
-from wsr_mq.django import manager
+from wsr_mq.django import manager, sent
 from wsr_mq.django.tasks import Backend
 
 
@@ -55,6 +55,7 @@ class Results(TransactionTestCase):
         result = echo.using(priority=7, queue_name="mail").enqueue((1, b"two"), key={3: None})
         assert (result.status, result.attempts, result.started_at) == ("READY", 0, None)
         assert echo.get_result(result.id).status == "READY"
+        assert len(result.id) < 64  # Django promises that
         run(result)
         stored = default_task_backend.get_result(result.id)
         assert stored.return_value == [[[1, "two"]], {"key": {"3": None}}] == [stored.args, stored.kwargs]
@@ -87,6 +88,10 @@ class Results(TransactionTestCase):
         assert [message.body["priority"] for message in manager().browse("default")] == expected
         run_until_idle(manager())
         assert [priority for (priority,) in tasks.seen] == expected
+
+    def test_a_priority_out_of_range(self):
+        for priority in (-101, 101, 0.5):
+            self.assertRaises(InvalidTask, echo.using, priority=priority)
 
     def test_a_redrive_keeps_the_priority_unless_it_gives_one(self):
         for given, place in [(None, 0), (0, 1)]:
@@ -204,6 +209,10 @@ class Results(TransactionTestCase):
 class InATestCase(TestCase):
     def test_an_enqueue_is_ready(self):
         assert echo.get_result(echo.enqueue(1).id).status == "READY"
+        assert [message.body["args"] for message in sent("default")] == [[1]]
+
+    def test_an_unknown_id(self):
+        self.assertRaises(TaskResultDoesNotExist, echo.get_result, "unknown")
 
 
 @override_settings(TASKS={"default": {"BACKEND": settings.BACKEND, "QUEUES": ["new"]}})
@@ -222,13 +231,13 @@ class SystemChecks(SimpleTestCase):
 
 
 class Workers(TransactionTestCase):
-    def start_worker(self):
+    def start_worker(self, *options):
         Path("worker_settings.py").write_text(
             "from jobs.settings import *\n"
             f"DATABASES['default']['NAME'] = {str(connection.settings_dict['NAME'])!r}\n"
         )
         command = ["manage.py", "mq_worker", "--skip-checks", "--settings", "worker_settings"]
-        worker = subprocess.Popen([sys.executable, *command])
+        worker = subprocess.Popen([sys.executable, *command, *options])
         self.addCleanup(worker.wait)
         self.addCleanup(worker.kill)
         return worker
@@ -243,9 +252,11 @@ class Workers(TransactionTestCase):
 
     def test_a_timeout(self):
         result = hangs_at_first.using(backend="limited").enqueue()
-        self.start_worker()
+        other = echo.enqueue()
+        self.start_worker("--queues", "limited.default")
         wait_for(result, "FAILED")
         assert (result.attempts, classes(result)) == (1, [TimeoutError])
+        assert echo.get_result(other.id).status == "READY"
 
     def test_a_killed_worker(self):
         Path("hanging").unlink(missing_ok=True)

@@ -8,13 +8,13 @@ DATABASES = {
         "ENGINE": "django.db.backends.sqlite3",
         "NAME": "db.sqlite3",
         "OPTIONS": {"transaction_mode": "IMMEDIATE"},
-        "TEST": {"NAME": "test.sqlite3"},
+        "TEST": {"NAME": ":memory:" if "IN_MEMORY" in os.environ else "test.sqlite3"},
     }
 }
 if "PGDATABASE" in os.environ:
     DATABASES = {"default": {"ENGINE": "django.db.backends.postgresql", "NAME": os.environ["PGDATABASE"]}}
 
-WSR_MQ = {"NAME": "jobs", "SETUP": "jobs.queues.setup"}
+WSR_MQ = {"NAME": "jobs", "SETUP": "jobs.queues.setup", "OPTIONS": {"lease": 10}}
 BACKEND = "wsr_mq.django.tasks.Backend"
 TASKS = {
     "default": {"BACKEND": BACKEND, "QUEUES": ["default", "mail", "retried"]},

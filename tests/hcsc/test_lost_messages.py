@@ -167,3 +167,84 @@ def test_a_late_input_stays_with_its_call_when_that_calls_history_goes(saga, ope
     assert saga.state() == "waiting"
     saga.signal("go", "fresh")
     assert saga.reply().body == "fresh"
+
+
+@pytest.mark.parametrize("child", ["dead", "unstarted"])
+def test_a_step_stays_open_when_only_a_copy_of_its_childs_request_is_purged(saga, child):
+    saga.behaviour["reserve"] = fail
+    saga.child(lambda request, process: process.invoke("reserve", 1))
+    saga.process(lambda request, process: process.invoke("child", 1, undo="release"))
+    if child == "unstarted":
+        saga.hcsc.stop_service("child")
+    saga.start()
+    saga.retry()
+    saga.behaviour.clear()
+    saga.hcsc.start_service("child")
+    [dead] = saga.dead()
+    copy = saga.hub.send("requests", dead.body, properties=dict(dead.properties))
+    if child == "dead":
+        saga.run()  # which rejects the copy, as its id is in use
+    assert saga.hub.purge("DMQ", ids=[copy if child == "dead" else dead.id]) == 1
+    saga.run()
+    saga.hub.redrive()
+    saga.run()
+    reply = saga.reply()
+    assert (reply.fault, reply.body, saga.left()) == (None, "reserved 1", {})
+
+
+def test_a_dead_child_can_be_purged_once_its_reception_is_deleted(saga):
+    saga.behaviour["reserve"] = fail
+    saga.child(lambda request, process: process.invoke("reserve", 1))
+    saga.process(lambda request, process: [process.start("child", 1), process.invoke("reserve", 1)])
+    saga.start()
+    saga.retry()
+    saga.hub.delete_queue("requests")
+    children = [message.id for message in saga.dead() if "CSCStepID" in message.properties]
+    assert saga.hub.purge("DMQ", ids=children) == 1
+    assert saga.live() == ["A"]
+
+
+def let_the_next_input_die(saga):
+    saga.reception(max_deliveries=1)
+    saga.carry()
+    roll_back_next(saga)
+    [dead] = saga.dead()
+    return dead.id
+
+
+@pytest.mark.parametrize("kind", ["signal", "reply"])
+def test_an_instance_waits_until_its_dead_input_is_redriven(saga, kind):
+    @saga.process
+    def order(request, process):
+        return process.receive("go") if kind == "signal" else process.invoke("charge", 1)
+
+    saga.start()
+    if kind == "signal":
+        saga.requester.signal("A", "go", 7)
+    else:
+        saga.send_answer(saga.charge(), 7)
+    dead_id = let_the_next_input_die(saga)
+    saga.retry()
+    verdict, instance = verdict_on(saga), saga.hcsc.describe("A")
+    assert (verdict.state, verdict.message_id) == ("dead", dead_id)
+    assert f"redrive('DMQ', ids=[{dead_id!r}])" in str(verdict)
+    assert (instance.state, [step.state for step in instance.steps]) == ("waiting", ["open"])
+    saga.hub.redrive()
+    saga.run()
+    assert (saga.reply().body, saga.left(), verdict_on(saga).state) == (7, {}, "completed")
+
+
+@pytest.mark.parametrize("undo", ["refund", None])
+@pytest.mark.parametrize("end", ["timeout", "cancel"])
+def test_diagnose_advises_redriving_a_dead_reply_that_is_owed_an_undo(saga, end, undo):
+    saga.process(lambda request, process: process.invoke("charge", 1, undo=undo, timeout=100))
+    saga.start()
+    saga.send_answer(saga.charge(), 7)
+    dead_id = let_the_next_input_die(saga)
+    saga.run(100) if end == "timeout" else saga.cancel()
+    advice = str(verdict_on(saga))
+    assert (f"redrive('DMQ', ids=[{dead_id!r}])" in advice) == bool(undo)
+    assert ("purge" in advice) == (not undo)
+    saga.hub.redrive()
+    saga.run()
+    assert (saga.calls, saga.left()) == (([("refund", 7)], {}) if undo else ([], {"DMQ": 1}))

@@ -31,9 +31,10 @@ _OPEN, _REPLIED, _ANSWERED, _FORGOTTEN = range(4)
 class Journey:
     def __init__(self, id: str, story: Story, sources: Sources) -> None:
         events, self._story, self._sources = story.journeys[id], story, sources
-        self._step_ended = story.origin(id).facts.get("step_id") in story.ended_steps or any(
-            e.facts.get("step_ended") for e in events
-        )
+        named_step = story.origin(id).facts.get("step_id")
+        no_step_took_it = any(event.facts.get("step_ended") for event in events)
+        self._step_ended = named_step in story.ended_steps or no_step_took_it
+        self._may_be_undone = named_step in story.steps_with_undo and not no_step_took_it
         self._from_hub, self._is_reply = story.is_from_hub(id), story.is_reply(id)
         self._call_id, self._is_signal = story.call_of(id), story.is_signal(id)
         self._is_hubs_own, self._is_late_undo = story.is_hubs_own(id), story.is_late_undo(id)
@@ -278,6 +279,9 @@ class Journey:
         may_redrive = False
         if self._is_signal and self._is_past:
             checks.append(f"{remedies.SIGNAL_CAME_LATE}, so remove it, {remedies.purge(end)}")
+        elif self._may_be_undone and not self._is_steps_call:
+            checks.append(remedies.REPLY_IS_OWED_AN_UNDO)
+            may_redrive = True
         elif self._step_ended:
             checks.append(f"{remedies.RECONCILE}, and then purge it")
         elif self._is_duplicate:

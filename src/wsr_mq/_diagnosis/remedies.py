@@ -12,6 +12,7 @@ STEP_IS_OVER = (
     "the process has gone on without it: a late success is undone if the step has an undo; "
     "otherwise reconcile with the component what was done"
 )
+REPLY_IS_OWED_AN_UNDO = "the process has gone on without it, but a success is undone once the hub gets it"
 SEND_AGAIN = "it cannot be redriven: send it again if it is still wanted"
 SEND_AGAIN_IF_CANCELLED = "it was cancelled on request: send a new call if the work is still wanted"
 UNDOS_GIVEN_UP = (

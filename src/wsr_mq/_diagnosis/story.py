@@ -49,6 +49,7 @@ class Story:
         self.journeys: dict[str, list[Event]] = {}
         self.successors: dict[str, str] = {}  # of dead messages that were sent again
         self.ended_steps = {e.facts["step_id"] for e in events if e.kind == STEP and "step_id" in e.facts}
+        self.steps_with_undo = {e.facts.get("step_id") for e in events if "step_undo" in e.facts}
         self.copies = {
             e.message_id: e.facts["copies"] for e in events if "copies" in e.facts
         }  # by publication

@@ -58,7 +58,9 @@ def answer_deleted_call(change: Change, row: Row) -> None:
     if change.tx.value(table.open_key(step_id), 0) is None:
         return
     caller = table.get(change.tx, step_id.partition("/")[0])
-    if caller is None:
+    if caller is None or change.find_queue(caller.queue) is None:
+        return
+    if row.call_id != caller.call_id and _child_goes_on(change, row, caller.queue):
         return
     text = f"the call of {properties[SERVICE]!r} was deleted before it answered, and nothing of it was undone"
     fault = ApplicationError(text, code="abandoned")
@@ -71,3 +73,14 @@ def answer_deleted_call(change: Change, row: Row) -> None:
         "client_correlation_id": caller.call_id,
     }
     post(change, [Draft(reply, header, body, parent=row.id)], facts)
+
+
+def _child_goes_on(change: Change, request: Row, reception: str) -> bool:
+    """Someone may have sent a dead child's request again. Then the other of the two will answer."""
+    child = table.get(change.tx, request.call_id)
+    if child:
+        return child.message_id != request.id
+    for row in table.of_call_on(change.tx, [reception], request.call_id):
+        if row.id != request.id and SERVICE in header_of(row).get("properties", {}):
+            return True
+    return False

@@ -107,6 +107,8 @@ class Engine:
         step.stay, step.tentative = self._host.stay, False
         if step.step_id:
             facts["step_id"] = step.step_id
+            if step.undo and step.outcome == "fault":  # a success may still come
+                facts["step_undo"] = step.undo
             self._open.pop(f"reply {step.step_id}", None)
             self._progress.closed.append(step.step_id)
         if "invokes" in self._host.facts:

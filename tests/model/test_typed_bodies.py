@@ -4,10 +4,11 @@ import enum
 import math
 import subprocess
 import sys
-from datetime import date, datetime, timezone
+from datetime import date, datetime, time, timedelta, timezone
 from decimal import Decimal
 from typing import Annotated, Any, Generic, Literal, NamedTuple, NewType, TypeVar
 from uuid import UUID
+from zoneinfo import ZoneInfo
 
 import attrs
 import pydantic
@@ -97,7 +98,11 @@ def as_model_with_a_validator(field):
     return Holder
 
 
-MAKERS = [as_dataclass, as_attrs, as_model, as_model_with_a_validator]
+def as_pydantic_dataclass(field):
+    return pydantic.dataclasses.dataclass(type("Holder", (), {"__annotations__": {"field": field}}))
+
+
+MAKERS = [as_dataclass, as_attrs, as_pydantic_dataclass, as_model, as_model_with_a_validator]
 
 
 @pytest.fixture(scope="module")
@@ -221,6 +226,84 @@ def test_a_validator_is_named_by_its_field():
     with pytest.raises(MessageFormatError, match=r"body\.kind") as caught:
         Message({"kind": SECRET}).body_as(cls)
     assert SECRET not in str(caught.value)
+
+
+@pytest.mark.parametrize("make", MAKERS)
+@pytest.mark.parametrize("fold", [0, 1])
+def test_a_time_in_the_repeated_hour_keeps_its_instant(carried, make, fold):
+    local = datetime(2030, 10, 27, 2, 30, tzinfo=ZoneInfo("Europe/Berlin"), fold=fold)
+    holder = make(dict[str, set[datetime]])
+    [received] = carried(holder(field={"at": {local}})).body_as(holder).field["at"]
+    assert received == datetime(2030, 10, 27, fold, 30, tzinfo=timezone.utc)
+    with pytest.raises(MessageFormatError, match="unequal"):
+        carried(make(tuple[datetime, Any])(field=(local, (1,))))
+
+
+@pytest.mark.parametrize("make", MAKERS)
+def test_times_durations_and_int_keys_come_back(carried, make):
+    for field, value in [
+        (time, time(9, 30, 0, 5)),
+        (time | None, time(9, tzinfo=timezone.utc)),
+        (list[timedelta], [timedelta(0), timedelta(microseconds=-1), timedelta(400, 3661, 500)]),
+        (list[dict[int, Line]], [{-1: Line(1), 0: Line(2)}]),
+        (dict[Level, int], {Level.GOLD: 1}),
+    ]:
+        sent = make(field)(field=value)
+        assert carried(sent).body_as(type(sent)) == sent
+
+
+@pytest.mark.parametrize("make", MAKERS)
+def test_no_kind_of_class_takes_a_loose_key_or_a_date_for_a_datetime(make):
+    keys = dict[int, int]
+    for field, value in [(keys, {"01": 1}), (keys, {"1.0": 1}), (keys, {"1": "5"}), (datetime, "2030-01-01")]:
+        with pytest.raises(MessageFormatError, match=r"body\.field"):
+            Message({"field": value}).body_as(make(field))
+
+
+def test_durations_and_int_keys_are_read_strictly(carried):
+    assert Message("PT1H2M3.5S").body_as(timedelta) == timedelta(seconds=3723.5)
+    misfits = [(timedelta, value) for value in (5, "5", "P", "PT", "P1M", "P9999999999D")]
+    misfits += [(dict[int, int], {key: 1}) for key in ("01", " 1", "1.0", "1_0", "-0")]
+    for field, value in [*misfits, (time, "0930"), (dict[bool, int], {"1": 1})]:
+        with pytest.raises(MessageFormatError, match=r"body\.field"):
+            Message({"field": value}).body_as(as_dataclass(field))
+    for field in (Any, dict[str, int], dict[int | str, int]):
+        with pytest.raises(MessageFormatError, match="unequal"):
+            carried(as_dataclass(field)({1: 1}))
+
+
+def test_a_pydantic_dataclass_keeps_its_aliases_and_forbids_extras(carried):
+    @pydantic.dataclasses.dataclass(config={"extra": "forbid"})
+    class Account:
+        owner_id: int = pydantic.Field(alias="ownerId")
+
+    message = carried(Account(ownerId=1))
+    assert message.body == {"ownerId": 1}
+    assert message.body_as(Account | None) == Account(ownerId=1)
+    for body, place in [({"ownerId": SECRET}, "ownerId"), ({"ownerId": 1, "pin": SECRET}, "pin")]:
+        with pytest.raises(MessageFormatError, match=rf"body\.{place} ") as caught:
+            Message(body).body_as(Account)
+        assert SECRET not in str(caught.value)
+
+
+def test_a_union_tells_models_apart_by_their_aliases(carried):
+    cash = pydantic.create_model("Cash", till_id=(int, pydantic.Field(0, alias="tillId")))
+    sent = as_dataclass(cash | Card)(Card(lastFour=1))
+    assert carried(sent).body_as(type(sent)) == sent
+
+
+@pytest.mark.parametrize(
+    "wrong", [Line(), Tree([]), Card(lastFour=1), "Line", None, [Line], len, list[Line()]]
+)
+def test_what_is_no_type_is_no_fault_of_the_message(wrong):
+    with pytest.raises(ConfigurationError, match="in place of a type"):
+        Message({"count": 1}).body_as(wrong)
+
+
+def test_an_unfinished_model_is_no_fault_of_the_message():
+    for make in (as_model, as_pydantic_dataclass):
+        with pytest.raises(ConfigurationError, match="cannot be read as"):
+            Message({"field": 1}).body_as(make("Undefined"))
 
 
 def test_a_type_that_cannot_be_read_is_no_fault_of_the_message():

@@ -138,7 +138,7 @@ def _dumped(value: object) -> Any:
         dumped = typed.dump(value)
         plain = decode_body(*_encode_plain(_made_plain(dumped, _MAX_NESTING, {})))
         cls = getattr(value, "__orig_class__", type(value))  # as in Box[Decimal](...)
-        if typed.load(plain, cls) == value:
+        if typed.is_same(typed.load(plain, cls), value):
             return plain
         why = "it reads back unequal"
     except (MissingExtraError, MessageFormatError):
@@ -160,6 +160,7 @@ def _dumped(value: object) -> Any:
 
 def body_as(body: object, cls: type[T]) -> T:
     """A body that has not been stored, as in a direct call of the hub, is read as if it had been."""
+    typed.check_type(cls)
     plain = decode_body(*encode_body(body))
     try:
         return cast(T, typed.load(plain, cls))

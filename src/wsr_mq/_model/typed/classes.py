@@ -13,7 +13,7 @@ import types
 import typing
 from collections import abc, deque
 from collections.abc import Callable
-from datetime import date, datetime
+from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from enum import Enum
 from typing import Any, Literal, get_args, get_origin
@@ -22,7 +22,7 @@ from uuid import UUID
 import attrs
 
 from wsr_mq._model.errors import ConfigurationError, needs
-from wsr_mq._model.typed import models
+from wsr_mq._model.typed import models, times
 from wsr_mq._model.typed.misfit import ANY_KEY, Misfit
 
 with needs("typed"):
@@ -36,7 +36,10 @@ _TEXT_FORMS: dict[type, re.Pattern[str]] = {
     UUID: re.compile(r"[0-9a-fA-F]{8}(-?[0-9a-fA-F]{4}){4}[0-9a-fA-F]{8}"),
     date: re.compile(r"\d{4}-\d\d-\d\d"),
     datetime: re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d.*"),
+    time: re.compile(r"\d\d:\d\d.*"),
+    timedelta: times.DURATION,
 }
+_INT_KEY = re.compile(r"0|-?[1-9][0-9]*")  # just what str() makes of an int
 # What a JSON list is made into, by the declared type.
 _COLLECTIONS: dict[object, Callable[[list[Any]], Any]] = {
     list: list,
@@ -52,7 +55,20 @@ _COLLECTIONS: dict[object, Callable[[list[Any]], Any]] = {
 
 
 def dump(value: object) -> Any:
-    return _converter.unstructure(value)
+    return _with_text_keys(_converter.unstructure(value))
+
+
+def _with_text_keys(value: Any) -> Any:
+    """JSON's keys are text. A key that was not declared as an int then fails the reading back."""
+    if type(value) in (list, tuple):
+        return [_with_text_keys(item) for item in value]
+    if type(value) is not dict:
+        return value
+    converted = {}
+    for key, item in value.items():
+        is_int = isinstance(key, int) and not isinstance(key, bool)
+        converted[str(int(key)) if is_int else key] = _with_text_keys(item)
+    return converted
 
 
 def load(body: object, cls: Any, step: str = "") -> Any:
@@ -74,7 +90,7 @@ def _misfit(error: Exception, cls: Any) -> Misfit:
         unknown = error if isinstance(error, NameError) else error.type_
         raise ConfigurationError(
             f"a body cannot be read as {_name(cls)} ({unknown}): use JSON's types, Decimal, datetime, date, "
-            "UUID, enums, and classes that are defined at the top of a module"
+            "time, timedelta, UUID, enums, and classes that are defined at the top of a module"
         ) from None
     if not isinstance(error, cattrs.ClassValidationError):
         return Misfit(f"is no {_name(cls)}")
@@ -138,16 +154,21 @@ def _from_text(value: Any, cls: Any) -> Any:
         return Decimal(value)
     _expect(value, str, cls)
     form = next(_TEXT_FORMS[base] for base in cls.__mro__ if base in _TEXT_FORMS)
-    if not form.fullmatch(value):
+    match = form.fullmatch(value)
+    if not match:
         raise Misfit(f"is no {_name(cls)}")
-    if issubclass(cls, date):
+    if issubclass(cls, timedelta):
+        return times.duration_from(match)
+    if issubclass(cls, date | time):
         return cls.fromisoformat(value.replace("Z", "+00:00"))  # Python 3.10 knows no Z
     return cls(value)
 
 
 def _to_text(value: object) -> object:
     """A field may hold something other than it declares. That is left for the reading back to find."""
-    if isinstance(value, date):
+    if isinstance(value, timedelta):
+        return times.duration_to_text(value)
+    if isinstance(value, date | time):
         return value.isoformat()
     return str(value) if isinstance(value, Decimal | UUID) else value
 
@@ -171,7 +192,9 @@ def _literal(value: object, cls: Any) -> Any:
 def _collection(value: Any, cls: Any) -> Any:
     _expect(value, list, cls)
     origin, item_types = _origin(cls), get_args(cls)
-    if origin is tuple and cls not in (tuple, typing.Tuple) and ... not in item_types:  # noqa: UP006
+    is_bare = cls in (tuple, typing.Tuple)  # noqa: UP006
+    has_fixed_length = origin is tuple and not is_bare and ... not in item_types
+    if has_fixed_length:
         if len(value) != len(item_types):
             raise Misfit(f"has the wrong length for {_name(cls)}")
     else:
@@ -195,10 +218,19 @@ def _is_typeddict(cls: Any) -> bool:
 def _mapping(value: Any, cls: Any) -> Any:
     _expect(value, dict, cls)
     key_type, item_type = (*get_args(cls), Any, Any)[:2]
-    items = {load(key, key_type, ANY_KEY): load(item, item_type, ANY_KEY) for key, item in value.items()}
+    items = {_key(key, key_type): load(item, item_type, ANY_KEY) for key, item in value.items()}
     if len(items) != len(value):
         raise Misfit("has a key twice")
     return items if isinstance(items, _origin(cls)) else _origin(cls)(items)
+
+
+def _key(key: str, cls: Any) -> Any:
+    try:
+        return load(key, cls, ANY_KEY)
+    except Misfit:
+        if not _INT_KEY.fullmatch(key):
+            raise
+    return load(int(key), cls, ANY_KEY)
 
 
 def _union(value: object, cls: Any) -> Any:
@@ -227,10 +259,12 @@ def _likeliest_first(members: list[Any], value: dict[str, Any]) -> list[Any]:
         if not (_is_class(member) or models.is_model(member)):
             distances[member] = (0, 1)
             continue
-        fields = _field_types(member) if _is_class(member) else member.model_fields
+        fields = models.stored_fields(member) if models.is_model(member) else _field_types(member)
         tags = [name for name in fields if name in value and get_origin(fields[name]) is Literal]
         if len(members) == 1 or all(_matching_choices(value[name], fields[name]) for name in tags):
-            distances[member] = (len(value.keys() - fields.keys()), len(fields.keys() - value.keys()))
+            ignored = value.keys() - fields.keys()
+            absent = fields.keys() - value.keys()
+            distances[member] = (len(ignored), len(absent))
     return sorted(distances, key=distances.__getitem__)
 
 

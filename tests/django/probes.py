@@ -118,6 +118,14 @@ class Joining(TransactionTestCase):
         run_until_idle(self.qm, raise_errors=True)
         self.assertEqual(bodies("next"), ["at once"])
 
+    @skipIf(connection.vendor == "sqlite", "the atomic() holds the only write lock")
+    def test_a_session_is_its_own_transaction(self):
+        with transaction.atomic():
+            with self.qm.session() as session:
+                session.send("next", "kept")
+            transaction.set_rollback(True)
+        self.assertEqual(bodies("next"), ["kept"])
+
     def test_an_async_handler_may_send_through_the_manager(self):
         async def handler(message, context):
             self.qm.send("next", 1)
@@ -166,6 +174,31 @@ class Joining(TransactionTestCase):
             self.qm.start()
             eventually(lambda: not self.qm.depth("work"))
         self.assertEqual([each.connection for each in set(used)], [None] * 3)
+
+    def test_a_call_that_an_async_handler_gave_up_holds_up_no_other_delivery(self):
+        started, gave_up, other_ran, waits = threading.Event(), threading.Event(), threading.Event(), []
+
+        def slow_call():
+            started.set()
+            waits.append(other_ran.wait(30))
+
+        async def impatient(message, context):
+            call = asyncio.ensure_future(sync_to_async(slow_call)())
+            await asyncio.to_thread(started.wait, 60)
+            call.cancel()
+            gave_up.set()
+
+        async def other(message, context):
+            other_ran.set()
+
+        self.qm.listen("work", impatient)
+        self.qm.listen("next", other)
+        send("work", 1)
+        self.qm.start()
+        eventually(gave_up.is_set)
+        send("next", 1)
+        eventually(lambda: waits)
+        self.assertEqual(waits, [True])
 
     def test_an_async_delivery_that_makes_no_query_has_no_thread(self):
         async def handler(message, context):

@@ -269,7 +269,9 @@ def test_the_worker_exits_after_its_grace_and_returns_the_message_uncounted(shop
     assert shop.evaluate("print(manager().receive('reports', timeout=0).delivery_count)") == "1"
 
 
-@pytest.mark.parametrize("in_memory", [False, True])
+@pytest.mark.parametrize(
+    ("shop", "in_memory"), [("sqlite", False), ("sqlite", True), ("postgres", False)], indirect=["shop"]
+)
 def test_parallel_tests_work_under_spawn(shop, in_memory):
     if in_memory:
         shop.append("settings.py", 'del DATABASES["default"]["TEST"]')
@@ -285,10 +287,15 @@ OTHER_DATABASE = """
 import pytest
 from django.db import transaction
 from wsr_mq import IllegalStateError
+from wsr_mq.hcsc import Requester
 
 with transaction.atomic("other"):
     with pytest.raises(IllegalStateError, match="on_commit"):
         send("mail", "refused")
+    with pytest.raises(IllegalStateError, match="on_commit"):
+        manager().send("mail", "refused")
+    with pytest.raises(IllegalStateError, match="on_commit"):
+        Requester(manager(), "mail").send("greet", "refused")
     transaction.on_commit(lambda: send("mail", "after"), using="other")
     with transaction.atomic():
         send("mail", "in both")

@@ -125,7 +125,7 @@ _PACKAGES = {
     "cli": ["click>=8.2", "rich>=13.9"],
     "console": ["flask>=3.1", "cheroot>=10.0.1,<12"],
     "cron": ["cronsim>=2.6"],
-    "django": ["django>=5.2"],
+    "django": ["django>=5.2", "asgiref>=3.12"],
     "http": ["lxml>=5", "urllib3>=2.7", "cheroot>=10.0.1,<12"],
     "otel": ["opentelemetry-api>=1.30"],
     "postgres": ["psycopg[binary]>=3.2.1"],

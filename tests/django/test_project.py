@@ -1,6 +1,5 @@
 """The example shop, run as a user runs a Django project: in processes of its own."""
 
-import contextlib
 import json
 import os
 import re
@@ -17,72 +16,21 @@ import psycopg
 import pytest
 from psycopg import sql
 from psycopg.conninfo import conninfo_to_dict
+from shops import VARIABLES, copy_of_shop
 from support import eventually
 
 from wsr_mq import QueueManager
 
 pytestmark = [pytest.mark.slow, pytest.mark.posix("gunicorn and fork")]
 HERE = Path(__file__).parent
-VARIABLES = {"host": "PGHOST", "port": "PGPORT", "user": "PGUSER", "password": "PGPASSWORD"}
 on_both = pytest.mark.parametrize("shop", ["sqlite", "postgres"], indirect=True)
 
 
-class Shop:
-    def __init__(self, folder):
-        self.folder = shutil.copytree(
-            HERE.parent.parent / "examples" / "django_shop",
-            folder,
-            ignore=shutil.ignore_patterns("*.sqlite3*"),
-        )
-        shutil.copy(HERE / "probes.py", folder)
-        self.env = {
-            name: value for name, value in os.environ.items() if not name.startswith(("PG", "DJANGO"))
-        }
-
-    def append(self, file, text):
-        with open(self.folder / "shop" / file, "a") as source:
-            source.write(f"\n{text}\n")
-
-    def run(self, *arguments):
-        result = subprocess.run(
-            [sys.executable, *arguments],
-            cwd=self.folder,
-            env=self.env,
-            capture_output=True,
-            text=True,
-            timeout=80,
-        )
-        assert result.returncode == 0, result.stdout + result.stderr
-        return result.stdout
-
-    def evaluate(self, code):
-        return self.run("manage.py", "shell", "-v0", "-c", f"from wsr_mq.django import *\n{code}").strip()
-
-    @contextlib.contextmanager
-    def running(self, *arguments, **options):
-        with subprocess.Popen(
-            [sys.executable, *arguments], cwd=self.folder, env=self.env, **options
-        ) as process:
-            try:
-                yield
-            finally:
-                process.terminate()
-        assert process.returncode == 0
-
-
 @pytest.fixture
-def shop(request, tmp_path):
-    shop = Shop(tmp_path / "project")
-    if getattr(request, "param", "sqlite") == "sqlite":
+def shop(request):
+    with copy_of_shop(request) as shop:
+        shutil.copy(HERE / "probes.py", shop.folder)
         yield shop
-        return
-    url, name = request.getfixturevalue("postgres_url"), f"shop_{os.urandom(6).hex()}"
-    shop.env |= {VARIABLES[key]: value for key, value in conninfo_to_dict(url).items() if key in VARIABLES}
-    shop.env["PGDATABASE"] = name
-    with psycopg.connect(url, autocommit=True) as admin:
-        admin.execute(f"CREATE DATABASE {name}")
-        yield shop
-        admin.execute(f"DROP DATABASE {name} WITH (FORCE)")
 
 
 @on_both

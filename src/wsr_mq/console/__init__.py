@@ -7,6 +7,7 @@ from typing import Any
 
 from wsr_mq._inspection import Inspectable
 from wsr_mq._model.errors import needs
+from wsr_mq._model.tokens import check_console_token
 
 with needs("console"):
     from wsr_mq.console._app import make_app
@@ -21,4 +22,5 @@ def wsgi_app(
 
     Each page needs `token`. With `allow_changes`, the local managers' messages and pauses can be changed.
     """
+    check_console_token(token)
     return make_app(managers, token, allow_changes)

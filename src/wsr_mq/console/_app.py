@@ -12,17 +12,19 @@ from wsr_mq._inspection import Inspectable
 from wsr_mq._model.errors import InvalidDestinationError, JMSException, StoreError
 from wsr_mq.console import _calls, _changes, _formats, _guard, _instances, _messages, _overview, _queues
 from wsr_mq.console._sites import Console
+from wsr_mq.console._visitor import missing_permission, visitor
 
 _MAX_REQUEST = 4 * 2**20  # bytes; a mended body of 1 MiB, percent-encoded
 
 
-def make_app(managers: Sequence[Inspectable], token: str, allow_changes: bool) -> Flask:
+def make_app(managers: Sequence[Inspectable], token: str | None, allow_changes: bool) -> Flask:
+    """With no token, only a request that has a `Visitor` gets in."""
     app = Flask("wsr_mq.console")
     app.config.update(MAX_CONTENT_LENGTH=_MAX_REQUEST, MAX_FORM_MEMORY_SIZE=_MAX_REQUEST)
     console = app.extensions["wsr_mq"] = Console.of(managers, allow_changes)
     app.jinja_options = {"undefined": StrictUndefined, "trim_blocks": True, "lstrip_blocks": True}
     app.jinja_env.filters.update(_formats.FILTERS)
-    app.jinja_env.globals["console"] = console
+    app.jinja_env.globals.update(console=console, visitor=visitor, missing_permission=missing_permission)
     _guard.install(app, token)
     for screens in (_overview, _queues, _calls, _messages, _instances, _changes):
         app.register_blueprint(screens.pages)

@@ -21,6 +21,7 @@ from wsr_mq.console._calls import WATCHES
 from wsr_mq.console._instances import fingerprint
 from wsr_mq.console._messages import chosen_cause, entry_of, gone, group_size
 from wsr_mq.console._sites import Site, chosen_site, current
+from wsr_mq.console._visitor import missing_permission, visitor
 from wsr_mq.hcsc import _operating
 
 pages = Blueprint("changes", __name__)
@@ -36,6 +37,8 @@ def _refuse_unless_allowed() -> None:
     console = current()
     if not console.allow_changes:
         abort(403, "This console only looks. To change things, start it with --allow-changes.")
+    if missing_permission():
+        abort(403, f"To change things, you need the permission {missing_permission()}.")
     if request.values.get("m") not in [
         str(site.number) for site in console.sites if console.may_change(site)
     ]:
@@ -49,6 +52,9 @@ def _chosen() -> tuple[Site, Local, str]:
 
 def _log(what: str, site: Site, queue: str, count: int, **more: Any) -> None:
     where = {"manager": site.name, "queue": queue}
+    who = visitor()
+    if who:
+        more["user"] = who.name
     log(
         "warning",
         "console.changed",

@@ -13,7 +13,8 @@ from urllib.parse import urlencode, urlsplit
 from flask import Flask, abort, redirect, render_template, request
 from werkzeug import Response
 
-from wsr_mq._model.tokens import check_console_token, is_token
+from wsr_mq._model.tokens import is_token
+from wsr_mq.console._visitor import visitor
 
 _SIGNED_IN = 12 * 3600  # seconds
 _PREFIX = re.compile(r"(/[\w~-][\w.~-]*)+", re.ASCII)
@@ -26,9 +27,27 @@ _HEADERS = {
 }
 
 
-def install(app: Flask, token: str) -> None:
-    check_console_token(token)
+def install(app: Flask, token: str | None) -> None:
+    if token is None:
+        app.before_request(_admit_visitor)
+    else:
+        _admit_by_token(app, token)
 
+    @app.after_request
+    def harden(response: Any) -> Any:
+        response.headers.update(_HEADERS)
+        return response
+
+    app.wsgi_app = _behind_proxy(app.wsgi_app)  # type: ignore[method-assign]
+
+
+def _admit_visitor() -> None:
+    if visitor() is None:
+        abort(403, "Nobody is signed in.")
+    _check_origin(has_secret=True)  # the application has checked its CSRF token
+
+
+def _admit_by_token(app: Flask, token: str) -> None:
     def signed(text: str) -> str:
         return hmac.new(token.encode(), f"wsr_mq console {text}".encode(), hashlib.sha256).hexdigest()
 
@@ -74,16 +93,8 @@ def install(app: Flask, token: str) -> None:
                 401,
                 {"WWW-Authenticate": "Bearer"},
             )
-        if request.method not in ("GET", "HEAD") and not _same_origin(bearer):
-            abort(403, "A change must come from one of the console's own pages.")
+        _check_origin(has_secret=bearer)
         return None
-
-    @app.after_request
-    def harden(response: Any) -> Any:
-        response.headers.update(_HEADERS)
-        return response
-
-    app.wsgi_app = _behind_proxy(app.wsgi_app)  # type: ignore[method-assign]
 
 
 def _offered() -> str | None:
@@ -91,12 +102,17 @@ def _offered() -> str | None:
     return request.form.get("token") if request.method == "POST" else request.args.get("token")
 
 
-def _same_origin(bearer: bool) -> bool:
-    """A browser says where a request comes from. A program with the token in hand need not."""
+def _check_origin(has_secret: bool) -> None:
+    if request.method not in ("GET", "HEAD") and not _same_origin(has_secret):
+        abort(403, "A change must come from one of the console's own pages.")
+
+
+def _same_origin(has_secret: bool) -> bool:
+    """A browser says where a request comes from. A program with a token in hand need not."""
     if fetched := request.headers.get("Sec-Fetch-Site"):
         return fetched == "same-origin"
     if (origin := request.headers.get("Origin") or request.headers.get("Referer")) is None:
-        return bearer
+        return has_secret
     try:
         host = urlsplit(origin).netloc
     except ValueError:

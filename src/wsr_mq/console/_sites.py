@@ -16,6 +16,7 @@ from wsr_mq._inspection import Inspectable, inspector
 from wsr_mq._manager import QueueManager
 from wsr_mq._model.errors import ConfigurationError, JMSException
 from wsr_mq._model.inspection import Inspector
+from wsr_mq.console._visitor import missing_permission
 
 T = TypeVar("T")
 
@@ -64,7 +65,7 @@ class Console:
         return Console(sites, bool(allow_changes))
 
     def may_change(self, site: Site) -> bool:
-        return self.allow_changes and site.manager is not None
+        return self.allow_changes and site.manager is not None and not missing_permission()
 
     def named(self, name: str | None) -> Site | None:
         return next((site for site in self.sites if site.name == name), None)

@@ -35,8 +35,9 @@ function warn(text) {
 
 async function refresh() {
   try {
-    const answer = await fetch(location.href, { signal: AbortSignal.timeout(PATIENCE) });
-    if (answer.status === 401) return warn("Could not update: your sign-in has ended. Reload the page to sign in.");
+    const answer = await fetch(location.href, { redirect: "manual", signal: AbortSignal.timeout(PATIENCE) });
+    const signedOut = answer.status === 401 || answer.type === "opaqueredirect"; // to an application's login page
+    if (signedOut) return warn("Could not update: your sign-in has ended. Reload the page to sign in.");
     if (!answer.ok) return warn(`Could not update: the console answered HTTP ${answer.status}. Still trying.`);
     show(new DOMParser().parseFromString(await answer.text(), "text/html"));
     warn("");

@@ -49,7 +49,7 @@ class Shop:
             [sys.executable, *arguments], cwd=self.folder, env=self.env, **options
         ) as process:
             try:
-                yield
+                yield process
             finally:
                 process.terminate()
         assert process.returncode == 0

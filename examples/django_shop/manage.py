@@ -1,12 +1,16 @@
 """A shop whose view saves an order and sends in one transaction, and whose worker charges it once.
 
 python manage.py migrate
-gunicorn --workers 3 shop.wsgi
+python manage.py createsuperuser
+gunicorn --workers 2 shop.wsgi
 python manage.py mq_worker
 curl -d sku=A1 -d cents=450 localhost:8000/orders
 curl localhost:8000/orders/1
 pytest
 
+The console is at http://localhost:8000/mq/. On Django 6, each order also enqueues a task.
+
+It needs gunicorn, pytest-django, and the extras console, cron, django and typed.
 It uses SQLite, or PostgreSQL if PGDATABASE is set (with PGHOST, PGPORT, PGUSER and PGPASSWORD).
 """
 

@@ -1,4 +1,4 @@
-"""Django test cases that test_console.py runs in its project. They call the real WSGI and ASGI handlers."""
+"""Django test cases that test_console.py runs in the shop. They call the real WSGI and ASGI handlers."""
 
 import asyncio
 import html
@@ -158,7 +158,13 @@ class UnderAsgi(UnderWsgi):
 
 class ThePermissionsModel(TransactionTestCase):
     def test_it_troubles_no_command(self):
-        for command in ("dumpdata", "dumpdata --all", "makemigrations --check", "check --fail-level WARNING"):
+        for command in (
+            "dumpdata",
+            "dumpdata --all",
+            "makemigrations --check",
+            "migrate --check",
+            "check --fail-level WARNING",
+        ):
             call_command(*command.split(), stdout=io.StringIO())
         call_command("remove_stale_contenttypes", interactive=False, include_stale_apps=True)
         self.assertEqual(Permission.objects.get(content_type__app_label="wsr_mq").codename, "change_queues")

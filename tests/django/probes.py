@@ -39,7 +39,7 @@ class Committing(TransactionTestCase):
         with transaction.atomic():  # the first use of this test's manager
             Order.objects.create(sku="A1", cents=1)
             send("charges", "left behind", correlation_id="each test", dedup_key="each test")
-        self.assertEqual(manager().queues(), ["DMQ", "charges", "mail"])
+        self.assertNotIn("work", manager().queues())
         self.assertEqual((manager().depth("charges"), len(manager().events("each test"))), (1, 1))
         manager().pause("charges", "receive")
         manager().create_queue("work")

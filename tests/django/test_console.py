@@ -1,4 +1,4 @@
-"""The console behind Django's staff login. The cases are in console_probes.py, and run inside a project."""
+"""The console behind Django's staff login. The cases are in console_probes.py, and run inside the shop."""
 
 import shutil
 from pathlib import Path
@@ -7,15 +7,8 @@ import pytest
 from shops import copy_of_shop
 
 pytestmark = pytest.mark.slow
-HERE = Path(__file__).parent
 
 SETTINGS = """
-INSTALLED_APPS += [f"django.contrib.{name}" for name in ("auth", "contenttypes", "sessions")]
-MIDDLEWARE = [
-    "django.contrib.sessions.middleware.SessionMiddleware",
-    "django.middleware.csrf.CsrfViewMiddleware",
-    "django.contrib.auth.middleware.AuthenticationMiddleware",
-]
 ROOT_URLCONF = "console_probes"
 DATABASES["default"]["ATOMIC_REQUESTS"] = True
 """
@@ -28,6 +21,6 @@ def shop(request):
 
 
 def test_the_console_serves_staff_under_wsgi_and_asgi(shop):
-    shutil.copy(HERE / "console_probes.py", shop.folder)
+    shutil.copy(Path(__file__).parent / "console_probes.py", shop.folder)
     shop.append("settings.py", SETTINGS)
     assert "Found 13 test" in shop.run("manage.py", "test", "console_probes")

@@ -95,7 +95,7 @@ def test_a_migration_keeps_the_messages_and_a_real_flush_keeps_only_the_definiti
 
 
 def test_a_setup_that_reads_the_projects_tables_does_not_stop_their_migration(shop):
-    shop.append("queues.py", "def setup(qm, declare=setup):\n    Order.objects.count()\n    declare(qm)")
+    shop.append("queues.py", "def setup(qm, declare=setup):\n    Payment.objects.count()\n    declare(qm)")
     shop.run("manage.py", "migrate")
     shop.run("manage.py", "test", "probes.RollingBack")
 
@@ -138,7 +138,9 @@ def test_django_may_use_psycopg2(shop):
 def test_the_manuals_django_blocks_make_a_passing_test(shop):
     page = (HERE.parent.parent / "docs" / "django.md").read_text()
     blocks = dict(re.findall(r"```python\n# (?:shop/)?(\w+\.py)\n(.*?)```", page, re.DOTALL))
-    shop.append("settings.py", 'INSTALLED_APPS = ["shop"]\ndel WSR_MQ\n' + blocks.pop("settings.py"))
+    shop.append(
+        "settings.py", 'INSTALLED_APPS.remove("wsr_mq.django")\ndel WSR_MQ\n' + blocks.pop("settings.py")
+    )
     assert list(blocks) == ["queues.py", "tests.py"]
     for file, code in blocks.items():
         (shop.folder / "shop" / file).write_text(code)

@@ -1,0 +1,7 @@
+from dataclasses import dataclass
+
+
+@dataclass
+class Charge:
+    order: int
+    cents: int

@@ -136,7 +136,7 @@ def test_django_may_use_psycopg2(shop):
 
 
 def test_the_manuals_django_blocks_make_a_passing_test(shop):
-    page = (HERE.parent.parent / "docs" / "django.md").read_text()
+    page = (HERE.parent.parent / "docs" / "django.md").read_text().split("\n## ")[0]
     blocks = dict(re.findall(r"```python\n# (?:shop/)?(\w+\.py)\n(.*?)```", page, re.DOTALL))
     shop.append(
         "settings.py", 'INSTALLED_APPS.remove("wsr_mq.django")\ndel WSR_MQ\n' + blocks.pop("settings.py")

@@ -20,7 +20,7 @@ FENCE = re.compile(
 )
 EVENT = r"[a-z]+\.[a-z_]+"
 # Span attributes, WSGI keys, Flask endpoints and modules.
-OTHERS = ("django.", "error.", "messaging.", "wsgi.", "calls.", "hypothesis.")
+OTHERS = ("django.", "error.", "messaging.", "wsgi.", "calls.", "hypothesis.", "pydantic.")
 CONFTEST = f"""\
 from hypothesis import HealthCheck, configuration, settings
 

@@ -17,7 +17,6 @@ from wsr_mq._ledger.settle import claim_lost, still_held
 from wsr_mq._ledger.views import body_or_bytes, event_of, message_of
 from wsr_mq._manager import QueueManager
 from wsr_mq._model.clock import to_datetime
-from wsr_mq._model.codec import check_size
 from wsr_mq._model.errors import StoreError
 from wsr_mq._model.events import Event
 from wsr_mq._model.message import Message, error_info
@@ -76,7 +75,6 @@ def now(manager: QueueManager) -> datetime:
 
 def keep(context: Context, outcome: str, duration: int) -> None:
     """Commits at once, unless the delivery has lost its message. The acknowledgement syncs it."""
-    check_size(len(outcome))
     row = context._row
 
     def write(change: Change) -> None:

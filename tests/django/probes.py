@@ -7,6 +7,7 @@ import threading
 import time
 from unittest import mock, skipIf
 
+import django
 from asgiref.sync import sync_to_async
 from django.conf import settings
 from django.core import checks
@@ -280,7 +281,7 @@ class Checks(SimpleTestCase):
         good = {"NAME": "shop", "SETUP": "shop.queues.setup"}
         for setting, text in [
             (None, "WSR_MQ is missing"),
-            ({"NAME": "shop"}, '"SETUP"] is missing'),
+            ({**good, "SETUP": None}, '"SETUP"] is not a str'),
             ({**good, "NAME": ""}, '"NAME"'),
             ({**good, "DB": "default"}, "unknown key 'DB'"),
             ({**good, "OPTIONS": []}, "not a dict"),
@@ -293,6 +294,11 @@ class Checks(SimpleTestCase):
             with override_settings(WSR_MQ=setting):
                 [error] = checks.run_checks()
                 self.assertIn(text, error.msg)
+
+    def test_only_djangos_tasks_make_the_setup_optional(self):
+        with override_settings(WSR_MQ={"NAME": "shop"}):
+            missing = [error for error in checks.run_checks() if '"SETUP"] is missing' in error.msg]
+        self.assertEqual(len(missing), 0 if django.VERSION >= (6, 0) else 1)
 
     def test_options_that_would_fail_a_transaction_are_warned_of(self):
         options, code = ({}, "W001") if connection.vendor == "sqlite" else ({"isolation_level": 4}, "W002")

@@ -54,6 +54,13 @@ def test_a_test_case_can_enqueue_in_djangos_in_memory_database(tmp_path):
     run_tests(tmp_path, ["jobs.checks.InATestCase", "jobs.checks.WithOtherSettings"], {"IN_MEMORY": "1"})
 
 
+@needs_tasks
+@pytest.mark.slow
+def test_tasks_need_no_other_setting(tmp_path):
+    labels = ["jobs.checks.InATestCase", "jobs.checks.Workers.test_a_worker_finds_the_tasks_itself"]
+    run_tests(tmp_path, labels, {"ONLY_TASKS": "1"})
+
+
 @pytest.mark.skipif(HAS_TASKS, reason="needs Django 5.2")
 def test_an_older_django_is_told_to_upgrade():
     from wsr_mq.django import tasks

@@ -42,7 +42,8 @@ class _Current:
                 opened = self._manager = DjangoManager(settings)
                 self._key = key
                 add_task_queues(opened)
-                setup(opened)
+                if setup:
+                    setup(opened)
                 opened.is_set_up = True
             except BaseException:
                 self.close()

@@ -9,6 +9,7 @@ from typing import Any
 from urllib.parse import parse_qsl, quote, unquote, urlencode, urlsplit
 
 import attrs
+import django
 from django.conf import settings
 from django.core import checks
 from django.db import DEFAULT_DB_ALIAS, connections
@@ -19,6 +20,7 @@ from wsr_mq._model.errors import ConfigurationError
 from wsr_mq._model.queue import check_name
 from wsr_mq._model.user_code import check_plain_function
 
+_DEFAULT_NAME = "django"
 _FORM = (
     'write WSR_MQ = {"NAME": "shop", "SETUP": "shop.queues.setup"}, with "DATABASE" if it is not "default"'
 )
@@ -33,13 +35,14 @@ _NOT_FOR_LIBPQ = (
 )
 _OPTIONS = list(QueueManager.__init__.__kwdefaults__ or ())
 _QUERY_ONLY = re.compile(r"query_only\s*[=(]\s*['\"]?(1|on|true|yes)", re.IGNORECASE)
+_SQLITE_TRUE = ("1", "on", "true", "yes")
 _READ_COMMITTED = 2  # psycopg's IsolationLevel
 
 
 @attrs.frozen
 class Settings:
     name: str
-    setup: str
+    setup: str | None
     alias: str
     options: Mapping[str, Any]
 
@@ -52,7 +55,9 @@ class Settings:
     def in_memory(self) -> bool:
         return bool(self.connection.vendor == "sqlite" and self.connection.is_in_memory_db())
 
-    def load_setup(self) -> Callable[[QueueManager], object]:
+    def load_setup(self) -> Callable[[QueueManager], object] | None:
+        if self.setup is None:
+            return None
         try:
             setup: Callable[[QueueManager], object] = import_string(self.setup)
         except ImportError as error:
@@ -66,23 +71,35 @@ class Settings:
 
 
 def read_settings() -> Settings:
-    given = getattr(settings, "WSR_MQ", None)
+    given = getattr(settings, "WSR_MQ", {})
     if not isinstance(given, Mapping):
         raise ConfigurationError(f"settings.WSR_MQ is missing, or is not a dict: {_FORM}")
-    given = {"NAME": None, "SETUP": None, "DATABASE": DEFAULT_DB_ALIAS, **given}
-    options = _checked_options(given.pop("OPTIONS", {}))
     for key, value in given.items():
-        if key not in ("NAME", "SETUP", "DATABASE"):
+        if key not in ("NAME", "SETUP", "DATABASE", "OPTIONS"):
             raise ConfigurationError(f"settings.WSR_MQ has the unknown key {key!r}: {_FORM}")
-        if not isinstance(value, str):
-            raise ConfigurationError(f'WSR_MQ["{key}"] is missing, or is not a str: {_FORM}')
-    if (alias := given["DATABASE"]) not in connections:
+        if key != "OPTIONS" and not isinstance(value, str):
+            raise ConfigurationError(f'WSR_MQ["{key}"] is not a str: {_FORM}')
+    # Any TASKS will do, as a project may give its tests another backend than ours.
+    has_tasks = django.VERSION >= (6, 0) and settings.is_overridden("TASKS")
+    if "SETUP" not in given and not has_tasks:
+        raise ConfigurationError(f'WSR_MQ["SETUP"] is missing, and Django has no TASKS to run: {_FORM}')
+    return Settings(
+        name=check_name(given.get("NAME", _DEFAULT_NAME), 'WSR_MQ["NAME"]'),
+        setup=given.get("SETUP"),
+        alias=_checked_alias(given.get("DATABASE", DEFAULT_DB_ALIAS)),
+        options=_checked_options(given.get("OPTIONS", {})),
+    )
+
+
+def _checked_alias(alias: str) -> str:
+    if alias not in connections:
         raise ConfigurationError(f'WSR_MQ["DATABASE"] is {alias!r}: give a key of settings.DATABASES')
-    if (vendor := connections[alias].vendor) not in ("sqlite", "postgresql"):
+    vendor = connections[alias].vendor
+    if vendor not in ("sqlite", "postgresql"):
         raise ConfigurationError(
             f'the database {alias!r} is {vendor}: set WSR_MQ["DATABASE"] to one on SQLite or PostgreSQL'
         )
-    return Settings(check_name(given["NAME"], 'WSR_MQ["NAME"]'), given["SETUP"], alias, options)
+    return alias
 
 
 def _checked_options(options: object) -> dict[str, Any]:
@@ -115,12 +132,8 @@ def _writable_file(connection: Any, name: str) -> str:
     if name.startswith("file:"):
         uri = urlsplit(name)
         path, query = unquote(uri.path), dict(parse_qsl(uri.query))
-        read_only |= query.get("mode") == "ro" or query.get("immutable", "").lower() in (
-            "1",
-            "on",
-            "true",
-            "yes",
-        )
+        if query.get("mode") == "ro" or query.get("immutable", "").lower() in _SQLITE_TRUE:
+            read_only = True
     if read_only or (os.path.exists(path) and not os.access(path, os.W_OK)):
         raise ConfigurationError(
             f"the database {connection.alias!r} is read-only, and a manager must write: "

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from datetime import datetime, timedelta
 from functools import partial
 from typing import Any, ParamSpec, TypeVar
@@ -26,10 +26,11 @@ from django.tasks.signals import task_enqueued
 from django.utils import timezone
 
 from wsr_mq import _outcomes
+from wsr_mq._delivery.context import Context
 from wsr_mq._manager import QueueManager
 from wsr_mq._model.clock import micros
 from wsr_mq._model.errors import ConfigurationError
-from wsr_mq._model.message import FINE_PRIORITY
+from wsr_mq._model.message import FINE_PRIORITY, Message
 from wsr_mq._model.queue import check_count, check_name
 from wsr_mq._model.text import quoted
 from wsr_mq.django import send
@@ -42,10 +43,11 @@ from wsr_mq.django.tasks._running import as_json, run_task, this_worker
 P = ParamSpec("P")
 R = TypeVar("R")
 
-_OPTIONS = {"concurrency": 1, "time_limit": None, "keep_results": timedelta(days=7)}
+_OPTIONS = {"concurrency": 1, "time_limit": None, "keep_results": timedelta(days=7), "retry_queues": ()}
 
 # Django makes a backend anew for each thread, and whenever a test overrides TASKS.
-_attached: WeakKeyDictionary[QueueManager, set[str]] = WeakKeyDictionary()
+# So this has the latest backend of each queue that has a listener.
+_attached: WeakKeyDictionary[QueueManager, dict[str, Backend]] = WeakKeyDictionary()
 
 
 class Backend(BaseTaskBackend):
@@ -62,6 +64,12 @@ class Backend(BaseTaskBackend):
     def keep_results(self) -> int:
         return micros(self._option("keep_results"), "keep_results")
 
+    @property
+    def retry_queues(self) -> Collection[str]:
+        """Django's tasks are not written to be retried, so one that raises runs again only on these."""
+        names: Collection[str] = self._option("retry_queues")
+        return names
+
     def _option(self, name: str) -> Any:
         return self.options.get(name, _OPTIONS[name])
 
@@ -76,19 +84,20 @@ class Backend(BaseTaskBackend):
     def attach(self, qm: QueueManager) -> None:
         """Adds its listeners, and the queues that are missing. The others keep their options."""
         self._check_settings()
-        attached = _attached.setdefault(qm, set())
+        attached = _attached.setdefault(qm, {})
         existing = qm.queues()
         for queue in self._own_queues():
             if queue not in existing:
                 qm.create_queue(queue)
-            if queue not in attached:
+            is_new = queue not in attached
+            attached[queue] = self
+            if is_new:
                 qm.listen(
                     queue,
-                    partial(run_task, self, qm),
+                    partial(_run_by_latest_backend, qm),
                     concurrency=self._option("concurrency"),
                     time_limit=self._option("time_limit"),
                 )
-                attached.add(queue)
 
     def validate_task(self, task: Task[..., Any]) -> None:
         """Django calls this for each task that is declared."""
@@ -156,6 +165,16 @@ class Backend(BaseTaskBackend):
         if self._option("time_limit") is not None:
             micros(self._option("time_limit"), "time_limit")
         micros(self._option("keep_results"), "keep_results")
+        if not isinstance(self.retry_queues, list | tuple | set | frozenset):
+            raise ConfigurationError(f"retry_queues is {quoted(self.retry_queues)}: give a list of names")
+        for name in self.retry_queues:
+            check_name(name, "a name in retry_queues")
+            if self.queues and name not in self.queues:
+                raise ConfigurationError(f"retry_queues has {quoted(name)}: add it to QUEUES")
+
+
+def _run_by_latest_backend(qm: QueueManager, message: Message, context: Context) -> None:
+    run_task(_attached[qm][message.queue], qm, message, context)
 
 
 @receiver(setting_changed)

@@ -7,6 +7,7 @@ import os
 import socket
 from typing import TYPE_CHECKING, Any
 
+import attrs
 from django.tasks import TaskContext, TaskResult, TaskResultStatus
 from django.tasks.base import TaskError
 from django.tasks.exceptions import InvalidTask
@@ -16,15 +17,13 @@ from django.utils.json import normalize_json
 from wsr_mq import _outcomes
 from wsr_mq._delivery.context import Context
 from wsr_mq._manager import QueueManager
+from wsr_mq._model.codec import check_size
 from wsr_mq._model.errors import ApplicationError
 from wsr_mq._model.message import Message, error_info
-from wsr_mq._model.queue import local_queue
 from wsr_mq.django.tasks._record import Record, record_of
 
 if TYPE_CHECKING:
     from wsr_mq.django.tasks._backend import Backend
-
-_DEFAULT_DELIVERIES = local_queue("any", {}).max_deliveries
 
 
 def as_json(value: object) -> Any:
@@ -55,12 +54,16 @@ def run_task(backend: Backend, qm: QueueManager, message: Message, context: Cont
     context.annotate(task=result.task.module_path)
     task_started.send_robust(type(backend), task_result=result)
     try:
-        record.return_value = as_json(_call(result))
+        success = attrs.evolve(record, return_value=as_json(_call(result)))
+        success.finish(TaskResultStatus.SUCCESSFUL, _outcomes.now(qm))
+        outcome = success.dumps()
+        check_size(len(outcome))  # a result that cannot be stored is the task's own failure
     except KeyboardInterrupt:
         raise
     except BaseException as error:
         context.annotate(task_error=_class_path(error))
-        if not isinstance(error, ApplicationError) and _has_retry(qm, message):
+        may_retry = result.task.queue_name in backend.retry_queues and not isinstance(error, ApplicationError)
+        if may_retry and _has_deliveries_left(qm, message):
             raise
         _outcomes.reject(context, error)
         traceback = error_info(error).traceback
@@ -68,9 +71,8 @@ def run_task(backend: Backend, qm: QueueManager, message: Message, context: Cont
         record.finish(TaskResultStatus.FAILED, _outcomes.now(qm))
         _announce_end(backend, record)  # here, as Django's receiver logs the exception being handled
     else:
-        record.finish(TaskResultStatus.SUCCESSFUL, _outcomes.now(qm))
-        _outcomes.keep(context, record.dumps(), backend.keep_results)
-        _announce_end(backend, record)
+        _outcomes.keep(context, outcome, backend.keep_results)
+        _announce_end(backend, success)
 
 
 def _call(result: TaskResult[..., Any]) -> Any:
@@ -78,10 +80,9 @@ def _call(result: TaskResult[..., Any]) -> Any:
     return result.task.call(*first, *result.args, **result.kwargs)
 
 
-def _has_retry(qm: QueueManager, message: Message) -> bool:
-    """Django's tasks are not written to be retried, so the default deliveries serve only for lost workers."""
+def _has_deliveries_left(qm: QueueManager, message: Message) -> bool:
     limit = qm.options(message.queue)["max_deliveries"]
-    return limit != _DEFAULT_DELIVERIES and (limit is None or message.delivery_count < limit)
+    return limit is None or message.delivery_count < limit
 
 
 def _announce_end(backend: Backend, record: Record) -> None:

@@ -21,7 +21,7 @@ from django.utils import timezone
 from jobs import tasks
 from jobs.tasks import Declined, awaited, echo, fails_until, hangs_at_first
 from jobs.urls import beside_the_views
-from wsr_mq import diagnose, run_until_idle
+from wsr_mq import MessageFormatError, diagnose, run_until_idle
 from wsr_mq.django import manager, sent
 from wsr_mq.django.tasks import Backend
 
@@ -135,11 +135,17 @@ class Results(TransactionTestCase):
         log = Path("all.log").read_text()
         assert "Declined: not yet" in log and secret not in log
 
-    def test_a_queue_with_its_own_deliveries_retries(self):
+    def test_a_retry_queue_retries(self):
         retried = fails_until.using(queue_name="retried")
         assert run(retried.enqueue(3)).return_value == 3
         result = run(retried.enqueue(4))
         assert (result.status, result.attempts, classes(result)) == ("FAILED", 3, [Declined] * 3)
+
+    def test_the_number_of_deliveries_does_not_decide_whether_to_retry(self):
+        for queue, limit, attempts in [("retried", 10, 10), ("mail", 3, 1), ("mail", None, 1)]:
+            manager().alter_queue(queue, max_deliveries=limit, backoff=0)
+            result = run(fails_until.using(queue_name=queue).enqueue(11))
+            assert (result.status, result.attempts) == ("FAILED", attempts)
 
     def test_attempts_are_counted_past_what_history_keeps(self):
         manager().alter_queue("retried", max_deliveries=None)
@@ -150,6 +156,17 @@ class Results(TransactionTestCase):
         assert classes(run(tasks.unstorable.enqueue())) == [TypeError]
         assert classes(run(tasks.exits.enqueue())) == [SystemExit]
         self.assertRaises(TypeError, echo.enqueue, object())
+
+    def test_a_result_that_is_too_large_fails_the_task_and_does_not_repeat_it(self):
+        result = run(tasks.too_large.enqueue())
+        assert (result.status, result.attempts, classes(result)) == ("FAILED", 1, [MessageFormatError])
+
+    def test_overridden_options_count_for_an_open_manager(self):
+        manager().alter_queue("default", backoff=0)
+        retrying = {"BACKEND": settings.BACKEND, "OPTIONS": {"retry_queues": ["default"]}}
+        with override_settings(TASKS={"default": retrying}):
+            assert run(fails_until.enqueue(2)).status == "SUCCESSFUL"
+        assert run(fails_until.enqueue(2)).status == "FAILED"
 
     def test_a_task_that_cannot_die_has_failed_too(self):
         manager().alter_queue("default", dead_queue=None)
@@ -225,6 +242,7 @@ class SystemChecks(SimpleTestCase):
     def test_wrong_settings(self):
         assert run_checks() == []
         options = [{"workers": 2}, {"concurrency": 0}, {"keep_results": "long"}, {"time_limit": -1}]
+        options += [{"retry_queues": names} for names in (True, "default", ["absent"], [[]])]
         for wrong in [{"QUEUES": "mail"}, {"QUEUES": [""]}, *({"OPTIONS": each} for each in options)]:
             with override_settings(TASKS={"default": {"BACKEND": settings.BACKEND, **wrong}}):
                 assert [message.id for message in run_checks()] == ["wsr_mq.E002"], wrong

@@ -17,12 +17,19 @@ if "PGDATABASE" in os.environ:
 WSR_MQ = {"NAME": "jobs", "SETUP": "jobs.queues.setup", "OPTIONS": {"lease": 10}}
 BACKEND = "wsr_mq.django.tasks.Backend"
 TASKS = {
-    "default": {"BACKEND": BACKEND, "QUEUES": ["default", "mail", "retried"]},
+    "default": {
+        "BACKEND": BACKEND,
+        "QUEUES": ["default", "mail", "retried"],
+        "OPTIONS": {"retry_queues": ["retried"]},
+    },
     "brief": {"BACKEND": BACKEND, "OPTIONS": {"keep_results": 0.001}},
     "limited": {"BACKEND": BACKEND, "OPTIONS": {"time_limit": 1}},
     "any": {"BACKEND": BACKEND, "QUEUES": []},
     "immediate": {"BACKEND": "django.tasks.backends.immediate.ImmediateBackend"},
 }
+if "ONLY_TASKS" in os.environ:
+    del WSR_MQ
+    TASKS["default"] = {"BACKEND": BACKEND}
 LOGGING = {
     "version": 1,
     "disable_existing_loggers": False,

@@ -45,6 +45,11 @@ def unstorable():
 
 
 @task
+def too_large():
+    return "x" * 2**26
+
+
+@task
 def exits():
     raise SystemExit(3)
 

@@ -98,6 +98,11 @@ def charset_of(content_type: str) -> str | None:
     return _describe(f"Content-Type: {content_type}"[:_MAX_HEAD])[1]
 
 
+def type_and_charset(content_type: str) -> tuple[str, str | None]:
+    """The media type is in lower case. It is "" for a header that names none."""
+    return content_type.partition(";")[0].strip().lower(), charset_of(content_type)
+
+
 @functools.lru_cache(64)  # the parts of a batch all have the same headers
 def _describe(head: str) -> tuple[str, str | None, str | None]:
     """The media type, charset and boundary."""

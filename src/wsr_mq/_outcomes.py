@@ -87,4 +87,6 @@ def keep(context: Context, outcome: str, duration: int) -> None:
 
 def reject(context: Context, error: BaseException) -> None:
     """As `context.reject`, but the dead message has the error's own type and traceback."""
-    context._open().rejected[context._row.seq] = error_info(error)
+    transaction = context._open()
+    transaction.rejected[context._row.seq] = error_info(error)
+    transaction.rejected_for = error

@@ -8,9 +8,10 @@ import time
 from unittest import mock, skipIf
 
 import django
-from asgiref.sync import sync_to_async
+from asgiref.sync import async_to_sync, sync_to_async
 from django.conf import settings
 from django.core import checks
+from django.core.exceptions import SynchronousOnlyOperation
 from django.db import connection, connections, transaction
 from django.test import SimpleTestCase, TestCase, TransactionTestCase, override_settings
 from shop.models import Order
@@ -78,18 +79,6 @@ class Committing(TransactionTestCase):
         self.deliver(handler)
         self.assertEqual(seen, [None, 1, None, 1])
 
-    def test_a_transaction_that_a_handler_left_open_stays_open(self):
-        def handler(message, context):
-            transaction.set_autocommit(False)
-            Order.objects.count()
-            if connection.vendor == "sqlite":
-                connection.connection.execute("BEGIN")
-            self.driver = connection.connection
-
-        self.deliver(handler)
-        self.assertIs(connection.connection, self.driver)
-        connection.close()
-
     def test_a_bad_handler_is_refused_at_once(self):
         with self.assertRaisesMessage(ConfigurationError, "(message, context)"):
             manager().listen("work", lambda message: None)
@@ -135,6 +124,52 @@ class Joining(TransactionTestCase):
         send("work", 1)
         run_until_idle(self.qm, raise_errors=True)
         self.assertEqual(bodies("next"), [1])
+
+    def test_a_send_in_a_coroutine_never_leaves_the_transaction_around_it(self):
+        async def call(function):
+            function("next", 1)
+
+        with transaction.atomic():
+            with self.assertRaisesMessage(SynchronousOnlyOperation, "sync_to_async"):
+                async_to_sync(call)(send)
+            with self.assertRaisesMessage(IllegalStateError, "sync_to_async"):
+                async_to_sync(call)(self.qm.send)
+            with self.assertRaisesMessage(IllegalStateError, "sync_to_async"):
+                asyncio.run(call(self.qm.send))
+            async_to_sync(sync_to_async(send))("next", "undone")
+            self.assertEqual(bodies("next"), ["undone"])
+            transaction.set_rollback(True)
+        async_to_sync(call)(self.qm.send)
+        self.assertEqual(bodies("next"), [1])
+
+    def test_a_transaction_that_a_handler_left_open_is_rolled_back_and_fails_it(self):
+        def plain(message, context):
+            if message.body == "atomic":
+                transaction.atomic().__enter__()
+            else:
+                transaction.set_autocommit(False)
+            Order.objects.create(sku=message.body, cents=1)
+            if message.body == "acknowledge":
+                context.acknowledge(connection)
+            if message.body == "raise":
+                raise KeyError("its own")
+            if message.body == "commit":
+                transaction.commit()
+                Order.objects.count()
+
+        async def awaited(message, context):
+            await sync_to_async(plain)(message, context)
+
+        for queue, handler in (("work", plain), ("next", awaited)):
+            self.qm.listen(queue, handler)
+            for how in ("return", "atomic", "acknowledge", "raise"):
+                send(queue, how)
+                with self.assertRaisesRegex(Exception, "its own" if how == "raise" else "left open"):
+                    run_until_idle(self.qm, raise_errors=True)
+                self.assertEqual(self.qm.purge(queue), 1)
+            send(queue, "commit")
+            run_until_idle(self.qm, raise_errors=True)
+        self.assertEqual([order.sku for order in Order.objects.all()], ["commit", "commit"])
 
     def test_a_requesters_calls_join_atomic(self):
         requester = Requester(self.qm, "work", reply_via="replies", replies="replies")

@@ -402,3 +402,46 @@ with wsr_mq.QueueManager("main", ":memory:") as qm:
 assert not {"cattrs", "pydantic"} & sys.modules.keys()
 """
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+@dataclasses.dataclass
+class Scaled:
+    cents: int = dataclasses.field(compare=False)
+
+    def __post_init__(self):
+        self.cents *= 100
+
+
+@attrs.frozen
+class Counted:
+    count: int = attrs.field(eq=False, converter=lambda count: count + 1)
+
+
+@dataclasses.dataclass
+class Noted:
+    note: str = dataclasses.field(compare=False)
+    seen: int = dataclasses.field(default=0, init=False, compare=False)
+
+
+def holding(kind, value):
+    return dataclasses.make_dataclass("Holder", [("value", kind)])(value)
+
+
+def test_a_field_that_equality_ignores_cannot_change_in_silence():
+    changed = Noted("a")
+    changed.seen = 9
+    nested = [holding(dict[str, list[Scaled]], {"a": [Scaled(1)]}), holding(set[Counted], {Counted(1)})]
+    with QueueManager("shop", ":memory:") as qm:
+        qm.create_queue("box")
+        for body in (Scaled(1), Counted(1), changed, *nested):
+            with pytest.raises(MessageFormatError, match="reads back unequal"):
+                qm.send("box", body)
+        qm.send("box", Noted("kept"))
+        assert qm.receive("box", timeout=0).body_as(Noted).note == "kept"
+
+
+def test_bytes_in_a_field_are_refused_with_a_remedy():
+    with QueueManager("shop", ":memory:") as qm:
+        qm.create_queue("box")
+        with pytest.raises(MessageFormatError, match="base64"):
+            qm.send("box", holding(bytes, b"x"))

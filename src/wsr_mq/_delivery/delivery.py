@@ -51,6 +51,7 @@ class Delivery(Job):
     loop: asyncio.AbstractEventLoop | None = None  # once it has been given to one
     task: asyncio.Task[None] | None = None
     awaitable: Awaitable[object] | None = None  # what its handler returned
+    cancel_inner: Callable[[], None] | None = None  # of a plain handler that waits for a coroutine
 
     def __init__(self, listener: Listener, queue: Queue, row: Row) -> None:
         super().__init__(listener)
@@ -202,7 +203,7 @@ class Delivery(Job):
                 if self._transaction.deadline and self.is_late() and not self.acknowledged:
                     self._fail("failed", self.timeout(), stack="")
                 else:
-                    self.error = error
+                    self.error = self._transaction.rejected_for if error is None else error
                     self._decide(self._settlement_after(error, info))
                 return True
         self._note_returned()
@@ -308,6 +309,8 @@ class Delivery(Job):
             self.listener.note_abandoned(self)
             if self.loop is None:
                 self.listener.pool.disown(self._transaction.thread)
+                if self.cancel_inner:
+                    self.cancel_inner()
             elif not self.acknowledged:  # a cancel would roll its transaction back
                 self.listener.runtime.loop.cancel(self)
         self.hand_in(self)

@@ -60,6 +60,7 @@ class Transaction:
         self.thread = 0  # of its handler; a session's work is done by whichever thread commits
         self.deadline: int | None = None  # for an acknowledgement, by the monotonic clock
         self.acknowledgement: Acknowledgement | None = None
+        self.rejected_for: BaseException | None = None  # a task's error, which its handler has caught
         self.refusal: ErrorInfo | None = None  # what `acknowledge` raised, after which nothing commits
         self._unfinished = False  # its holder outlives it, until the caller's transaction ends
         # For the hub: runs first in the commit, and returns whether it has settled the message itself.

@@ -30,11 +30,17 @@ def micros(value: Duration, name: str) -> int:
     return round(seconds * SECOND)
 
 
+def check_within_reach(at: datetime, now: int, name: str) -> None:
+    if from_datetime(at) - now > _LONGEST * SECOND:
+        raise ConfigurationError(f"{name} is {at.isoformat()}: give a time within 1,000 years from now")
+
+
 def due_instant(now: int, delay: Duration | None, at: datetime | None) -> int:
     """When a send is due, or 0 for at once."""
     if at is not None:
         if delay is not None or not isinstance(at, datetime) or at.utcoffset() is None:
             raise ConfigurationError(f"at is {quoted(at)}: give a datetime with a time zone, and no delay")
+        check_within_reach(at, now, "at")
         delay = timedelta(microseconds=from_datetime(at) - now)
     seconds = delay.total_seconds() if isinstance(delay, timedelta) else delay
     if seconds is None or (type(seconds) in (int, float) and -math.inf < seconds <= 0):

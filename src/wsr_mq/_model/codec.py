@@ -134,6 +134,10 @@ def _plain_scalar(value: Any) -> Any:
 
 def _dumped(value: object) -> Any:
     """The JSON value of a typed part."""
+    remedy = (
+        "give each field a value of just its declared type, with no secret or infinity, "
+        "in a class that compares by value and whose __init__ takes each field and keeps it as given"
+    )
     try:
         dumped = typed.dump(value)
         plain = decode_body(*_encode_plain(_made_plain(dumped, _MAX_NESTING, {})))
@@ -145,17 +149,18 @@ def _dumped(value: object) -> Any:
         raise
     except _Unfit as unfit:
         why = f"{unfit.path().removeprefix('body')} is not JSON"
+        remedy = (
+            "give it JSON's types with finite numbers, or declare it as a Decimal, a time, a UUID or an "
+            "enum, and give bytes as text, such as their base64"
+        )
     except typed.Misfit as misfit:
         why = f"{misfit.path.removeprefix('.') or 'it'} {misfit.complaint}"
     except (ConfigurationError, NameError) as error:
         why = str(error)
     except Exception as error:  # its text could quote a value
         why = f"converting it raised {type_name(error)}"
-    raise _Unfit(
-        f"is a {cut(type_name(value), 60)} that would not come back as it is ({cut(why, 400)}): give each "
-        "field a value of just its declared type, with no secret or infinity, "
-        "in a class that compares by value"
-    )
+    name = cut(type_name(value), 60)
+    raise _Unfit(f"is a {name} that would not come back as it is ({cut(why, 400)}): {remedy}")
 
 
 def body_as(body: object, cls: type[T]) -> T:
@@ -282,9 +287,12 @@ def _measure(value: Any, levels: int, seen: dict[tuple[int, int], int], closely:
     if kind is bool or value is None or (kind is float and math.isfinite(value)):
         return 3
     if kind not in (dict, list, tuple):
-        what = value if kind is float else f"a value of type {cut(type_name(value), 60)}"
+        if kind is float:
+            raise _Unfit(f"is {value}, which JSON cannot hold: give a finite number, None or text")
+        if kind is bytes:
+            raise _Unfit("is a value of type bytes, which JSON cannot hold: give text, such as its base64")
         raise _Unfit(
-            f"is {what}, which would not come back as it is: "
+            f"is a value of type {cut(type_name(value), 60)}, which would not come back as it is: "
             "send str, bytes, or JSON (dict, list, str, finite number, bool, None), "
             "or put it in a dataclass, an attrs class or a pydantic model"
         )

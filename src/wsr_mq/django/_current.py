@@ -6,6 +6,7 @@ import threading
 from typing import TYPE_CHECKING, Any
 
 from django.core import mail
+from django.utils.asyncio import async_unsafe
 
 from wsr_mq._manager import QueueManager
 from wsr_mq._model.errors import ConfigurationError
@@ -101,8 +102,14 @@ def manager() -> QueueManager:
     return current.get(settings)
 
 
+@async_unsafe("a send in a coroutine cannot join atomic(): call it through sync_to_async, or use aenqueue")
+def refuse_on_event_loop() -> None:
+    """As the ORM does. A coroutine has other connections than the code around it."""
+
+
 def send(queue: str, body: Any, **options: Unpack[SendOptions]) -> str:
     """Sends in the current `atomic()`, or else commits at once. Returns the message's id."""
+    refuse_on_event_loop()
     return _for_sending().send(queue, body, **options)
 
 

@@ -21,7 +21,7 @@ from wsr_mq._store import Opened
 from wsr_mq._store.external import unwrap
 from wsr_mq._store.rows import ASLEEP
 from wsr_mq._store.sqlite.external import ExternalTx
-from wsr_mq.django._connections import with_fresh_connections
+from wsr_mq.django._connections import is_beside_transaction, with_fresh_connections
 from wsr_mq.django._in_memory import InMemoryStore, has_tables
 from wsr_mq.django._settings import Settings, store_of
 
@@ -57,6 +57,12 @@ class DjangoManager(QueueManager):
     def _connection_for_send(self) -> Any:
         if not self.is_set_up:
             return None
+        if is_beside_transaction():
+            raise IllegalStateError(
+                "this send comes from a coroutine inside a transaction, and would not roll back with it: "
+                "call the manager's send through sync_to_async",
+                manager=self.name,
+            )
         own = connections[self._alias]
         if not _has_own_transaction(own):
             for other in connections.all(initialized_only=True):

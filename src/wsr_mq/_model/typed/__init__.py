@@ -10,6 +10,7 @@ which has a place and a complaint. Its catcher raises outside the `except` block
 from __future__ import annotations
 
 import dataclasses
+from collections import abc, deque
 from typing import Annotated, Any, Literal, get_args, get_origin
 
 import attrs
@@ -49,8 +50,42 @@ def check_type(cls: object) -> None:
 
 
 def is_same(loaded: object, sent: object) -> bool:
-    """Whether they are equal, where two datetimes of one instant count as equal."""
-    return loaded == sent or times.with_fixed_offsets(loaded) == times.with_fixed_offsets(sent)
+    """Whether they are equal, and so is each field. Two datetimes of one instant count as equal."""
+    if loaded == sent and _has_same_parts(loaded, sent):
+        return True
+    loaded, sent = times.with_fixed_offsets(loaded), times.with_fixed_offsets(sent)
+    return loaded == sent and _has_same_parts(loaded, sent)
+
+
+def _has_same_parts(loaded: Any, sent: Any) -> bool:
+    """A class's own `==` may leave fields out, as with `compare=False`."""
+    names = _field_names(type(sent))
+    if names is not None:
+        pairs = [(getattr(loaded, name, None), getattr(sent, name, None)) for name in names]
+    elif isinstance(sent, abc.Mapping) and isinstance(loaded, abc.Mapping):
+        if loaded.keys() != sent.keys():
+            return False
+        pairs = [(loaded[key], sent[key]) for key in sent]
+    elif isinstance(sent, abc.Set) and loaded == sent:
+        twins = {item: item for item in loaded}
+        pairs = [(twins[item], item) for item in sent]
+    elif isinstance(sent, list | tuple | deque) and isinstance(loaded, type(sent)):
+        if len(loaded) != len(sent):
+            return False
+        pairs = list(zip(loaded, sent, strict=True))
+    else:
+        return bool(loaded == sent)
+    return all(_has_same_parts(*pair) for pair in pairs)
+
+
+def _field_names(cls: Any) -> list[str] | None:
+    if attrs.has(cls):
+        return [field.name for field in attrs.fields(cls)]
+    if dataclasses.is_dataclass(cls):
+        return [field.name for field in dataclasses.fields(cls)]
+    if models.is_model(cls):
+        return [*cls.model_fields, "model_extra"]
+    return None
 
 
 def dump(value: object) -> Any:

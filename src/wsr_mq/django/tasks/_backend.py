@@ -28,13 +28,13 @@ from django.utils import timezone
 from wsr_mq import _outcomes
 from wsr_mq._delivery.context import Context
 from wsr_mq._manager import QueueManager
-from wsr_mq._model.clock import micros
+from wsr_mq._model.clock import check_within_reach, from_datetime, micros
 from wsr_mq._model.errors import ConfigurationError
 from wsr_mq._model.message import FINE_PRIORITY, Message
 from wsr_mq._model.queue import check_count, check_name
 from wsr_mq._model.text import quoted
 from wsr_mq.django import send
-from wsr_mq.django._current import _for_sending, current
+from wsr_mq.django._current import _for_sending, current, refuse_on_event_loop
 from wsr_mq.django._task_queues import add_task_queues
 from wsr_mq.django.tasks._declared import declare
 from wsr_mq.django.tasks._record import UNKNOWN_WORKER, Record, record_of
@@ -105,8 +105,11 @@ class Backend(BaseTaskBackend):
         declare(task)
 
     def enqueue(self, task: Task[P, R], args: Sequence[Any], kwargs: Mapping[str, Any]) -> TaskResult[P, R]:
+        refuse_on_event_loop()
         self.validate_task(task)
         run_after = _aware(task.run_after) if task.run_after else None
+        if run_after:
+            check_within_reach(run_after, from_datetime(_outcomes.now(_for_sending())), "run_after")
         call = {
             "task": task.module_path,
             "args": as_json(args),

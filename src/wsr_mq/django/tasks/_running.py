@@ -2,24 +2,29 @@
 
 from __future__ import annotations
 
+import asyncio
+import contextlib
 import json
 import os
 import socket
 from typing import TYPE_CHECKING, Any
 
 import attrs
-from django.tasks import TaskContext, TaskResult, TaskResultStatus
+from asgiref.sync import async_to_sync, iscoroutinefunction
+from django.tasks import Task, TaskContext, TaskResult, TaskResultStatus
 from django.tasks.base import TaskError
 from django.tasks.exceptions import InvalidTask
 from django.tasks.signals import task_finished, task_started
 from django.utils.json import normalize_json
 
 from wsr_mq import _outcomes
+from wsr_mq._delivery import delivery
 from wsr_mq._delivery.context import Context
 from wsr_mq._manager import QueueManager
 from wsr_mq._model.codec import check_size
 from wsr_mq._model.errors import ApplicationError
 from wsr_mq._model.message import Message, error_info
+from wsr_mq.django._connections import no_transaction_left_open
 from wsr_mq.django.tasks._record import Record, record_of
 
 if TYPE_CHECKING:
@@ -61,6 +66,8 @@ def run_task(backend: Backend, qm: QueueManager, message: Message, context: Cont
     except KeyboardInterrupt:
         raise
     except BaseException as error:
+        if context._over:  # it was abandoned, and that has been recorded
+            raise
         context.annotate(task_error=_class_path(error))
         may_retry = result.task.queue_name in backend.retry_queues and not isinstance(error, ApplicationError)
         if may_retry and _has_deliveries_left(qm, message):
@@ -77,7 +84,27 @@ def run_task(backend: Backend, qm: QueueManager, message: Message, context: Cont
 
 def _call(result: TaskResult[..., Any]) -> Any:
     first = [TaskContext(task_result=result)] if result.task.takes_context else []
-    return result.task.call(*first, *result.args, **result.kwargs)
+    args = [*first, *result.args]
+    with no_transaction_left_open():
+        if iscoroutinefunction(result.task.func):
+            return async_to_sync(_await_until_abandoned)(result.task, args, result.kwargs)
+        return result.task.call(*args, **result.kwargs)
+
+
+async def _await_until_abandoned(task: Task[..., Any], args: list[Any], kwargs: dict[str, Any]) -> Any:
+    """It is cancelled at the time limit or at the end of a grace, as an async handler is."""
+    this_delivery, running = delivery.current.get(), asyncio.current_task()
+    assert this_delivery is not None
+    assert running is not None
+
+    def cancel() -> None:
+        with contextlib.suppress(RuntimeError):  # the loop is closed
+            running.get_loop().call_soon_threadsafe(running.cancel)
+
+    this_delivery.cancel_inner = cancel
+    if this_delivery.ended:
+        raise asyncio.CancelledError
+    return await task.acall(*args, **kwargs)
 
 
 def _has_deliveries_left(qm: QueueManager, message: Message) -> bool:

@@ -10,8 +10,10 @@ import time
 from datetime import datetime, timedelta
 from pathlib import Path
 
+from asgiref.sync import async_to_sync
 from django.conf import settings
 from django.core.checks import run_checks
+from django.core.exceptions import SynchronousOnlyOperation
 from django.db import connection, transaction
 from django.tasks import default_task_backend, signals, task_backends
 from django.tasks.exceptions import InvalidTask, TaskException, TaskResultDoesNotExist, TaskResultMismatch
@@ -21,7 +23,7 @@ from django.utils import timezone
 from jobs import tasks
 from jobs.tasks import Declined, awaited, echo, fails_until, hangs_at_first
 from jobs.urls import beside_the_views
-from wsr_mq import MessageFormatError, diagnose, run_until_idle
+from wsr_mq import ConfigurationError, IllegalStateError, MessageFormatError, diagnose, run_until_idle
 from wsr_mq.django import manager, sent
 from wsr_mq.django.tasks import Backend
 
@@ -63,6 +65,40 @@ class Results(TransactionTestCase):
         assert stored.enqueued_at <= stored.started_at == stored.last_attempted_at <= stored.finished_at
         assert (stored.errors, stored.worker_ids) == ([], [f"{socket.gethostname()}:{os.getpid()}"])
         assert diagnose(result.id, manager()).state == "completed"
+
+    def test_an_enqueue_in_a_coroutine_names_aenqueue(self):
+        async def enqueue():
+            echo.enqueue()
+
+        with self.assertRaisesMessage(SynchronousOnlyOperation, "aenqueue"), transaction.atomic():
+            async_to_sync(enqueue)()
+        assert sent("default") == []
+
+    def test_a_transaction_left_open_fails_the_task(self):
+        assert classes(run(tasks.never_commits.enqueue(True))) == [Declined]
+        result = run(tasks.never_commits.enqueue(False))
+        assert (result.status, classes(result), tasks.seen) == ("FAILED", [IllegalStateError], [])
+
+    def test_raise_errors_raises_a_tasks_error(self):
+        result = fails_until.enqueue(9)
+        with self.assertRaises(Declined):
+            run_until_idle(manager(), raise_errors=True)
+        result.refresh()
+        assert result.status == "FAILED"
+
+    def test_the_time_limit_cancels_an_async_task(self):
+        manager().alter_queue("limited.default", max_deliveries=1)
+        result = tasks.waits_for_ever.enqueue()
+        manager().start()
+        wait_for(result, "FAILED")
+        eventually(lambda: tasks.seen == ["cancelled"])
+        assert classes(result) == [TimeoutError]
+
+    def test_a_refusal_speaks_of_what_was_given(self):
+        with self.assertRaisesMessage(MessageFormatError, "give a finite number"):
+            echo.enqueue(float("nan"))
+        with self.assertRaisesMessage(ConfigurationError, "run_after is 9999"):
+            echo.using(run_after=timezone.now().replace(year=9999, day=1)).enqueue()
 
     def test_long_arguments_and_results(self):
         text = "\0é\ud800" * 100_000

@@ -2,6 +2,7 @@ import asyncio
 import threading
 from pathlib import Path
 
+from django.db import transaction
 from django.tasks import task
 
 seen = []
@@ -37,6 +38,23 @@ def hangs_at_first(context):
         Path("hanging").touch()
         threading.Event().wait()
     return context.attempt
+
+
+@task(backend="limited")
+async def waits_for_ever():
+    try:
+        await asyncio.Event().wait()
+    except asyncio.CancelledError:
+        seen.append("cancelled")
+        raise
+
+
+@task
+def never_commits(fails):
+    transaction.set_autocommit(False)
+    echo.enqueue("uncommitted")
+    if fails:
+        raise Declined("its own")
 
 
 @task

@@ -430,6 +430,9 @@ class QueueManager:
         """Whether the caller has one that sends join unasked. Only a framework's manager knows of any."""
         return False
 
+    def _check_may_send(self) -> None:
+        """Where the caller stands, before a send that names no connection. Django's manager may refuse."""
+
     def _connection_for_send(self) -> Any:
         """That transaction's, or None."""
         return None

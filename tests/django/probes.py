@@ -17,6 +17,7 @@ from django.test import SimpleTestCase, TestCase, TransactionTestCase, override_
 from shop.models import Order
 
 from wsr_mq import ConfigurationError, IllegalStateError, InvalidDestinationError, run_until_idle
+from wsr_mq.aio import AsyncQueueManager
 from wsr_mq.django import manager, send, sent
 from wsr_mq.hcsc import Requester
 from wsr_mq.testing import VirtualClock
@@ -136,6 +137,8 @@ class Joining(TransactionTestCase):
                 async_to_sync(call)(self.qm.send)
             with self.assertRaisesMessage(IllegalStateError, "sync_to_async"):
                 asyncio.run(call(self.qm.send))
+            with self.assertRaisesMessage(IllegalStateError, "sync_to_async"):
+                async_to_sync(AsyncQueueManager(self.qm).send)("next", 1)
             async_to_sync(sync_to_async(send))("next", "undone")
             self.assertEqual(bodies("next"), ["undone"])
             transaction.set_rollback(True)

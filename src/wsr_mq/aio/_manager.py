@@ -55,6 +55,8 @@ class AsyncQueueManager:
                 lambda own: self._manager.send(queue, body, connection=own, **options)
             )
             return id
+        if connection is None:
+            self._manager._check_may_send()
         work = partial(self._manager.send, queue, body, connection=connection, **options)
         sending = bridge_of(self._manager).writers.submit(work)
         # The caller must not get its connection back while a thread still uses it.

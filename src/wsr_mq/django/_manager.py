@@ -54,15 +54,18 @@ class DjangoManager(QueueManager):
     def _in_transaction(self) -> bool:
         return _has_transaction(connections[self._alias])
 
-    def _connection_for_send(self) -> Any:
-        if not self.is_set_up:
-            return None
+    def _check_may_send(self) -> None:
         if is_beside_transaction():
             raise IllegalStateError(
                 "this send comes from a coroutine inside a transaction, and would not roll back with it: "
                 "call the manager's send through sync_to_async",
                 manager=self.name,
             )
+
+    def _connection_for_send(self) -> Any:
+        if not self.is_set_up:
+            return None
+        self._check_may_send()
         own = connections[self._alias]
         if not _has_own_transaction(own):
             for other in connections.all(initialized_only=True):

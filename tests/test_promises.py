@@ -20,8 +20,9 @@ from wsr_mq import QueueFullError, QueuePausedError, diagnose, run_until_idle
 from wsr_mq.hcsc import Hcsc, Requester
 
 DATA = Path(__file__).parent / "data"
-MADE_BY_USERS = """ApplicationError AsyncQueueManager Backoff CallAdapter Fault Hcsc JMSException QueueAdapter
-Message QueueManager Remote Requester Selector Simulation SoapAdapter VirtualClock Xslt""".split()  # noqa: SIM905
+MADE_BY_USERS = """ApplicationError AsyncQueueManager Backoff CallAdapter Fault Hcsc HttpAdapter JMSException
+Message QueueAdapter QueueManager Remote Requester Selector Simulation SoapAdapter VirtualClock
+Xslt""".split()  # noqa: SIM905
 
 
 def describe(name, value):

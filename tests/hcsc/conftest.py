@@ -43,7 +43,7 @@ class _Handler(http.server.BaseHTTPRequestHandler):
         self.server.requests.append((self.headers, self.body))
         self.server.respond(self)
 
-    do_GET = do_POST
+    do_GET = do_PUT = do_DELETE = do_POST
 
     def log_message(self, *arguments):
         pass

@@ -286,7 +286,7 @@ def test_an_xml_answer_that_cannot_be_read_is_never_posted_again(call, system, s
 )
 def test_an_answer_is_read_as_stacks_send_it(call, service, data, headers):
     service.answer(data, **headers)
-    assert etree.XML(call().body).text == "é"
+    assert etree.XML(f"<all>{call().body}</all>")[0].text == "é"
 
 
 @pytest.mark.parametrize(

@@ -17,15 +17,8 @@ from wsr_mq._model.errors import MessageFormatError
 from wsr_mq._model.text import cut, quoted
 from wsr_mq._wire.mime import type_and_charset
 from wsr_mq._wire.soap import WireFault
-from wsr_mq._wire.xml import SHIFT_JIS, WINDOWS_31J
+from wsr_mq._wire.xml import BOMS, SHIFT_JIS, WINDOWS_31J
 
-_BOMS = {  # longest first, as that of UTF-32LE begins with that of UTF-16LE
-    codecs.BOM_UTF32_LE: "utf-32-le",
-    codecs.BOM_UTF32_BE: "utf-32-be",
-    codecs.BOM_UTF8: "utf-8",
-    codecs.BOM_UTF16_LE: "utf-16-le",
-    codecs.BOM_UTF16_BE: "utf-16-be",
-}
 _ALIASES = {**dict.fromkeys(SHIFT_JIS | WINDOWS_31J, "cp932"), "windows-874": "cp874"}
 # Python decodes text with these too, but they would rewrite it.
 _NOT_CHARSETS = ("unicode-escape", "raw-unicode-escape", "idna", "punycode", "charmap", "undefined")
@@ -54,22 +47,21 @@ def encode(body: object) -> tuple[str, bytes]:
     if format == codec.JSON:
         # UTF-8 cannot hold a lone surrogate, and Python's escape for one is also JSON's.
         return "application/json", data.decode("utf-8", "surrogatepass").encode("utf-8", "backslashreplace")
-    if not _is_utf8(data):
-        raise MessageFormatError("the text has a lone surrogate, which UTF-8 cannot hold: send it as bytes")
-    return "text/plain; charset=utf-8", data
+    return "text/plain; charset=utf-8", encode_text(data.decode("utf-8", "surrogatepass"), "utf-8")
 
 
-def _is_utf8(data: bytes) -> bool:
+def encode_text(text: str, charset: str) -> bytes:
+    encoding = _python_encoding(charset)
     try:
-        data.decode()
-    except UnicodeDecodeError:
-        return False
-    return True
+        return text.encode(encoding)
+    except UnicodeEncodeError as error:  # it holds all of the text, so it is not kept
+        place = error.start
+    raise MessageFormatError(f"character {place} of the body cannot be written in {encoding}: send bytes")
 
 
 def _decode_text(data: bytes, charset: str | None) -> str:
     """A byte order mark outranks the charset, as in XML. With neither, it is UTF-8."""
-    for bom, encoding in _BOMS.items():
+    for bom, encoding in BOMS.items():
         if data.startswith(bom):
             return _decode_from(data, len(bom), encoding)
     encoding = _python_encoding(charset or "utf-8")

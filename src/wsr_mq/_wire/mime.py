@@ -15,6 +15,8 @@ from email.message import Message
 from email.parser import HeaderParser
 from email.utils import collapse_rfc2231_value
 
+import attrs
+
 from wsr_mq._wire.soap import CONTENT_TYPE, WireFault
 
 _MAX_PARTS = 1000
@@ -26,6 +28,17 @@ _DECODERS: dict[str, Callable[[bytes], bytes]] = {
     "quoted-printable": binascii.a2b_qp,
 }
 _BLANK_LINE = re.compile(rb"\n\r?\n")
+
+
+@attrs.frozen(eq=False)
+class Part:
+    """Of an answer. A header that it lacks is empty."""
+
+    id: str
+    type: str
+    location: str
+    filename: str
+    data: bytes = attrs.field(repr=False)
 
 
 def pack(envelopes: Sequence[bytes]) -> tuple[str, bytes]:
@@ -52,23 +65,30 @@ def unpack(content_type: str, data: bytes) -> list[tuple[bytes, str | None]]:
     return [(content, _describe(head)[1]) for head, content in _parts(data, boundary)]
 
 
-def unpack_related(content_type: str, data: bytes) -> tuple[bytes, str | None, dict[str, bytes]]:
-    """An answer's root, its charset, and the parts by Content-ID. What is not multipart is its own root."""
+def unpack_related(content_type: str, data: bytes) -> tuple[bytes, str | None, list[Part]]:
+    """An answer's root, its charset, and the other parts. What is not multipart is its own root."""
     head = f"Content-Type: {content_type}"[:_MAX_HEAD]
     kind, charset, boundary = _describe(head)
     if kind != "multipart/related" or not boundary:
-        return data, charset, {}
+        return data, charset, []
     start = (_parameter(HeaderParser().parsestr(head), "start") or "").strip("<> ")
-    root, parts = None, {}
-    for part_head, content in _parts(data, boundary):
-        headers = HeaderParser().parsestr(part_head)
-        name = headers.get("Content-ID", "").strip().strip("<>")
-        decode = _DECODERS.get(headers.get("Content-Transfer-Encoding", "").strip().lower(), bytes)
-        parts[name] = decode(content)
-        if root is None or (start and name == start):
-            root = parts[name], _describe(part_head)[1]
-    assert root  # _parts refuses a body that has none
-    return *root, parts
+    parts = [_decoded_part(part_head, content) for part_head, content in _parts(data, boundary)]
+    named = [part for part in parts if start and part.id == start]
+    root = (named or parts)[0]
+    parts.remove(root)
+    return root.data, charset_of(root.type), parts
+
+
+def _decoded_part(head: str, content: bytes) -> Part:
+    headers = HeaderParser().parsestr(head)
+    decode = _DECODERS.get(headers.get("Content-Transfer-Encoding", "").strip().lower(), bytes)
+    return Part(
+        id=headers.get("Content-ID", "").strip().strip("<>"),
+        type=" ".join(headers.get("Content-Type", "").split()),
+        location=headers.get("Content-Location", "").strip(),
+        filename=headers.get_filename(""),
+        data=decode(content),
+    )
 
 
 def _parts(data: bytes, boundary: str) -> list[tuple[str, bytes]]:

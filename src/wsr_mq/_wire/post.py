@@ -1,4 +1,4 @@
-"""HTTP POST on kept connections, for transfers, inspection and the SOAP adapter.
+"""HTTP requests on kept connections, for transfers, inspection and the hub's adapters.
 
 It knows bytes and headers, and nothing of what they mean. The invariant: a connection is kept only after a
 whole answer has been read from it, so that no caller can be given the answer to another's request.
@@ -37,6 +37,7 @@ class NetworkError(JMSException):
     """The request got no whole answer. The server may have acted on it all the same."""
 
     error_code = "network_failed"
+    head: Answer | None = None  # the answer without its content, if that much came
 
 
 class PeerError(JMSException):
@@ -50,10 +51,25 @@ class Answer:
     status: int
     content_type: str  # the whole header, or ""
     data: bytes = attrs.field(repr=False)
+    retry_after: str | None = None
+    date: str = ""
+
+
+@attrs.define(repr=False)
+class _Exchange:
+    """A request, and the head of its answer once that has come."""
+
+    method: str
+    target: str
+    headers: Mapping[str, str]
+    body: bytes
+    head: Answer | None = None
 
 
 class ContentError(NetworkError):
     """The server answered, but its content is too large or cannot be decompressed."""
+
+    head: Answer
 
     def __init__(self, text: str, head: Answer, error_code: str = NetworkError.error_code) -> None:
         super().__init__(text, error_code=error_code)
@@ -93,9 +109,7 @@ class Poster:
         self._idle: dict[int, list[HTTPConnection]] = {}  # by process id: a child must not use its parent's
         self._url = parts = _parse_url(url)
         self.url = parts._replace(auth=None, query=None, fragment=None).url  # safe to show
-        self._timeout = micros(timeout, "timeout") / SECOND
-        if not 0 < self._timeout <= 86400:
-            raise ConfigurationError(f"timeout is {quoted(timeout)}: give more than 0, and up to a day")
+        self._timeout = check_timeout(timeout)
         if ssl_context is not None and parts.scheme != "https":
             raise ConfigurationError(f"{self.url} would not use ssl_context: give an https:// URL")
         self._ssl_context = check_ssl_context(ssl_context, wrong=ssl.PROTOCOL_TLS_SERVER)
@@ -119,28 +133,37 @@ class Poster:
     __del__ = close
 
     def post(
-        self, body: bytes, headers: Mapping[str, str], limit: int, *, repeatable: bool = False
+        self,
+        body: bytes,
+        headers: Mapping[str, str],
+        limit: int,
+        *,
+        repeatable: bool = False,
+        method: str = "POST",
+        target: str | None = None,
     ) -> Answer:
         """Returns an answer of any status and up to `limit` bytes, or raises NetworkError.
 
         A `repeatable` request is sent again if a kept connection turns out to have been closed.
+        A `target`, from `split_url`, replaces the URL's path and query, and no error shows it.
         """
         all_headers = self._headers.copy()
         all_headers.update({**headers, "Content-Length": str(len(body))})
+        exchange = _Exchange(method, target or self._url.request_uri, all_headers, body)
         try:
             kept = self._kept()
             if kept:
                 try:
-                    return self._exchange(kept, body, all_headers, limit)
+                    return self._exchange(kept, exchange, limit)
                 except _HUNG_UP:
                     if not repeatable:
                         raise
-            return self._exchange(self._new(), body, all_headers, limit)
+            return self._exchange(self._new(), exchange, limit)
         except (TimeoutError, urllib3.exceptions.ReadTimeoutError) as error:
-            raise NetworkError(
+            failure = NetworkError(
                 f"{self.url} timed out after {self._timeout:g} s: check the server, or raise the timeout",
                 linked_exception=error,
-            ) from None
+            )
         except (OSError, ValueError, HTTPException, urllib3.exceptions.HTTPError) as error:
             # The system's errors are safe to show. A parser's quote the answer, which may echo the request.
             cause = error.__cause__ or error
@@ -150,6 +173,7 @@ class Poster:
                 f"the request to {self.url} failed ({why}): check the URL, the server and the network",
                 linked_exception=error if from_system else None,
             )
+        failure.head = exchange.head
         raise failure
 
     def _kept(self) -> HTTPConnection | None:
@@ -170,19 +194,21 @@ class Poster:
         connection.response_class = _FinalResponse
         return connection
 
-    def _exchange(
-        self, connection: HTTPConnection, body: bytes, headers: Mapping[str, str], limit: int
-    ) -> Answer:
+    def _exchange(self, connection: HTTPConnection, exchange: _Exchange, limit: int) -> Answer:
         idle = self._idle  # `close` replaces it, and this connection is then not kept
         keep = False
         try:
             if connection.is_closed:
                 connection.connect()
+            body = exchange.body
             pieces = (body[at : at + _PIECE] for at in range(0, len(body), _PIECE))
             with contextlib.suppress(*_HUNG_UP):  # a server may answer and hang up before it has read all
-                connection.request("POST", self._url.request_uri, pieces, headers, preload_content=False)
+                connection.request(
+                    exchange.method, exchange.target, pieces, exchange.headers, preload_content=False
+                )
             with _deadline(connection.sock, self._timeout), connection.getresponse() as response:
-                answer = self._read(response, limit)
+                exchange.head = _head_of(response)
+                answer = self._read(response, exchange.head, limit)
             keep = idle is self._idle and not connection.is_closed
             return answer
         finally:
@@ -191,8 +217,7 @@ class Poster:
             else:
                 connection.close()
 
-    def _read(self, response: urllib3.BaseHTTPResponse, limit: int) -> Answer:
-        head = Answer(status=response.status, content_type=response.headers.get("Content-Type", ""), data=b"")
+    def _read(self, response: urllib3.BaseHTTPResponse, head: Answer, limit: int) -> Answer:
         data = bytearray()
         try:
             while max(len(data), response.length_remaining or 0) <= limit:
@@ -207,6 +232,16 @@ class Poster:
         raise ContentError(
             f"the answer of {self.url} is over the limit of {limit:,} bytes: check the URL", head, "too_large"
         )
+
+
+def _head_of(response: urllib3.BaseHTTPResponse) -> Answer:
+    return Answer(
+        status=response.status,
+        content_type=response.headers.get("Content-Type", ""),
+        data=b"",
+        retry_after=response.headers.get("Retry-After"),
+        date=response.headers.get("Date", ""),
+    )
 
 
 def _drain(connections: list[HTTPConnection]) -> Iterator[HTTPConnection]:
@@ -243,6 +278,20 @@ def _deadline(sock: socket.socket, seconds: float) -> Iterator[None]:
         timer.cancel()
         if late.is_set():
             raise TimeoutError
+
+
+def check_timeout(timeout: Duration) -> float:
+    """In seconds."""
+    seconds = micros(timeout, "timeout") / SECOND
+    if not 0 < seconds <= 86400:
+        raise ConfigurationError(f"timeout is {quoted(timeout)}: give more than 0, and up to a day")
+    return seconds
+
+
+def split_url(url: str) -> tuple[str, str]:
+    """The URL up to its port, with any login, and then its path and query."""
+    parts = _parse_url(url)
+    return parts._replace(path=None, query=None, fragment=None).url, parts.request_uri
 
 
 def _parse_url(url: str) -> urllib3.util.Url:

@@ -10,6 +10,7 @@ from wsr_mq.hcsc._errors import (
     ServiceUnavailableError,
     TransformError,
 )
+from wsr_mq.hcsc._http import HttpAdapter
 from wsr_mq.hcsc._hub import Hcsc
 from wsr_mq.hcsc._messages import Fault, Reply, Request
 from wsr_mq.hcsc._requester import Requester
@@ -21,6 +22,7 @@ __all__ = [
     "ChangedInstance",
     "Fault",
     "Hcsc",
+    "HttpAdapter",
     "Instance",
     "InstanceDetails",
     "InvalidRequestError",

@@ -26,6 +26,7 @@ from wsr_mq.hcsc._errors import (
     TransformError,
     UnreadableAnswerError,
     fault_of,
+    retry_after,
 )
 from wsr_mq.hcsc._messages import Request
 
@@ -80,6 +81,11 @@ class Call:
         """Whether the service's call did, despite the error. A process that lets one out has not finished."""
         is_service = isinstance(self.services.by_name.get(name), Service)
         return is_service and isinstance(error, TransformError) and error.answered
+
+    def wait_after(self, error: Exception, tries: int) -> int:
+        """The microseconds until the next try of a call with `attempts`."""
+        asked = retry_after(error)
+        return self.host.backoff(tries) if asked is None else asked
 
     def running(self, name: str) -> Service | BusinessProcess:
         service = self.services.find(name)
@@ -170,10 +176,12 @@ class Call:
                 isinstance(error, ServiceUnavailableError) and not service.adapter._answers
             ):
                 raise
-            raise SendError(
+            failure = SendError(
                 f"the call to the service {request.service!r} failed: {error_info(error)}",
                 linked_exception=error,
-            ) from error
+            )
+            failure._retry_after = retry_after(error)
+            raise failure from error
         return body
 
 

@@ -280,7 +280,7 @@ class Engine:
             self.close(step, send_failed(error, self._hub, step.name))
             return
         step.last_error = cut(str(error_info(error)), 500)
-        backoff = self._host.backoff(step.tries)
+        backoff = self._call.wait_after(error, step.tries)
         service = self._call.services.by_name.get(step.name)
         if step.kind == "start" or (service and service.waits):
             # The next tries are a delivery of their own, which the step's timeout can withdraw.

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import base64
 import html
 import re
 from collections.abc import Mapping
-from urllib.parse import unquote
 
 from lxml import etree
 
@@ -16,6 +14,7 @@ from wsr_mq._model.text import quoted
 from wsr_mq._wire.mime import unpack_related
 from wsr_mq._wire.post import Answer, ContentError, Poster
 from wsr_mq._wire.soap import WireFault
+from wsr_mq.hcsc import _attachments
 from wsr_mq.hcsc._errors import SendError, UnreadableAnswerError
 from wsr_mq.hcsc._xml import as_output, read_content, read_xml
 
@@ -25,10 +24,8 @@ _NAMESPACES = {
 }
 _VERSIONS = {f"{{{namespace}}}Envelope": version for version, namespace in _NAMESPACES.items()}
 _FAULTS = [f"{{{namespace}}}Fault" for namespace in _NAMESPACES.values()]
-_INCLUDE = "{http://www.w3.org/2004/08/xop/include}Include"
 _XML_TYPE = re.compile(r"\s*(multipart/related|\w+/(?!xhtml)([\w.-]+\+)?xml)\s*(;|$)", re.IGNORECASE)
 _XML_START = re.compile(rb"<\?xml\s|<([\w.-]+:)?Envelope\b")
-_TOO_LARGE = "its content is over the limit of 64 MiB"
 
 
 def call(poster: Poster, body: object, version: str, headers: Mapping[str, str]) -> str:
@@ -92,28 +89,16 @@ def _read_answer(answer: Answer) -> str:
     if root.tag not in _VERSIONS or (body := root.find(root.tag.removesuffix("Envelope") + "Body")) is None:
         is_page = root.tag.rpartition("}")[2].lower() == "html"  # any other name may be part of a body
         raise ValueError("it has no Envelope with a Body" + ("; its root is 'html'" if is_page else ""))
-    _inline(body, parts)
+    unnamed = _attachments.inline(body, parts)
     if (fault := next((child for child in body if child.tag in _FAULTS), None)) is not None:
+        if unnamed:
+            details = [*fault.iterfind("{*}detail"), *fault.iterfind("{*}Detail")]
+            _attachments.append(details[0] if details else etree.SubElement(fault, "detail"), unnamed)
         raise _read_fault(fault)
     if not succeeded:
         raise ValueError("it has an error's status but no Fault")
+    _attachments.append(body, unnamed)
     return as_output(_content(body))
-
-
-def _inline(body: etree._Element, parts: Mapping[str, bytes]) -> None:
-    """Replaces each of MTOM's references by its part, in Base64."""
-    size = 0
-    for include in list(body.iter(_INCLUDE)):
-        name = include.get("href", "").removeprefix("cid:")
-        if (part := parts.get(unquote(name), parts.get(name))) is None:
-            raise ValueError(f"it lacks the MTOM part that line {include.sourceline} names")
-        if (size := size + len(part) * 4 // 3) > MAX_BODY:  # a part may be named many times
-            raise ValueError(_TOO_LARGE)
-        parent = include.getparent()
-        if parent is not None and len(parent) == 1 and not f"{parent.text or ''}{include.tail or ''}".strip():
-            parent.text = include.tail = None  # only indentation
-        include.tail = base64.b64encode(part).decode() + (include.tail or "")
-    etree.strip_elements(body, _INCLUDE, with_tail=False)
 
 
 def _read_fault(fault: etree._Element) -> ApplicationError:
@@ -148,7 +133,7 @@ def _content(parent: etree._Element) -> str:
         parts.append(_markup(child) + _escaped(child.tail))
         # Each child repeats the namespaces, so a small answer can make a huge text.
         if (size := size + len(parts[-1])) > MAX_BODY:
-            raise ValueError(_TOO_LARGE)
+            raise ValueError(_attachments.TOO_LARGE)
     return "".join(parts).strip()
 
 

@@ -30,6 +30,7 @@ class SendError(JMSException):
     """The adapter's call, or the sending of the reply, failed."""
 
     error_code = "send_failed"
+    _retry_after: int | None = None  # the microseconds that the service asked for, in place of the back-off
 
 
 class UnreadableAnswerError(SendError):
@@ -62,6 +63,10 @@ class Stuck(BaseException):
 
 class Mismatch(Stuck):
     """The code no longer makes the steps that are recorded."""
+
+
+def retry_after(error: BaseException) -> int | None:
+    return error._retry_after if isinstance(error, SendError) else None
 
 
 def unstorable(what: str, error: Exception) -> Stuck:

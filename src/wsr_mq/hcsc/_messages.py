@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import re
+import string
 from typing import Any, TypeVar
+from urllib.parse import quote
 
 import attrs
 
@@ -90,6 +92,12 @@ def check_call_id(value: object, error: type[InvalidRequestError | MessageFormat
 
 def step_id_of(request: Request) -> str:
     return f"{request.client_correlation_id}/{request.idempotency_key}"
+
+
+def idempotency_header(request: Request) -> dict[str, str]:
+    """The key holds a message's id, and so a manager's name, which may be any text."""
+    key = quote(request.idempotency_key, safe=string.punctuation, errors="surrogatepass")
+    return {"Idempotency-Key": key}
 
 
 def read_request(message: Message, edition: int) -> Request:

@@ -40,6 +40,7 @@ from wsr_mq.hcsc._errors import (
     TransformError,
     UnreadableAnswerError,
     cancelled,
+    retry_after,
     send_failed,
     unstorable,
 )
@@ -67,6 +68,9 @@ def on_message(services: Services, message: Message, context: Context) -> None:
         host.log("error", "hcsc.failed", without_traceback(info))
         is_damage = isinstance(error, JMSException) and error.error_code == "undecodable"
         if not (is_damage or is_wrong_type(error) or isinstance(error, UnreadableAnswerError)):
+            wait = retry_after(error)
+            if wait is not None:
+                context.set_rollback_only(delay=wait / SECOND)
             raise
         host.reject(info)
 
@@ -123,7 +127,7 @@ def _serve_started_call(call: Call, request: Request) -> None:
         tries = host.deferrals + 1
         if tries < attempts and not getattr(error, "answered", False):
             host.facts["try_failed"] = cut(str(error_info(error)), 500)
-            call.context.defer(host.backoff(tries) / SECOND)
+            call.context.defer(call.wait_after(error, tries) / SECOND)
             return
         host.drop_sends(after=0)
         result = send_failed(error, call.services.manager, request.service)

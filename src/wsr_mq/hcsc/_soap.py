@@ -13,7 +13,7 @@ from wsr_mq._model.queue import check_choice
 from wsr_mq._model.text import cut, quoted
 from wsr_mq.hcsc._adapters import Adapter
 from wsr_mq.hcsc._errors import SendError
-from wsr_mq.hcsc._messages import Request
+from wsr_mq.hcsc._messages import Request, idempotency_header
 
 if TYPE_CHECKING:
     import ssl
@@ -56,7 +56,7 @@ class SoapAdapter(Adapter):
         return f"SoapAdapter({self._poster.url!r}, version={self._version!r})"
 
     def _call(self, request: Request, context: Context) -> str:
-        headers = {} if self._has_own_key else {"Idempotency-Key": request.idempotency_key}
+        headers = {} if self._has_own_key else idempotency_header(request)
         try:
             return self._exchange(self._poster, request.body, self._version, headers)
         except ApplicationError as fault:

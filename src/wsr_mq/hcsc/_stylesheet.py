@@ -106,7 +106,8 @@ class Stylesheet:
     def __init__(self, sources: Sources, parameters: Mapping[str, Any]) -> None:
         self._sources, self._parameters = sources, parameters
         self._unwrap = etree.XSLT(etree.XML(_UNWRAP))
-        parser = etree.XMLParser(resolve_entities=False, no_network=True, huge_tree=True)
+        # Every module has been through `read_xml`. `recover` lets in a namespace that is no strict URI.
+        parser = etree.XMLParser(resolve_entities=False, no_network=True, huge_tree=True, recover=True)
         parser.resolvers.add(sources)
         try:
             root = etree.fromstring(sources.modules[sources.url], parser, base_url=sources.url)

@@ -249,6 +249,17 @@ def test_a_one_way_call_is_a_webhook_with_retries_and_a_dead_queue(hub, service,
 
 
 @pytest.mark.slow
+def test_the_4xx_of_a_one_way_call_is_a_fault_with_no_reply_queue(hub, service):
+    service.answer("", 404)
+    hub.hcsc.add_service("hook", HttpAdapter(service.url))
+    Requester(hub.manager, "requests").send("hook", {"paid": 1})
+    run_until_idle(hub.manager, advance=True)
+    assert len(service.requests) == 3
+    assert "HTTP 404" in hub.death().error.text
+    assert "names no reply queue" in hub.death().error.text
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize(("count", "code"), [(2, None), ("many", "http_422")])
 def test_fastapi(hub, service, count, code):
     from fastapi import FastAPI

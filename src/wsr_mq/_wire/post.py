@@ -22,6 +22,7 @@ import attrs
 from wsr_mq._model.clock import SECOND, Duration, micros
 from wsr_mq._model.errors import ConfigurationError, JMSException, needs
 from wsr_mq._model.text import cut, quoted
+from wsr_mq._wire.compression import decompress
 
 with needs("http"):
     import urllib3
@@ -218,18 +219,27 @@ class Poster:
                 connection.close()
 
     def _read(self, response: urllib3.BaseHTTPResponse, head: Answer, limit: int) -> Answer:
-        data = bytearray()
+        received = bytearray()
+        while True:
+            if max(len(received), response.length_remaining or 0) > limit:
+                raise self._too_large(head, limit)
+            piece = response.read(_PIECE, decode_content=False)
+            if not piece:
+                break
+            received += piece
         try:
-            while max(len(data), response.length_remaining or 0) <= limit:
-                piece = response.read(_PIECE)
-                if not piece:
-                    return attrs.evolve(head, data=bytes(data))
-                data += piece
-        except urllib3.exceptions.DecodeError:
+            data = decompress(response.headers.get("Content-Encoding", ""), bytes(received), limit)
+        except ValueError as error:
             raise ContentError(
-                f"the answer of {self.url} does not match its Content-Encoding: check the server", head
+                f"the answer of {self.url} has a bad Content-Encoding ({error}): check the server",
+                head,
             ) from None
-        raise ContentError(
+        if len(data) > limit:
+            raise self._too_large(head, limit)
+        return attrs.evolve(head, data=data)
+
+    def _too_large(self, head: Answer, limit: int) -> ContentError:
+        return ContentError(
             f"the answer of {self.url} is over the limit of {limit:,} bytes: check the URL", head, "too_large"
         )
 

@@ -74,7 +74,8 @@ class RestClient:
 
     def call(self, request: Request, now: Callable[[], int]) -> Any:
         """Returns the reply, or raises the fault or a SendError."""
-        origin, target = split_url(_computed_url(self._url, request) if callable(self._url) else self._url)
+        url = _computed_url(self._url, request) if callable(self._url) else self._url
+        origin, target = split_url(url)
         poster = self._poster_for(origin)
         headers, data = self._content(request)
         unread = None
@@ -83,7 +84,8 @@ class RestClient:
         except NetworkError as error:
             if error.head is None:
                 raise
-            answer, unread = error.head, error  # the status still says what the service did
+            answer = error.head  # the status still says what the service did
+            unread = error
         said = f"{poster.url} answered {self.method} with HTTP {answer.status}"
         if 200 <= answer.status < 300:
             if unread:
@@ -172,7 +174,9 @@ def _asked_wait(answer: Answer, now: int) -> int | None:
     until = _instant(text)
     if until is None:
         return None
-    return max(0, min(until - (_instant(answer.date) or now), _LONGEST_WAIT))
+    answered_at = _instant(answer.date) or now
+    wait = max(0, until - answered_at)
+    return min(wait, _LONGEST_WAIT)
 
 
 def _instant(http_date: str) -> int | None:

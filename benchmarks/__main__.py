@@ -22,6 +22,7 @@ SUITES = [
     "flow",
     "console",
     "http",
+    "posts",
     "postgres",
     "aio",
     "handlers",

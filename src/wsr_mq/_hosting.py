@@ -320,6 +320,10 @@ class Host:
     def _has_key(self, key: str) -> bool:
         return self._ledger.store.read(lambda tx: tx.value(key, self.now())) is not None
 
+    def check_reply_queue(self, queue: str | None) -> None:
+        """Raises what a send there would, if a peer named it without the right."""
+        send.check_not_barred(self._ledger, queue)
+
     def is_stopped(self, service: str) -> bool:
         seen_running, self._just_seen_running = self._just_seen_running, None
         return service != seen_running and self._has_key(_stopped_key(self._row.queue, service))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import threading
 import weakref
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from datetime import timedelta
 from functools import partial
 from types import EllipsisType
@@ -25,6 +25,7 @@ from wsr_mq._ledger.reports import Filters
 from wsr_mq._ledger.send import SendOptions
 from wsr_mq._linking import make_link
 from wsr_mq._model import queue as queues
+from wsr_mq._model.access import Access
 from wsr_mq._model.clock import SECOND, Clock, Duration, micros
 from wsr_mq._model.errors import ConfigurationError, JMSException, in_call, located
 from wsr_mq._model.events import Event, QueueStats, ScheduleInfo, WorkerInfo
@@ -475,11 +476,24 @@ class QueueManager:
         self._receiver.housekeeper.keep_up()
         return receipts
 
-    def _accept(self, batch: Sequence[Parcel], allowed: Collection[str]) -> list[Receipt]:
+    def _accept(self, batch: Sequence[Parcel], access: Access) -> list[Receipt]:
         """For the server, which has checked the bodies as it read them."""
-        receipts = accept(self._ledger, batch, allowed, check_bodies=False)
+        receipts = accept(self._ledger, batch, access, check_bodies=False)
         self._receiver.housekeeper.keep_up()
         return receipts
+
+    def _post(
+        self, access: Access, queue: str, body: Any, options: Any, trace_context: dict[str, str] | None
+    ) -> str:
+        """For the server: a peer's send, which always has a commit of its own."""
+        self._receiver.owed.write_now()
+        draft = send.prepare(self._ledger, queue, body, options, None, access)
+        if trace_context:
+            draft.carry(trace_context)
+        id = send.send(self._ledger, draft, None, {"posted_by": access.peer or "http"})
+        if self._ledger.finished:
+            self._receiver.housekeeper.keep_up()
+        return id
 
 
 def run_until_idle(

@@ -1,21 +1,23 @@
-"""Takes transfers over HTTP(S), and lets other machines look at a manager. Needs the http extra."""
+"""Takes posts and transfers over HTTP(S), and lets other machines look at a manager. Needs the http extra."""
 
 from __future__ import annotations
 
 import ipaddress
 import socket
 import ssl
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, cast
 
 from wsr_mq._inspection import inspector
 from wsr_mq._manager import QueueManager, check_managers
+from wsr_mq._model.access import Access
 from wsr_mq._model.clock import Duration
 from wsr_mq._model.errors import ConfigurationError
 from wsr_mq._model.events import Event, QueueStats, WorkerInfo
 from wsr_mq._model.inspection import Inspector
 from wsr_mq._model.queue import check_name, check_queue_name
 from wsr_mq._model.text import quoted
+from wsr_mq._model.tokens import check_token
 from wsr_mq._wire.app import App
 from wsr_mq._wire.inspection import RemoteInspector
 from wsr_mq._wire.post import check_ssl_context
@@ -23,24 +25,28 @@ from wsr_mq._wire.server import Server
 
 __all__ = ["Remote", "Server", "serve", "wsgi_app"]
 
+Queues = Iterable[str] | Mapping[str, Iterable[str]]
+Tokens = str | Mapping[str, str] | None
+
 
 def serve(
     manager: QueueManager,
     host: str = "127.0.0.1",
     port: int = 8443,
     *,
-    queues: Iterable[str] = (),
-    token: str | None = None,
+    queues: Queues = (),
+    token: Tokens = None,
     inspect_token: str | None = None,
     ssl_context: ssl.SSLContext | None = None,
 ) -> Server:
     """Starts taking messages for `queues` on background threads. `port=0` picks a free port.
 
+    `token` and `queues` may be dicts by peer name, so that each peer has its own.
     Beyond loopback, `queues` need a `token`, or an `ssl_context` that requires client certificates.
     With `inspect_token`, a `Remote` that has it may look at the manager, and `queues` may be empty.
     """
-    names = _writable(queues, inspect_token)
-    app = _app(manager, names, token, inspect_token)
+    peers = _peers(queues, token, inspect_token)
+    app = _app(manager, peers, inspect_token)
     check_ssl_context(ssl_context, wrong=ssl.PROTOCOL_TLS_CLIENT)
     check_name(host, "host")
     if type(port) is not int or not 0 <= port < 2**16:
@@ -48,7 +54,7 @@ def serve(
     guarded = token is not None or (ssl_context is not None and ssl_context.verify_mode == ssl.CERT_REQUIRED)
     try:
         family, *_, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
-        if names and not (guarded or ipaddress.ip_address(address[0]).is_loopback):
+        if _takes_writes(peers) and not (guarded or ipaddress.ip_address(address[0]).is_loopback):
             raise ConfigurationError(
                 f"anyone who can reach {quoted(host)} could write to the queues: give a token, or an "
                 "ssl_context whose verify_mode is ssl.CERT_REQUIRED",
@@ -72,8 +78,8 @@ def serve(
 def wsgi_app(
     manager: QueueManager,
     *,
-    queues: Iterable[str] = (),
-    token: str | None = None,
+    queues: Queues = (),
+    token: Tokens = None,
     inspect_token: str | None = None,
     authenticated: bool = False,
 ) -> Callable[[dict[str, Any], Callable[..., Any]], Iterable[bytes]]:
@@ -81,11 +87,11 @@ def wsgi_app(
 
     `queues` need a `token`, or `authenticated=True` to say that the server checks its clients.
     """
-    names = _writable(queues, inspect_token)
-    app = _app(manager, names, token, inspect_token)
+    peers = _peers(queues, token, inspect_token)
+    app = _app(manager, peers, inspect_token)
     if type(authenticated) is not bool:
         raise ConfigurationError(f"authenticated is {quoted(authenticated)}: give True or False")
-    if names and token is None and not authenticated:
+    if _takes_writes(peers) and token is None and not authenticated:
         raise ConfigurationError(
             "anyone who can reach the application could write to the queues: give a token, or "
             "authenticated=True if its server checks clients",
@@ -95,18 +101,57 @@ def wsgi_app(
     return app
 
 
-def _writable(queues: Iterable[str], inspect_token: str | None) -> frozenset[str]:
-    if isinstance(queues, Iterable) and not isinstance(queues, str):
-        names = frozenset(check_name(name, "a queue's name") for name in queues)
-        if names or inspect_token is not None:
-            return names
-    raise ConfigurationError(f"queues is {quoted(queues)}: give a list of those that peers may write to")
+def _peers(queues: Queues, token: Tokens, inspect_token: str | None) -> dict[str | None, Access]:
+    """What each token may do."""
+    peers: dict[str | None, Access]
+    if isinstance(token, Mapping):
+        peers = _named_peers(queues, token)
+    elif isinstance(queues, Mapping):
+        raise ConfigurationError(
+            "queues is a dict by peer name, and only a token proves a name: give token as such a dict too"
+        )
+    else:
+        peers = {None if token is None else check_token(token): Access("", _queue_names(queues))}
+    if inspect_token is None and not _takes_writes(peers):
+        raise ConfigurationError("queues is empty: give a list of those that peers may write to")
+    return peers
 
 
-def _app(manager: QueueManager, queues: frozenset[str], token: str | None, inspect_token: str | None) -> App:
+def _named_peers(queues: Queues, tokens: Mapping[str, str]) -> dict[str | None, Access]:
+    if not tokens:
+        raise ConfigurationError("token is an empty dict: give each peer's token under its name")
+    if isinstance(queues, Mapping):
+        listed = {name: _queue_names(names) for name, names in queues.items()}
+    else:
+        listed = dict.fromkeys(tokens, _queue_names(queues))
+    for name in listed:
+        if name not in tokens:
+            raise ConfigurationError(f"queues names the peer {quoted(name)}, which has no token: give it one")
+    peers: dict[str | None, Access] = {}
+    for name, token in tokens.items():
+        check_name(name, "a peer's name")
+        if check_token(token) in peers:
+            raise ConfigurationError("two peers have the same token, which then proves no name: give two")
+        peers[token] = Access(name, listed.get(name, frozenset()))
+    return peers
+
+
+def _queue_names(queues: Iterable[str]) -> frozenset[str]:
+    if isinstance(queues, str) or not isinstance(queues, Iterable):
+        raise ConfigurationError(f"queues is {quoted(queues)}: give a list of those that peers may write to")
+    return frozenset(check_name(name, "a queue's name") for name in queues)
+
+
+def _takes_writes(peers: dict[str | None, Access]) -> bool:
+    return any(access.queues for access in peers.values())
+
+
+def _app(manager: QueueManager, peers: dict[str | None, Access], inspect_token: str | None) -> App:
     check_managers([manager])
     manager._ledger.check_open()
-    return App(inspector(manager), manager._ledger.clock, manager._accept, queues, token, inspect_token)
+    return App(
+        inspector(manager), manager._ledger.clock, manager._accept, manager._post, peers, inspect_token
+    )
 
 
 class Remote:

@@ -3,6 +3,8 @@
 import contextlib
 import http.client
 import http.server
+import io
+import json
 import re
 import socket
 import threading
@@ -48,6 +50,25 @@ def post(url, body, content_type="text/xml", authorization=f"Bearer {TOKEN}", me
         connection.request(method, "/", body.encode() if isinstance(body, str) else body, headers)
         answer = connection.getresponse()
         return answer.status, answer.read()
+
+
+def call(app, queue="requests", data=b"{}", options=None, token=TOKEN, **more):
+    """Posts to a queue with no server between. Returns the status, the answer and its headers."""
+    environ = {
+        "REQUEST_METHOD": "POST",
+        "PATH_INFO": f"/queues/{queue}",
+        "CONTENT_TYPE": "application/json",
+        "CONTENT_LENGTH": str(len(data)),
+        "HTTP_AUTHORIZATION": f"Bearer {token}",
+        "wsgi.input": io.BytesIO(data),
+    }
+    if options is not None:
+        environ["HTTP_WSR_MQ_OPTIONS"] = json.dumps(options)
+    started = []
+    [answer] = app(environ | more, lambda *start: started.extend(start))
+    status, headers = started
+    assert dict(headers)["Content-Type"] == "application/json"
+    return int(status[:3]), json.loads(answer), dict(headers)
 
 
 def head(length, token=TOKEN):

@@ -48,8 +48,10 @@ def describe(event: Event) -> str:
     fact, queue = event.facts.get, event.queue
     why = f": {event.error}" if event.error else ""
     outcome = f"failed{why}" if why else "was rolled back"
+    posted = f", in a post from {fact('posted_by')}" if fact("posted_by") else ""
     text = {
         events.SENT: f"sent to {queue}"
+        + posted
         + (", as a started call" if fact("started") else "")
         + (f", by the schedule {fact('schedule')}" if fact("schedule") else "")
         + (f", as a copy from {fact('topic')}" if fact("topic") else "")
@@ -57,6 +59,7 @@ def describe(event: Event) -> str:
         events.ACCEPTED: f"arrived on {queue} from {fact('sender')}",
         events.PUBLISHED: f"published to {queue}"
         + (f" from {fact('sender')}" if fact("sender") else "")
+        + posted
         + f": {_copies(fact('copies'))}",
         events.REPEATED: f"reached {queue} from {fact('sender')}, which had published it already",
         events.TRANSFERRED: f"left {queue} for {fact('peer')}",

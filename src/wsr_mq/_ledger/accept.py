@@ -13,16 +13,17 @@ The invariant: a message and the memory of its number commit together.
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import Literal
 
 import attrs
 
-from wsr_mq._ledger import passage, topics
+from wsr_mq._ledger import passage, peers, topics
 from wsr_mq._ledger.change import Change, place_of, unknown_queue
 from wsr_mq._ledger.ledger import Ledger
 from wsr_mq._ledger.send import Draft, open_for_sending, open_subscribers, places_for
+from wsr_mq._model.access import BARRED, Access, reply_names
 from wsr_mq._model.codec import TRACE_CONTEXT, check_encoded, check_size, dumps, make_header, trace_context
 from wsr_mq._model.errors import InvalidDestinationError, MessageFormatError, QueueFullError, QueuePausedError
 from wsr_mq._model.events import ACCEPTED, REPEATED
@@ -49,9 +50,9 @@ class _Step:
 
 
 def accept(
-    ledger: Ledger, batch: Sequence[Parcel], allowed: Collection[str] | None, *, check_bodies: bool
+    ledger: Ledger, batch: Sequence[Parcel], access: Access | None, *, check_bodies: bool
 ) -> list[Receipt]:
-    """A queue outside `allowed` counts as missing. Bodies need no check if the wire's reader has made it."""
+    """With no `access`, it may write anywhere. Bodies need no check if the wire's reader has made it."""
     ledger.check_open()
     parcels, rejections = _check_all(batch, check_bodies)
     receipts: list[Receipt] = []
@@ -61,7 +62,7 @@ def accept(
         work = partial(
             _accept_step,
             waiting=parcels[len(receipts) :],
-            allowed=allowed,
+            access=access,
             published=published,
             earlier=refusals,
         )
@@ -90,11 +91,13 @@ def _first_step(change: Change, parcels: Sequence[Parcel]) -> Sequence[Parcel]:
 def _accept_step(
     change: Change,
     waiting: Sequence[Parcel],
-    allowed: Collection[str] | None,
+    access: Access | None,
     published: Published,
     earlier: dict[tuple[str, str], Receipt],
 ) -> _Step:
     parcels = _first_step(change, waiting)
+    if access:
+        parcels = [_admitted(change, parcel, access) for parcel in parcels]
     numbers: dict[str, list[int]] = {}  # by stream
     for parcel in parcels:
         numbers.setdefault(parcel.stream, []).append(parcel.number)
@@ -120,7 +123,7 @@ def _accept_step(
             receipts.append(attrs.evolve(refusals[destination], stream=stream, number=number))
         else:
             try:
-                _store(change, parcel, allowed, published)
+                _store(change, parcel, access, published)
                 new[stream].add(number)
                 receipts.append(Receipt(stream, number))
             except (InvalidDestinationError, QueueFullError, QueuePausedError) as error:
@@ -133,6 +136,11 @@ def _accept_step(
         singles = [(number, number) for number in new[stream]]
         change.tx.replace_ranges(stream, set(ranges), set(merged(ranges + singles)))
     return _Step(receipts, refusals)
+
+
+def _admitted(change: Change, parcel: Parcel, access: Access) -> Parcel:
+    header = peers.admitted(change, parcel.header, access, parcel.sender)
+    return parcel if header == parcel.header else attrs.evolve(parcel, header=header)
 
 
 def _check_all(batch: Sequence[Parcel], check_bodies: bool) -> tuple[list[Parcel], list[Receipt]]:
@@ -182,19 +190,26 @@ def _checked(parcel: Parcel) -> Parcel:
     check_size(len(parcel.body))
     given = dict(parcel.header)
     context = trace_context(given.pop(TRACE_CONTEXT, None))  # bad telemetry must not cost a message
+    was_barred = given.pop(BARRED, None)
     header = make_header(given)
+    if was_barred:  # a link in one process may write anywhere, and must not lend that to the sender's peer
+        header[BARRED] = dict.fromkeys(reply_names(header), parcel.sender)
     if context:
         header[TRACE_CONTEXT] = context
     return parcel if header == parcel.header else attrs.evolve(parcel, header=header)
 
 
-def _store(change: Change, parcel: Parcel, allowed: Collection[str] | None, published: Published) -> None:
+def _store(change: Change, parcel: Parcel, access: Access | None, published: Published) -> None:
     manager = change.identity.manager
     if parcel.manager != manager:
         raise InvalidDestinationError(
             f"the peer is the manager {manager!r}, not {parcel.manager!r}: correct the call to connect()"
         )
-    if allowed is not None and parcel.queue not in allowed:
+    if access and access.peer not in ("", parcel.sender):
+        raise InvalidDestinationError(
+            f"that token is for the peer {access.peer!r}, not {parcel.sender!r}: give this manager its own"
+        )
+    if access and parcel.queue not in access.queues:
         raise unknown_queue(parcel.queue)
     queue = open_for_sending(change, parcel.queue)
     facts = {"sender": parcel.sender}

@@ -113,7 +113,7 @@ def candidates(
         for name, value in cause_filters.items():
             if not row.cause or getattr(cause_of(row.cause), name) != value:
                 return False
-        return selector is None or selector.matches(message_of(row, None))
+        return selector is None or selector.matches(message_of(row, None, marked=False))
 
     start = after or START
     ids = filters.get("ids")

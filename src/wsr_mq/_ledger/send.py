@@ -1,6 +1,6 @@
 """Sending, in two steps: `prepare` at the call, and storing at the commit.
 
-`prepare` knows no store. It checks the options, encodes the body and gives the message its id, so bad input
+`prepare` writes nothing. It checks the options, encodes the body and gives the message its id, so bad input
 fails at the line that sent it, and a body that the caller changes afterwards is not affected. The result is a
 `Draft`. `send` stores one in a write of its own, and `send_all` stores a transaction's. Only then is the
 queue looked at: whether it exists, is paused or is full, and whether the dedup key has been used.
@@ -14,13 +14,15 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from contextvars import ContextVar
 from datetime import datetime
+from functools import partial
 from typing import Any, TypedDict
 
 import attrs
 
-from wsr_mq._ledger import topics
+from wsr_mq._ledger import peers, topics
 from wsr_mq._ledger.change import NO_FACTS, Change, Facts, place_of, queue_keys
 from wsr_mq._ledger.ledger import Ledger
+from wsr_mq._model.access import Access, BarredName, note_barred_names
 from wsr_mq._model.clock import Duration, due_instant
 from wsr_mq._model.codec import HEADERS, TRACE_CONTEXT, Header, check_text, dumps, encode_body, make_header
 from wsr_mq._model.errors import (
@@ -35,6 +37,8 @@ from wsr_mq._model.message import Message, Property
 from wsr_mq._model.queue import Queue, check_queue_name, lifetime
 from wsr_mq._model.text import index_key
 from wsr_mq._store.rows import COLLAPSE_KEY, Row, new_row
+
+_PEERS_KEY = "\x02"  # what a named peer's dedup key begins with, as no `index_key` does
 
 
 @attrs.define
@@ -77,9 +81,22 @@ class SendOptions(TypedDict, total=False):
     persistent: bool
 
 
-def prepare(ledger: Ledger, queue: str, body: Any, options: SendOptions, parent: Message | None) -> Draft:
-    """Checks and encodes a message, and uses `options` up. It joins the trace of `parent`."""
+def prepare(
+    ledger: Ledger,
+    queue: str,
+    body: Any,
+    options: SendOptions,
+    parent: Message | None,
+    access: Access | None = None,
+) -> Draft:
+    """Checks and encodes a message, and uses `options` up. It joins the trace of `parent`.
+
+    `access` is that of the peer that has posted it.
+    """
     check_queue_name(queue)
+    if type(queue) is BarredName:
+        check_not_barred(ledger, queue)
+        queue = str(queue)
     now = ledger.clock._time()
 
     successor = False
@@ -95,17 +112,22 @@ def prepare(ledger: Ledger, queue: str, body: Any, options: SendOptions, parent:
     due = ttl = 0
     dedup = collapse = ""
     if options:
+        peer = access.peer if access else ""
         given_ttl = options.pop("ttl", None)
         if given_ttl is not None:
             ttl = lifetime(given_ttl)
         due = due_instant(now, options.pop("delay", None), options.pop("at", None))
         dedup_key = options.pop("dedup_key", None)
         if dedup_key is not None:
-            dedup = queue_keys(queue) + index_key(check_text(dedup_key, "dedup_key"))
+            dedup = _dedup_name(queue, dedup_key, peer)
         collapse_key = options.pop("collapse_key", None)
         header = make_header(options)
+        if access and header:
+            header = ledger.read(partial(peers.admitted, header=header, access=access, peer=peer))
+        elif header:
+            note_barred_names(header)
         if collapse_key is not None:
-            collapse = _collapse_name(collapse_key, header)
+            collapse = _collapse_name(collapse_key, header, peer)
     format, data = encode_body(body)
 
     parent = parent or handling.get()
@@ -125,12 +147,27 @@ def prepare(ledger: Ledger, queue: str, body: Any, options: SendOptions, parent:
     return Draft(row, header, data, persistent, parent_id, successor)  # keywords would slow each send
 
 
-def _collapse_name(key: str, header: Header) -> str:
+def check_not_barred(ledger: Ledger, queue: str | None) -> None:
+    if isinstance(queue, BarredName):
+        ledger.read(partial(peers.check_reply, name=queue))
+
+
+def _dedup_name(queue: str, key: str, peer: str) -> str:
+    check_text(key, "dedup_key")
+    if peer:
+        return queue_keys(queue) + _PEERS_KEY + index_key(dumps([peer, key]))
+    return queue_keys(queue) + index_key(key)
+
+
+def _collapse_name(key: str, header: Header, peer: str) -> str:
     if "reply_to" in header:
         raise ConfigurationError(
             "a message that is replaced would never be answered: give either collapse_key or reply_to"
         )
-    return COLLAPSE_KEY + index_key(dumps([check_text(key, "collapse_key"), header.get("group")]))
+    parts = [check_text(key, "collapse_key"), header.get("group")]
+    if peer:
+        parts.append(peer)
+    return COLLAPSE_KEY + index_key(dumps(parts))
 
 
 def earlier_id(change: Change, draft: Draft) -> str | None:
@@ -259,7 +296,7 @@ def lock_for(
     change.lock(all_places, all_keys)
 
 
-def send(ledger: Ledger, draft: Draft, connection: Any) -> str:
+def send(ledger: Ledger, draft: Draft, connection: Any, facts: Facts = NO_FACTS) -> str:
     """Stores a draft in a commit of its own, or in the application's transaction. Returns its id."""
 
     def store_unless_repeated(change: Change) -> str:
@@ -270,7 +307,7 @@ def send(ledger: Ledger, draft: Draft, connection: Any) -> str:
             if first_id:
                 change.tx.touch()  # the first may not have reached the disk
                 return first_id
-        _store(change, draft, NO_FACTS)
+        _store(change, draft, facts)
         return draft.row.id
 
     if ledger.observer is None:

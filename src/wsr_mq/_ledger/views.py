@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 import attrs
 
+from wsr_mq._model.access import BARRED, mark_barred_names
 from wsr_mq._model.calls import CALL_ID
 from wsr_mq._model.clock import to_datetime
 from wsr_mq._model.codec import TRACE_CONTEXT, Header, decode_body, dumps, load_header, trace_context
@@ -127,7 +128,8 @@ def _instant(value: int) -> datetime:
     return to_datetime(value if 0 <= value < _YEAR_9999 else 0)
 
 
-def message_of(row: Row, body: Any) -> Message:
+def message_of(row: Row, body: Any, *, marked: bool = True) -> Message:
+    """A selector compares plain types, so what it judges is not `marked`."""
     message = object.__new__(Message)  # its __init__ takes twice as long, and this runs at each delivery
     fields = message.__dict__
     fields.update(_BLANK)
@@ -146,12 +148,15 @@ def message_of(row: Row, body: Any) -> Message:
         fields.update(header_of(row))
         if TRACE_CONTEXT in fields:
             fields["_trace_context"] = trace_context(fields.pop(TRACE_CONTEXT))
+        barred = fields.pop(BARRED, None)
+        if barred and marked:
+            mark_barred_names(fields, barred)
     return message
 
 
 def as_next_delivery(row: Row) -> Message:
     """The headers as a receiver would see them, for a selector to judge."""
-    message = message_of(row, None)
+    message = message_of(row, None, marked=False)
     object.__setattr__(message, "delivery_count", row.deliveries + 1)
     return message
 

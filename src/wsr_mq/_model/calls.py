@@ -11,6 +11,7 @@ from typing import Any
 
 CALL_ID = "CSCCorrelationID"  # the client correlation id
 SERVICE = "CSCServiceName"  # only a request has it
+REPLY_QUEUE = "CSCReplyToQueueName"
 STEP_ID = "CSCStepID"  # "<client correlation id>/<the step's idempotency key>"
 SIGNAL = "CSCSignalName"
 CANCEL = "CSCCancel"
@@ -27,6 +28,7 @@ COMMON_ID = "CSCCommonID"
 ATTEMPTS = "CSCAttempts"
 UNDO = "CSCUndo"  # on a started call, the service that undoes its success
 REPLY_OF = "CSCReplyOf"  # the service whose `transform_reply` the body has yet to pass
+HUBS_PRIVATE = (KEY, COMMON_ID, ATTEMPTS, UNDO, REPLY_OF)
 
 
 def call_id_of(properties: Mapping[str, Any]) -> Any:

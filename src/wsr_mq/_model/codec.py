@@ -21,6 +21,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, TypeVar, cast
 
 from wsr_mq._model import typed
+from wsr_mq._model.access import BARRED, BarredName
 from wsr_mq._model.errors import ApplicationError, ConfigurationError, MessageFormatError, MissingExtraError
 from wsr_mq._model.json_check import WINDOW, check_json, windows
 from wsr_mq._model.queue import MAX_NAME, check_name
@@ -41,7 +42,7 @@ _MAX_HEADER = 64 * 2**10  # for all the properties together, and for each other 
 # A message's headers and properties, keyed like Message's fields, without those that have their default.
 Header = dict[str, Any]
 HEADERS = ("properties", "priority", "correlation_id", "reply_to", "type", "group", "persistent")
-# The one other key of a header: the sender's W3C traceparent and tracestate, which only the library sets.
+# Only the library sets the other keys: BARRED, and this one for the sender's W3C traceparent and tracestate.
 TRACE_CONTEXT = "trace_context"
 _HEADER_TYPES: dict[str, type] = {
     **dict.fromkeys(HEADERS, str),
@@ -49,6 +50,7 @@ _HEADER_TYPES: dict[str, type] = {
     "priority": int,
     "persistent": bool,
     TRACE_CONTEXT: object,
+    BARRED: dict,
 }
 _JSON_MARK = re.compile(rb'\\.|["\[\]{}]')  # an escape, a quote or a bracket
 _TRACE_FIELD = re.compile(r"[\t -~]{1,8192}")
@@ -404,11 +406,11 @@ def _properties(properties: Mapping[str, Any]) -> dict[str, Any]:
                 f"the property name {quoted(name)} is not a selector identifier: use up to {MAX_NAME} "
                 "letters, digits, _ and $, with no digit first and no reserved word"
             )
-        if type(value) not in (str, int, bool, float):
+        if type(value) not in (str, int, bool, float, BarredName):
             value = _plain_scalar(value)
         checked[name] = value
         kind = type(value)
-        if kind is str:
+        if kind is str or kind is BarredName:
             size += len(_utf8(value[: _MAX_HEADER + 1]))
         elif kind is bool or kind is float or (kind is int and -(2**63) <= value < 2**63):
             size += 8

@@ -32,6 +32,10 @@ _LONGEST_INTERVAL = 100 * 365 * 86400 * SECOND
 T = TypeVar("T")
 
 
+def is_name(text: str) -> bool:
+    return len(text) <= MAX_NAME and bool(_NAME.fullmatch(text))
+
+
 def check_name(name: str, what: str, error: type[JMSException] = ConfigurationError) -> str:
     if not isinstance(name, str):
         shown = by_type(name)  # it may be a body, given in the wrong place

@@ -1,7 +1,7 @@
-"""The receiving end of transfers and inspections, as a WSGI application.
+"""The receiving end of posts, transfers and inspections, as a WSGI application.
 
-It knows a manager only as an `Inspector` and an `accept` function, and no server. Its limits bound the memory
-of all requests together. The invariant: it reads nothing of a body before it has checked the token.
+It knows a manager only as an `Inspector` and two functions, and no server. Its limits bound the memory of all
+requests together. The invariant: it reads nothing of a body before it has checked the token.
 """
 
 from __future__ import annotations
@@ -10,19 +10,24 @@ import contextlib
 import io
 import re
 import threading
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from http import HTTPStatus
 from operator import attrgetter
 from typing import Any
 
+from wsr_mq._ledger.change import unknown_queue
+from wsr_mq._model.access import Access
 from wsr_mq._model.clock import Clock
+from wsr_mq._model.codec import MAX_BODY
 from wsr_mq._model.errors import ConfigurationError, JMSException, StoreError
 from wsr_mq._model.inspection import Inspector
 from wsr_mq._model.log import log
 from wsr_mq._model.message import error_info
+from wsr_mq._model.queue import MAX_NAME
+from wsr_mq._model.text import cut
 from wsr_mq._model.tokens import check_token, is_token
 from wsr_mq._model.transfer import Parcel, Receipt
-from wsr_mq._wire import inspection, mime, soap
+from wsr_mq._wire import bodies, inspection, mime, plain, soap
 from wsr_mq._wire.post import PeerError
 from wsr_mq._wire.soap import CONTENT_TYPE, MessageId, WireFault
 
@@ -30,42 +35,54 @@ MAX_REQUEST = 96 * 2**20  # bytes; the largest body in base64, with the largest 
 MAX_HELD = 256 * 2**20  # bytes of all the requests in progress together
 _PIECE = 64 * 2**10
 _LENGTH = re.compile("[0-9]{1,30}")
-_EXTRA_HEADERS = {401: [("WWW-Authenticate", "Bearer")], 405: [("Allow", "POST")]}
+_EXTRA_HEADERS = {
+    401: [("WWW-Authenticate", "Bearer")],
+    405: [("Allow", "POST")],
+    429: [("Retry-After", "1")],
+}
 
 Environ = Mapping[str, Any]
 Messages = dict[MessageId, Parcel | WireFault]
-Accept = Callable[[Sequence[Parcel], Collection[str]], list[Receipt]]
+Accept = Callable[[Sequence[Parcel], Access], list[Receipt]]
+Post = Callable[[Access, str, Any, dict[str, Any], dict[str, str] | None], str]
 
 
 class App:
-    """An inspection is told from a transfer by its Content-Type, so both work at any path."""
+    """A post is told by its path. An inspection is told by its Content-Type, and all else is a transfer.
+
+    `peers` has each token's access. The token None lets in anyone.
+    """
 
     def __init__(
         self,
         inspector: Inspector,
         clock: Clock,
         accept: Accept,
-        queues: Collection[str],
-        token: str | None,
+        post: Post,
+        peers: Mapping[str | None, Access],
         inspect_token: str | None,
     ) -> None:
         self.name = inspector.name
         self._inspector = inspector
         self._clock = clock
         self._accept = accept
-        self._queues = queues
-        self._token = None if token is None else check_token(token)
+        self._send = post
+        self._peers = peers
         self._inspect_token = None if inspect_token is None else check_token(inspect_token)
-        if token is not None and token == inspect_token:
+        if inspect_token is not None and inspect_token in peers:
             raise ConfigurationError("token and inspect_token are equal, so a reader could write: give two")
         self._held: dict[object, int] = {}  # bytes, by request
         self._parsing = threading.Semaphore(4)  # a parsed envelope is several times its size
+        self._parsing_long_post = threading.Lock()  # and parsed JSON can be thirty times its size
         self._inspecting = threading.Semaphore(4)  # apart, so that readers hold up no transfer
 
     def __call__(self, environ: Environ, start_response: Callable[..., object]) -> list[bytes]:
         kind = environ.get("CONTENT_TYPE", "").partition(";")[0].strip().lower()
         if self._inspect_token and kind == inspection.CONTENT_TYPE:
             code, data = self._inspect(environ)
+        elif plain.is_post(environ):
+            code, data = self._post(environ, kind)
+            kind = plain.CONTENT_TYPE
         else:
             kind = CONTENT_TYPE
             code, data = self._transfer(environ)
@@ -85,39 +102,73 @@ class App:
                 with self._inspecting:
                     return 200, inspection.answer(self._inspector, request)
         except WireFault as refusal:
-            self._log_refusal(environ, refusal)
+            self._log_refusal(environ, refusal.status, refusal.text)
             return refusal.status, inspection.failure(PeerError(f"{refusal.text} (HTTP {refusal.status})"))
+
+    def _post(self, environ: Environ, media_type: str) -> tuple[int, bytes]:
+        try:
+            return 201, plain.answer(id=self._take_post(environ, media_type))
+        except WireFault as refusal:
+            status, code, text = refusal.status, plain.CODE_BY_STATUS[refusal.status], refusal.text
+        except JMSException as error:
+            status, code, text = plain.status_of(error), error.error_code, str(error)
+            if isinstance(error, StoreError):
+                log("error", "store.failed", {"manager": self.name}, error_info(error))
+        self._log_refusal(environ, status, text)
+        return status, plain.answer(error=code, message=text)
+
+    def _take_post(self, environ: Environ, media_type: str) -> str:
+        access = self._admit(environ)
+        if environ["REQUEST_METHOD"] != "POST":
+            raise WireFault("a queue only takes messages: POST one to it", status=405)
+        queue = plain.queue_of(environ)
+        if queue not in access.queues:
+            raise unknown_queue(cut(queue, MAX_NAME))
+        plain.check_content(environ, media_type)
+        options = plain.options_of(environ)
+        with self._holding() as hold:
+            data = _body(environ, hold, MAX_BODY)
+            is_long = len(data) > soap.SMALL
+            with self._parsing_long_post if is_long else contextlib.nullcontext():
+                body = bodies.decode(environ.get("CONTENT_TYPE", ""), data)
+                return self._send(access, queue, body, options, plain.trace_context_of(environ))
 
     def _transfer(self, environ: Environ) -> tuple[int, bytes]:
         outcomes: soap.Outcomes = {}
         try:
-            self._admit(environ)
+            access = self._admit(environ)
+            if not access.queues:
+                raise WireFault("this server takes no transfers: list the queue in its queues", status=403)
+            if environ["REQUEST_METHOD"] != "POST":
+                raise WireFault("this is a WS-Reliability endpoint: POST an envelope to it", status=405)
             with self._holding() as hold:
-                outcomes = self._take(self._read(environ, hold))
+                outcomes = self._take(self._read(environ, hold, access), access)
             faults = filter(None, outcomes.values())
             fault = min(faults, key=attrgetter("status"), default=None)
         except WireFault as refusal:
             # A copy, because the traceback leads to the request's bytes and back to this frame.
             fault = WireFault(refusal.text, refusal.code, status=refusal.status)
-            self._log_refusal(environ, fault)
+            self._log_refusal(environ, fault.status, fault.text)
         status = fault.status if fault else 200
         return status, soap.write_response(outcomes, fault)
 
-    def _log_refusal(self, environ: Environ, fault: WireFault) -> None:
-        keys = {"status": fault.status, "client": environ.get("REMOTE_ADDR"), "error": fault.text}
+    def _log_refusal(self, environ: Environ, status: int, text: str) -> None:
+        keys = {"status": status, "client": environ.get("REMOTE_ADDR"), "error": text}
         log("warning", "http.refused", {"manager": self.name, **keys})
 
-    def _admit(self, environ: Environ) -> None:
-        if self._token and not _bears(environ, self._token):
+    def _admit(self, environ: Environ) -> Access:
+        if "HTTP_ORIGIN" in environ:  # any page that a browser shows could post to a server on loopback
+            raise WireFault(
+                "the request has an Origin, so a web page sent it: send it from a server", status=403
+            )
+        matches = [access for token, access in self._peers.items() if token is None or _bears(environ, token)]
+        if not matches:
             raise WireFault(
                 "the token is missing or wrong: give the one that the server was given", status=401
             )
         if _bears(environ, self._inspect_token):
             raise WireFault("that token is for inspection only: send transfers without it", status=401)
-        if not self._queues:
-            raise WireFault("this server takes no transfers: list the queue in its queues", status=403)
-        if environ["REQUEST_METHOD"] != "POST":
-            raise WireFault("this is a WS-Reliability endpoint: POST an envelope to it", status=405)
+        return matches[0]
 
     @contextlib.contextmanager
     def _holding(self) -> Iterator[Callable[[int], None]]:
@@ -136,22 +187,22 @@ class App:
         finally:
             self._held.pop(request, None)
 
-    def _read(self, environ: Environ, hold: Callable[[int], None]) -> Messages:
+    def _read(self, environ: Environ, hold: Callable[[int], None], access: Access) -> Messages:
         parts = mime.unpack(environ.get("CONTENT_TYPE", ""), _body(environ, hold, MAX_REQUEST))
-        defaults = {"manager": self.name, "sender": "http", "sent_at": self._clock._time()}
-        if len(self._queues) == 1:
-            [defaults["queue"]] = self._queues
+        defaults = {"manager": self.name, "sender": access.peer or "http", "sent_at": self._clock._time()}
+        if len(access.queues) == 1:
+            [defaults["queue"]] = access.queues
         messages: Messages = {}
         with self._parsing:
             for data, charset in parts:
-                id, message = soap.read_request(data, charset, defaults)
+                id, message = soap.read_request(data, charset, defaults, access.peer)
                 messages.setdefault(id, message)  # of one id, the first counts
         return messages
 
-    def _take(self, messages: Messages) -> soap.Outcomes:
+    def _take(self, messages: Messages, access: Access) -> soap.Outcomes:
         batch = [parcel for parcel in messages.values() if isinstance(parcel, Parcel)]
         try:
-            receipts = self._accept(batch, self._queues) if batch else []
+            receipts = self._accept(batch, access) if batch else []
         except JMSException as error:
             info = error_info(error)
             if isinstance(error, StoreError):

@@ -21,6 +21,7 @@ import time
 import weakref
 from collections.abc import Callable
 from typing import Any, TypeVar
+from urllib.parse import unquote_to_bytes, urlsplit
 
 from wsr_mq._model.errors import needs
 from wsr_mq._model.forks import Stage, on_fork
@@ -101,12 +102,14 @@ class _CherootRequest(HTTPRequest):
     def parse_request(self) -> None:
         try:
             super().parse_request()
+            if self.ready:  # cheroot leaves %2F as it is, so a queue's "/" could not be told from "%2F"
+                self.path = unquote_to_bytes(urlsplit(self.uri).path)
         except (ValueError, UnboundLocalError):  # from an odd target or a folded first header
             self.simple_response("400 Bad Request", "Malformed request")
 
     def send_headers(self) -> None:
         # Cheroot would read a refused body into memory, and take what follows the last chunk for a request.
-        if int(self.status[:3]) != 200 or self.chunked_read:
+        if int(self.status[:3]) not in (200, 201) or self.chunked_read:
             self.close_connection = True
         super().send_headers()
 

@@ -19,6 +19,7 @@ from datetime import datetime
 from typing import Any, NamedTuple
 from xml.sax.saxutils import escape
 
+from wsr_mq._model.access import BARRED
 from wsr_mq._model.clock import from_datetime, to_datetime
 from wsr_mq._model.codec import BYTES, JSON, TEXT, check_encoded, dumps
 from wsr_mq._model.errors import MessageFormatError
@@ -150,7 +151,10 @@ def write_request(parcel: Parcel) -> bytes:
     expiry = _NEVER
     if 0 < parcel.expires < HORIZON:
         expiry = f"{to_datetime(parcel.expires):%Y-%m-%dT%H:%M:%S.%fZ}"
-    fields = dumps({name: getattr(parcel, name) for name in _FIELDS}).translate(_NO_MARKUP)
+    values = {name: getattr(parcel, name) for name in _FIELDS}
+    if BARRED in parcel.header:  # the next server holds the names to this manager's own rights there
+        values["header"] = {name: value for name, value in parcel.header.items() if name != BARRED}
+    fields = dumps(values).translate(_NO_MARKUP)
     if _PLAIN.fullmatch(parcel.body):
         encoding = ""
         body = parcel.body.replace(b"&", b"&amp;").replace(b"<", b"&lt;").replace(b">", b"&gt;")
@@ -171,11 +175,12 @@ def write_request(parcel: Parcel) -> bytes:
 
 
 def read_request(
-    data: bytes, charset: str | None, defaults: Mapping[str, Any]
+    data: bytes, charset: str | None, defaults: Mapping[str, Any], peer: str = ""
 ) -> tuple[MessageId, Parcel | WireFault]:
     """Raises the fault of an envelope that has no id to answer to.
 
     `defaults` has the manager, sender, sent_at and perhaps queue for an envelope that does not give them.
+    `peer` is the name that its token proves, if any.
     """
     entries, body = open_envelope(data, charset)
     request = _only([entry for entry in entries if entry.tag == f"{WSRM}Request"])
@@ -188,7 +193,7 @@ def read_request(
     id = _id(request)
     try:
         _check_features(entries, request)
-        stream = _stream(id.group)
+        stream = _stream(id.group, peer)
         number = id.number or 0
         fields = {"id": f"ID:{stream}-{number}", "header": {}, **defaults, **_fields(entries)}
         if "queue" not in fields:
@@ -214,10 +219,16 @@ def _id(request: Element) -> MessageId:
     return MessageId(group, None if sequence is None else _number_in(sequence, "number"))
 
 
-def _stream(group: str) -> str:
-    """Our own groups keep their streams' names, so a repeat is recognised whichever way it comes."""
+def _stream(group: str, peer: str) -> str:
+    """Our own groups keep their streams' names, so a repeat is recognised whichever way it comes.
+
+    Those names are random. Any other is chosen, perhaps by two peers alike, so it is its peer's own.
+    """
     ours = _OUR_GROUP.fullmatch(group)
-    return ours[1] if ours else "G" + hashlib.sha256(group.encode()).hexdigest()[:32]
+    if ours:
+        return ours[1]
+    name = f"{peer}\0{group}" if peer else group
+    return "G" + hashlib.sha256(name.encode()).hexdigest()[:32]
 
 
 def _check_features(entries: list[Element], request: Element) -> None:

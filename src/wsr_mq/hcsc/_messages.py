@@ -10,20 +10,19 @@ from urllib.parse import quote
 import attrs
 
 from wsr_mq._model.calls import (
-    ATTEMPTS,
     CALL_ID,
     CALL_TOKEN,
     CANCEL,
     COMMON_ID,
     FAULT_TYPE,
+    HUBS_PRIVATE,
     KEY,
-    REPLY_OF,
+    REPLY_QUEUE,
     REQUEST_DUE,
     REQUEST_ID,
     SERVICE,
     SIGNAL,
     STEP_ID,
-    UNDO,
     common_id_of,
 )
 from wsr_mq._model.codec import body_as
@@ -36,8 +35,7 @@ from wsr_mq.hcsc._errors import InvalidRequestError, ServiceFault, fault_of
 T = TypeVar("T")
 
 OPERATION = "CSCServiceOperationName"
-REPLY_QUEUE = "CSCReplyToQueueName"
-HUBS_OWN = (KEY, COMMON_ID, ATTEMPTS, UNDO, REPLY_OF, CALL_TOKEN, REQUEST_DUE, REQUEST_ID)
+HUBS_OWN = (*HUBS_PRIVATE, CALL_TOKEN, REQUEST_DUE, REQUEST_ID)
 _RESERVED = (SERVICE, OPERATION, CALL_ID, REPLY_QUEUE, STEP_ID, SIGNAL, CANCEL, *HUBS_OWN)
 
 _CALL_ID = re.compile(r"[A-Za-z0-9_.-]{1,255}")

@@ -10,14 +10,14 @@ from typing import Any
 from wsr_mq import _hosting
 from wsr_mq._hosting import Context, Session
 from wsr_mq._manager import QueueManager
-from wsr_mq._model.calls import CALL_ID, CANCEL, SERVICE, SIGNAL
+from wsr_mq._model.calls import CALL_ID, CANCEL, REPLY_QUEUE, SERVICE, SIGNAL
 from wsr_mq._model.clock import Duration
 from wsr_mq._model.codec import DEFAULT_PRIORITY, check_text, make_header
 from wsr_mq._model.errors import IllegalStateError, MessageFormatError, located
 from wsr_mq._model.message import Property
 from wsr_mq._model.queue import check_name
 from wsr_mq._model.selector import of_call
-from wsr_mq.hcsc._messages import HUBS_OWN, OPERATION, REPLY_QUEUE, Reply, check_call_id, read_reply
+from wsr_mq.hcsc._messages import HUBS_OWN, OPERATION, Reply, check_call_id, read_reply
 
 
 class Requester:

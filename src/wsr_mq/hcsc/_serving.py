@@ -15,6 +15,7 @@ from wsr_mq._model.calls import (
     FAULT_TYPE,
     KEY,
     REPLY_OF,
+    REPLY_QUEUE,
     SERVICE,
     STEP_ID,
     UNDO,
@@ -44,7 +45,7 @@ from wsr_mq.hcsc._errors import (
     send_failed,
     unstorable,
 )
-from wsr_mq.hcsc._messages import REPLY_QUEUE, Request, check_call_id, passed_on, read_reply, read_request
+from wsr_mq.hcsc._messages import Request, check_call_id, passed_on, read_reply, read_request
 from wsr_mq.hcsc._record import Record, Step
 
 
@@ -148,7 +149,8 @@ def _reply_to_step(call: Call, request: Request, result: Any, *, raw: bool = Fal
 
 def _answer(call: Call, request: Request) -> None:
     properties = request.message.properties
-    queue = properties.get(REPLY_QUEUE)
+    queue = cast("str | None", properties.get(REPLY_QUEUE))  # not a copy, which would lose a peer's mark
+    _check_reply_queue(call, queue)
     is_child = KEY in properties and STEP_ID in properties
     service = call.services.by_name.get(request.service)
     try:
@@ -165,9 +167,20 @@ def _answer(call: Call, request: Request) -> None:
     if is_child:
         _reply_to_step(call, request, result)
     elif queue is not None:
-        _reply(call, request, str(queue), result)
+        _reply(call, request, queue, result)
     elif isinstance(result, ServiceFault):
         _leave_one_way_fault(call, request, result, is_instance=call.host.has_instance())
+
+
+def _check_reply_queue(call: Call, queue: str | None) -> None:
+    """A call that may not be answered does not begin. A missing queue fails only the reply, as ever."""
+    try:
+        call.host.check_reply_queue(queue)
+    except JMSException as error:
+        if error.error_code == "reply_not_allowed":
+            raise InvalidRequestError(str(error), error_code=error.error_code, queue=error.queue) from None
+        if error.error_code != "unknown_queue":
+            raise
 
 
 def _serve(call: Call, request: Request, replies: bool) -> Any:

@@ -1,13 +1,17 @@
 """POST /queues/NAME: bodies, options, refusals, and each peer's own token, queues and keys."""
 
+import http.client
 import io
 import json
+import tracemalloc
+from contextlib import closing
 from datetime import timedelta
 
 import pytest
-from wire.tools import TOKEN, call, envelope
+from wire.tools import TOKEN, address, call, envelope
 
 from wsr_mq import ConfigurationError, diagnose, run_until_idle, trace
+from wsr_mq._wire import inspection
 from wsr_mq.hcsc import CallAdapter, Hcsc
 from wsr_mq.http import wsgi_app
 
@@ -73,12 +77,64 @@ def test_options_are_those_of_a_send(hub, app, clock):
         ({"REQUEST_METHOD": "GET"}, 405, "method_not_allowed"),
         ({"CONTENT_LENGTH": str(64 * 2**20 + 1)}, 413, "too_large"),
         ({"data": b"[" * 101 + b"]" * 101}, 413, "too_large"),
+        ({"data": b"[" * 100_000 + b"]" * 100_000}, 413, "too_large"),
     ],
 )
 def test_a_refusal_is_json_and_stores_nothing(hub, app, request_, status, code):
     got, answer, _ = call(app, **request_)
     assert (got, answer["error"], sorted(answer)) == (status, code, ["error", "message"])
     assert hub.depth("requests") == 0
+
+
+@pytest.mark.parametrize(
+    ("text", "status"),
+    [
+        (r'{"a": {"a": "a", "b": "\": {"}, "b": [{"a": 1}, {"a": 0.1}], "}\\": "茶\ud83d\ude00"}', 201),
+        ("[" * 100 + "]" * 100, 201),
+        ("[" * 101 + "]" * 101, 413),
+        (r'{"a": {"b": 1}, "\u0061" : 2}', 400),
+        ("[0.12345678901234567890123]", 400),
+        ("[NaN]", 400),
+        ("[1,]", 400),
+        ('["open', 400),
+        ("1 2", 400),
+        ("", 400),
+    ],
+    ids=lambda value: ascii(value)[:12],
+)
+def test_long_json_is_judged_as_short_json_is(hub, app, text, status):
+    for padding in ("", " " * 2**19):
+        assert call(app, data=(padding + text).encode("utf-16"))[0] == status
+    bodies = [message.body for message in hub.browse("requests")]
+    assert bodies == ([json.loads(text)] * 2 if status == 201 else [])
+
+
+@pytest.mark.slow
+def test_long_json_does_not_grow_many_times_over(app):
+    data = b"[" + b"[]," * 2**19 + b"0]"
+    tracemalloc.start()
+    try:
+        assert call(app, data=data)[0] == 201
+        assert tracemalloc.get_traced_memory()[1] < 10 * len(data)
+    finally:
+        tracemalloc.stop()
+
+
+def test_options_past_the_limit_of_headers_are_refused_in_json(url):
+    headers = {"Authorization": f"Bearer {TOKEN}", "WSR-MQ-Options": json.dumps({"type": "x" * 40_000})}
+    with closing(http.client.HTTPConnection(*address(url), timeout=20)) as connection:
+        connection.request("POST", "/queues/requests", b"x", headers)
+        answer = connection.getresponse()
+        assert (answer.status, answer.headers["Content-Type"]) == (413, "application/json")
+        assert json.load(answer)["error"] == "too_large"
+
+
+def test_a_web_page_may_not_inspect_either(hub):
+    environ = {"REQUEST_METHOD": "POST", "CONTENT_TYPE": inspection.CONTENT_TYPE, "HTTP_ORIGIN": "null"}
+    started = []
+    app = wsgi_app(hub, inspect_token=TOKEN)
+    app({**environ, "HTTP_AUTHORIZATION": f"Bearer {TOKEN}"}, lambda *start: started.extend(start))
+    assert started[0] == "403 Forbidden"
 
 
 def test_an_unlisted_queue_looks_missing(hub):

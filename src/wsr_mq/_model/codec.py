@@ -20,6 +20,8 @@ import re
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar, cast
 
+import attrs
+
 from wsr_mq._model import typed
 from wsr_mq._model.access import BARRED, BarredName
 from wsr_mq._model.errors import ApplicationError, ConfigurationError, MessageFormatError, MissingExtraError
@@ -34,7 +36,7 @@ TEXT, BYTES, JSON = 0, 1, 2
 
 DEFAULT_PRIORITY = 4
 MAX_BODY = 64 * 2**20
-_MAX_NESTING = 100
+MAX_NESTING = 100
 _SURE_TO_FIT = MAX_BODY // 8  # no value is stored in over eight times the size that a quick look gives it
 _MAX_PROPERTIES = 256
 _MAX_HEADER = 64 * 2**10  # for all the properties together, and for each other header
@@ -59,6 +61,13 @@ _to_json = json.JSONEncoder(ensure_ascii=False, check_circular=False, separators
 dumps = json.JSONEncoder(separators=(",", ":")).encode
 
 
+@attrs.frozen
+class CheckedJson:
+    """A body that came as JSON text, and has been held to the rules of a send in that form."""
+
+    data: bytes = attrs.field(repr=False)
+
+
 def encode_body(body: object) -> tuple[int, bytes]:
     """The body's format and bytes."""
     try:
@@ -66,7 +75,7 @@ def encode_body(body: object) -> tuple[int, bytes]:
     except _Unfit:
         pass
     try:
-        return _encode_plain(_made_plain(body, _MAX_NESTING, {}))
+        return _encode_plain(_made_plain(body, MAX_NESTING, {}))
     except _Unfit as unfit:
         complaint = printable(f"{unfit.path()} {unfit}")
     raise MessageFormatError(complaint)
@@ -75,13 +84,15 @@ def encode_body(body: object) -> tuple[int, bytes]:
 def _encode_plain(body: object) -> tuple[int, bytes]:
     if type(body) is bytes:
         format, data = BYTES, body
+    elif type(body) is CheckedJson:
+        format, data = JSON, body.data
     elif type(body) is str:
         if len(body) > _SURE_TO_FIT:
             check_size(_stored_size(body, str))  # before a copy is made
         format, data = TEXT, body.encode("utf-8", "surrogatepass")
     else:
-        if _measure(body, _MAX_NESTING, {}, False) > _SURE_TO_FIT:
-            check_size(_measure(body, _MAX_NESTING, {}, True))
+        if _measure(body, MAX_NESTING, {}, False) > _SURE_TO_FIT:
+            check_size(_measure(body, MAX_NESTING, {}, True))
         try:
             format, data = JSON, _to_json(body).encode("utf-8", "surrogatepass")
         except ValueError as error:  # an integer with more digits than Python will convert
@@ -142,7 +153,7 @@ def _dumped(value: object) -> Any:
     )
     try:
         dumped = typed.dump(value)
-        plain = decode_body(*_encode_plain(_made_plain(dumped, _MAX_NESTING, {})))
+        plain = decode_body(*_encode_plain(_made_plain(dumped, MAX_NESTING, {})))
         cls = getattr(value, "__orig_class__", type(value))  # as in Box[Decimal](...)
         if typed.is_same(typed.load(plain, cls), value):
             return plain
@@ -198,13 +209,13 @@ def check_encoded(format: int, data: bytes) -> None:
         raise MessageFormatError(f"the body's format is {quoted(format)}: send text, bytes or JSON")
     try:
         if format == JSON:
-            check_json(data, _MAX_NESTING)
+            check_json(data, MAX_NESTING)
         elif format == TEXT and not data.isascii():
             for _ in windows(data):
                 pass
     except ValueError:  # its text could quote the body
         raise MessageFormatError(
-            f"the body is not what its format says: give UTF-8 text, or JSON of up to {_MAX_NESTING} levels "
+            f"the body is not what its format says: give UTF-8 text, or JSON of up to {MAX_NESTING} levels "
             "with finite numbers"
         ) from None
 
@@ -233,7 +244,7 @@ def _nests_too_deep(data: bytes) -> bool:
             in_string = not in_string
         elif not in_string:
             depth += 1 if mark in b"[{" else -1
-            if depth > _MAX_NESTING:
+            if depth > MAX_NESTING:
                 return True
     return False
 
@@ -249,7 +260,7 @@ def _too_large(what: str) -> MessageFormatError:
 
 
 def _too_deep() -> MessageFormatError:
-    return _too_large(f"the body's nesting is over the limit of {_MAX_NESTING} levels, or it holds itself")
+    return _too_large(f"the body's nesting is over the limit of {MAX_NESTING} levels, or it holds itself")
 
 
 def check_size(size: int) -> None:

@@ -12,7 +12,7 @@ import codecs
 import json
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 WINDOW = 64 * 2**10  # bytes
 
@@ -24,6 +24,10 @@ _BRACKET = re.compile(r"[\[\]{}]")
 _MAX_RUN = 2**16  # characters of a skeleton without a comma, which only an absurd number could fill
 _BEFORE_A_VALUE = {"[": "", "{": '"":'}
 _CLOSING = {"[": "]", "{": "}"}
+
+
+class TooDeepError(ValueError):
+    """The text has more levels than it may."""
 
 
 def _finite(text: str) -> None:
@@ -41,10 +45,10 @@ def windows(data: bytes) -> Iterator[str]:
         yield decoder.decode(data[start : start + WINDOW], final=start + WINDOW >= len(data))
 
 
-def check_json(data: bytes, max_levels: int) -> None:
-    """Raises ValueError unless it is JSON of up to so many levels, with finite numbers."""
+def check_json(data: bytes, max_levels: int, parse: Callable[[str], object] = _parse) -> None:
+    """Raises ValueError unless it is JSON of up to so many levels, with numbers that `parse` takes."""
     if len(data) <= WINDOW and data.count(b"[") + data.count(b"{") <= max_levels:
-        _parse(str(data, "utf-8", "surrogatepass"))
+        parse(str(data, "utf-8", "surrogatepass"))
         return
     unread = ""
     for skeleton in _skeleton(data):
@@ -59,11 +63,11 @@ def check_json(data: bytes, max_levels: int) -> None:
             raise ValueError("a comma stands outside any container")
         # A 0 stands in for what follows the comma, and then for what came before it.
         closing = "".join(_CLOSING[bracket] for bracket in reversed(containers))
-        _parse(f"{piece},{_BEFORE_A_VALUE[containers[-1]]}0{closing}")
+        parse(f"{piece},{_BEFORE_A_VALUE[containers[-1]]}0{closing}")
         opening = "".join(bracket + _BEFORE_A_VALUE[bracket] for bracket in containers)
         unread = f"{opening}0,{rest}"
     _open_containers(unread, max_levels)
-    _parse(unread)
+    parse(unread)
 
 
 def _skeleton(data: bytes) -> Iterator[str]:
@@ -98,7 +102,7 @@ def _open_containers(skeleton: str, max_levels: int) -> list[str]:
         if bracket in "[{":
             containers.append(bracket)
             if len(containers) > max_levels:
-                raise ValueError("the nesting is too deep")
+                raise TooDeepError("the nesting is too deep")
         elif containers:
             containers.pop()
     return containers

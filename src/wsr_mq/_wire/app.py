@@ -73,7 +73,7 @@ class App:
             raise ConfigurationError("token and inspect_token are equal, so a reader could write: give two")
         self._held: dict[object, int] = {}  # bytes, by request
         self._parsing = threading.Semaphore(4)  # a parsed envelope is several times its size
-        self._parsing_long_post = threading.Lock()  # and parsed JSON can be thirty times its size
+        self._parsing_long_post = threading.Lock()  # and so is a long post's text, with its keys
         self._inspecting = threading.Semaphore(4)  # apart, so that readers hold up no transfer
 
     def __call__(self, environ: Environ, start_response: Callable[..., object]) -> list[bytes]:
@@ -93,6 +93,7 @@ class App:
 
     def _inspect(self, environ: Environ) -> tuple[int, bytes]:
         try:
+            _refuse_web_pages(environ)
             if not _bears(environ, self._inspect_token):
                 raise WireFault("the token is missing or wrong: give the server's inspect_token", status=401)
             if environ["REQUEST_METHOD"] != "POST":
@@ -130,7 +131,7 @@ class App:
             data = _body(environ, hold, MAX_BODY)
             is_long = len(data) > soap.SMALL
             with self._parsing_long_post if is_long else contextlib.nullcontext():
-                body = bodies.decode(environ.get("CONTENT_TYPE", ""), data)
+                body = bodies.decode(environ.get("CONTENT_TYPE", ""), data, only_to_send=True)
                 return self._send(access, queue, body, options, plain.trace_context_of(environ))
 
     def _transfer(self, environ: Environ) -> tuple[int, bytes]:
@@ -157,10 +158,7 @@ class App:
         log("warning", "http.refused", {"manager": self.name, **keys})
 
     def _admit(self, environ: Environ) -> Access:
-        if "HTTP_ORIGIN" in environ:  # any page that a browser shows could post to a server on loopback
-            raise WireFault(
-                "the request has an Origin, so a web page sent it: send it from a server", status=403
-            )
+        _refuse_web_pages(environ)
         matches = [access for token, access in self._peers.items() if token is None or _bears(environ, token)]
         if not matches:
             raise WireFault(
@@ -216,6 +214,12 @@ class App:
             else:
                 outcomes[id] = faults[message.stream, message.number]
         return outcomes
+
+
+def _refuse_web_pages(environ: Environ) -> None:
+    """Any page that a browser shows could post to a server on loopback."""
+    if "HTTP_ORIGIN" in environ:
+        raise WireFault("the request has an Origin, so a web page sent it: send it from a server", status=403)
 
 
 def _bears(environ: Environ, token: str | None) -> bool:

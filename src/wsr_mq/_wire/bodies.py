@@ -9,14 +9,16 @@ from __future__ import annotations
 
 import codecs
 import json
+import re
 from decimal import Decimal
 from typing import Any, NoReturn
 
 from wsr_mq._model import codec
 from wsr_mq._model.errors import MessageFormatError
+from wsr_mq._model.json_check import TooDeepError, check_json
 from wsr_mq._model.text import cut, quoted
 from wsr_mq._wire.mime import type_and_charset
-from wsr_mq._wire.soap import WireFault
+from wsr_mq._wire.soap import SMALL, WireFault
 from wsr_mq._wire.xml import BOMS, SHIFT_JIS, WINDOWS_31J
 
 _ALIASES = {**dict.fromkeys(SHIFT_JIS | WINDOWS_31J, "cp932"), "windows-874": "cp874"}
@@ -24,16 +26,24 @@ _ALIASES = {**dict.fromkeys(SHIFT_JIS | WINDOWS_31J, "cp932"), "windows-874": "c
 _NOT_CHARSETS = ("unicode-escape", "raw-unicode-escape", "idna", "punycode", "charmap", "undefined")
 _SURE_TO_FIT = 15  # a float keeps so many digits of any number that is written without an exponent
 _MOST_DIGITS = 800  # no float has more
+_QUOTE_OR_BRACE = re.compile('["{}]')
+_COLON = re.compile("[ \t\r\n]*:")
 
 
-def decode(content_type: str, data: bytes) -> Any:
-    """JSON gives its value, `text/*` a str, and any other type, or none, the bytes."""
+def decode(content_type: str, data: bytes, *, only_to_send: bool = False) -> Any:
+    """JSON gives its value, `text/*` a str, and any other type, or none, the bytes.
+
+    A value can be thirty times the size of its JSON. So if it is long and `only_to_send`, it stays text.
+    """
     try:
         media_type, charset = type_and_charset(content_type)
     except WireFault as fault:
         raise MessageFormatError(fault.text) from None
     if media_type == "application/json" or media_type.endswith("+json"):
-        return parse_json(_decode_text(data, charset), "the body")
+        text = _decode_text(data, charset)
+        if only_to_send and len(data) > SMALL:
+            return _checked_json(text)
+        return parse_json(text, "the body")
     if media_type.startswith("text/"):
         return _decode_text(data, charset)
     return data
@@ -103,18 +113,62 @@ def parse_json(text: str, what: str) -> Any:
         value = json.loads(
             text, object_pairs_hook=_object, parse_float=_exact_float, parse_constant=_refuse_constant
         )
-    except _Refused as refused:
-        complaint = str(refused)
-    except json.JSONDecodeError as error:  # it holds all of the text, so it is not kept
-        complaint = f"is not JSON ({error}): mend it"
-    except ValueError:
-        complaint = "has an integer with too many digits: write it as a string"
-    except RecursionError:
-        complaint = "is nested too deeply: flatten it"
+    except (_Refused, ValueError, RecursionError) as error:  # it may hold all of the text, so it is not kept
+        refusal = _refusal(error, what, has_place=True)
     else:
         codec.encode_body(value)  # for its limit on nesting
         return value
-    raise MessageFormatError(f"{what} {complaint}")
+    raise refusal
+
+
+def _checked_json(text: str) -> codec.CheckedJson:
+    """Refuses what `parse_json` does, but builds no value."""
+    data = text.encode("utf-8", "surrogatepass")
+    decoder = json.JSONDecoder(parse_float=_exact_float, parse_constant=_refuse_constant)
+    try:
+        check_json(data, codec.MAX_NESTING, decoder.decode)
+        _check_keys(text)
+    except (_Refused, ValueError) as error:
+        refusal = _refusal(error, "the body", has_place=False)  # it was parsed in pieces
+    else:
+        return codec.CheckedJson(data)
+    raise refusal
+
+
+def _check_keys(text: str) -> None:
+    """Looks for a repeated key in text that is known to be JSON."""
+    read_value = json.JSONDecoder().raw_decode
+    open_objects: list[set[str]] = []  # the keys of each so far
+    mark = _QUOTE_OR_BRACE.search(text)
+    while mark:
+        end = mark.end()
+        if mark[0] == "{":
+            open_objects.append(set())
+        elif mark[0] == "}":
+            open_objects.pop()
+        else:
+            string, end = read_value(text, mark.start())
+            if _COLON.match(text, end):
+                if string in open_objects[-1]:
+                    _refuse_repeated(string)
+                open_objects[-1].add(string)
+        mark = _QUOTE_OR_BRACE.search(text, end)
+
+
+def _refusal(error: Exception, what: str, *, has_place: bool) -> MessageFormatError:
+    if isinstance(error, TooDeepError | RecursionError):
+        return MessageFormatError(
+            f"{what} is nested too deeply: flatten it to {codec.MAX_NESTING} levels", error_code="too_large"
+        )
+    if isinstance(error, _Refused):
+        complaint = str(error)
+    elif isinstance(error, json.JSONDecodeError):
+        complaint = f"is not JSON ({error if has_place else error.msg}): mend it"
+    elif has_place:
+        complaint = "has an integer with too many digits: write it as a string"
+    else:
+        complaint = f"cannot be read as JSON ({error}): mend it"
+    return MessageFormatError(f"{what} {complaint}")
 
 
 class _Refused(Exception):
@@ -125,9 +179,13 @@ def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     members: dict[str, Any] = {}
     for key, value in pairs:
         if key in members:
-            raise _Refused(f"repeats the key {cut(quoted(key), 60)} in one object: give each key once")
+            _refuse_repeated(key)
         members[key] = value
     return members
+
+
+def _refuse_repeated(key: str) -> NoReturn:
+    raise _Refused(f"repeats the key {cut(quoted(key), 60)} in one object: give each key once")
 
 
 def _refuse_constant(name: str) -> NoReturn:

@@ -16,10 +16,10 @@ from wsr_mq._model.text import cut, quoted
 from wsr_mq._wire import bodies
 
 CONTENT_TYPE = "application/json"
+ROUTE = "/queues/"
 
 Environ = Mapping[str, Any]
 
-_ROUTE = "/queues/"
 _FORMS = ("application/x-www-form-urlencoded", "multipart/form-data")
 _OPTIONS = (
     "properties",
@@ -49,11 +49,11 @@ CODE_BY_STATUS = {
 
 def is_post(environ: Environ) -> bool:
     """A proxy may leave its prefix in the path. A manager sends SOAPAction, and may be given any URL."""
-    return _ROUTE in environ.get("PATH_INFO", "") and "HTTP_SOAPACTION" not in environ
+    return ROUTE in environ.get("PATH_INFO", "") and "HTTP_SOAPACTION" not in environ
 
 
 def queue_of(environ: Environ) -> str:
-    _, _, name = environ["PATH_INFO"].partition(_ROUTE)
+    _, _, name = environ["PATH_INFO"].partition(ROUTE)
     return _utf8(name, "the queue's name")
 
 

@@ -27,12 +27,14 @@ from wsr_mq._model.errors import needs
 from wsr_mq._model.forks import Stage, on_fork
 from wsr_mq._model.log import log
 from wsr_mq._model.message import error_info
+from wsr_mq._wire import plain
 from wsr_mq._wire.app import App
 from wsr_mq._wire.post import hang_up
 from wsr_mq._wire.soap import WireFault
 
 with needs("http"):
     from cheroot import wsgi
+    from cheroot.errors import MaxSizeExceeded
     from cheroot.server import HTTPConnection, HTTPRequest
 
 PATIENCE = 5.0  # seconds that a request may fall behind MIN_RATE
@@ -106,6 +108,21 @@ class _CherootRequest(HTTPRequest):
                 self.path = unquote_to_bytes(urlsplit(self.uri).path)
         except (ValueError, UnboundLocalError):  # from an odd target or a folded first header
             self.simple_response("400 Bad Request", "Malformed request")
+
+    def read_request_headers(self) -> bool:
+        try:
+            return bool(super().read_request_headers())  # type: ignore[no-untyped-call]
+        except MaxSizeExceeded:
+            if plain.ROUTE.encode() not in self.uri:
+                raise
+        # Long options get here, and cheroot's own refusal is not JSON.
+        text = f"the headers are over the limit of {_MAX_HEAD // 2**10} KiB: move long values into the body"
+        data = plain.answer(error="too_large", message=text)
+        self.status = b"413 Request Entity Too Large"  # type: ignore[assignment]
+        self.outheaders = [(b"Content-Type", b"application/json"), (b"Content-Length", b"%d" % len(data))]
+        self.send_headers()
+        self.write(data)
+        return False
 
     def send_headers(self) -> None:
         # Cheroot would read a refused body into memory, and take what follows the last chunk for a request.

@@ -21,6 +21,7 @@ LIMITS = {
     "pool's connections": "wsr_mq._store.postgres.pool._SIZE",
     "gauge's patience": "wsr_mq.otel._gauges._PATIENCE",
     "console's patience": "wsr_mq.console._sites._PATIENCE",
+    "rows read for a page": "wsr_mq._inspection._READ",
     "slow handler's time": "wsr_mq.console._trouble._LONG_WAIT",
     "rows counted in a write": "wsr_mq._ledger.definitions._COUNTED_AT_ONCE",
     "history's default events": "wsr_mq._ledger.retention._DEFAULT_EVENTS",

@@ -1,5 +1,6 @@
 import base64
 import signal
+from unittest.mock import ANY
 
 import pytest
 from rich.cells import cell_len
@@ -87,7 +88,7 @@ def test_dead_groups_by_cause_and_shows_one_of_the_largest_group(cli, shop):
 def test_dead_narrows_to_the_filters(cli, shop):
     found = cli("dead", shop, "--selector", "n = 1", "--json").json()
     assert found["groups"] == [
-        {"count": 1, "source": "orders", "reason": "max_deliveries", "error_type": "ValueError"}
+        {"count": 1, "source": "orders", "reason": "max_deliveries", "error_type": "ValueError", "cause": ANY}
     ]
     assert found["example"]["dead"]["error"]["text"] == "order 1"
     assert cli("dead", shop, "--reason", "expired").out == "0 messages in DMQ matching\n"

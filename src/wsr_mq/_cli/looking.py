@@ -11,7 +11,6 @@ from datetime import datetime
 from itertools import islice
 from typing import Any, cast
 
-import attrs
 import click
 from rich.console import Group
 from rich.live import Live
@@ -31,8 +30,9 @@ from wsr_mq._model.text import cut
 _PREVIEW = 200  # characters
 _REFRESH = 1  # seconds
 _PAGE = 1000  # messages
+_GROUPS = 200
 
-_Cause = tuple[str, Reason, str | None]  # source, reason and error type
+_Cause = tuple[str, Reason, str | None, str]  # source, reason, error type and cause
 
 
 @click.command()
@@ -207,7 +207,7 @@ def _show(message: Message) -> None:
 @options.filtered
 @options.as_json
 def dead(qm: QueueManager, queue: str, filters: Filters, as_json: bool) -> None:
-    """Group dead messages by source, reason and error.
+    """Group dead messages by source, reason and cause.
 
     It also shows one message of the largest group with its traceback; choose another with the filters.
     QUEUE is a dead queue, DMQ by default.
@@ -227,15 +227,25 @@ def dead(qm: QueueManager, queue: str, filters: Filters, as_json: bool) -> None:
         return
     say(f"{count(total)} in {queue}{' matching' if filters else ''}")
     if groups:
-        cells = [[cell or "-" for cell in attrs.astuple(group)] for group in groups]
-        output.console().print(
-            Group("", output.table(("count", "source", "reason", "error"), cells, ["count"]), "")
-        )
+        _show_groups(groups)
     if example:
         _show(example)
         if example.dead and example.dead.error:
             for line in example.dead.error.traceback.splitlines():
                 say(f"  {line}")
+
+
+def _show_groups(groups: list[DeadGroup]) -> None:
+    """A cause is never wrapped, so that it can be copied for --cause."""
+    rows = [("count", "source", "reason", "cause")]
+    rows += [(f"{group.count:,}", group.source, group.reason, group.cause) for group in groups[:_GROUPS]]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    say()
+    for number, source, reason, cause in rows:
+        say(f"{number:>{widths[0]}}  {source:{widths[1]}}  {reason:{widths[2]}}  {cause}")
+    if len(groups) > _GROUPS:
+        say(f"These are the largest {_GROUPS} of {len(groups):,} groups: --json lists all.")
+    say()
 
 
 def _causes(source: Inspector, queue: str, filters: Filters) -> Iterator[tuple[str, _Cause]]:
@@ -245,15 +255,13 @@ def _causes(source: Inspector, queue: str, filters: Filters) -> Iterator[tuple[s
         page = source.page(queue, query, after, _PAGE)
         for entry in page.entries:
             if death := entry.message.dead:
-                yield (
-                    entry.message.id,
-                    (death.source, death.reason, death.error.type if death.error else None),
-                )
+                error_type = death.error.type if death.error else None
+                yield entry.message.id, (death.source, death.reason, error_type, death.cause)
         if (after := page.next) is None:
             return
 
 
 def _example(source: Local, queue: str, filters: Filters, group: DeadGroup) -> Message | None:
-    wanted = group.source, group.reason, group.error_type
+    wanted = group.source, group.reason, group.error_type, group.cause
     ids = (id for id, cause in _causes(source, queue, filters) if cause == wanted)
     return next(source.manager.browse(queue, ids=list(islice(ids, 1))), None)

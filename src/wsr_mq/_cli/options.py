@@ -69,9 +69,10 @@ def filtered(function: Command) -> Command:
     @click.option("--source", metavar="QUEUE", help="Only dead messages from this queue.")
     @click.option("--reason", type=click.Choice(get_args(Reason)), help="Only those dead for this reason.")
     @click.option("--error-type", metavar="NAME", help="Only dead messages with this last error.")
+    @click.option("--cause", metavar="TEXT", help="Only dead messages of this cause, as `dead` shows it.")
     @functools.wraps(function)
     def wrapper(qm: QueueManager, ids: Sequence[str], **others: Any) -> None:
-        given = {name: others.pop(name) for name in ("selector", "source", "reason", "error_type")}
+        given = {name: others.pop(name) for name in ("selector", "source", "reason", "error_type", "cause")}
         given["ids"] = [found for id in ids for found in _message_ids(qm, id)] if ids else None
         function(qm, filters={k: v for k, v in given.items() if v is not None}, **others)
 

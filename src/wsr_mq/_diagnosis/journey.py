@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Sequence
 
 import attrs
@@ -14,12 +13,12 @@ from wsr_mq._diagnosis.story import Story
 from wsr_mq._diagnosis.verdict import Diagnosis, Role, State, general_checks
 from wsr_mq._diagnosis.waiting import why_waiting
 from wsr_mq._model import events as kinds
+from wsr_mq._model.causes import place_of_error
 from wsr_mq._model.events import Event, Instance
 from wsr_mq._model.message import ErrorInfo
 
 _FAILED = (kinds.DELIVERY_FAILED, kinds.TRANSFER_FAILED)
 _PROGRESS = (kinds.STEP, kinds.WAITING, kinds.FILED)  # after which earlier failures are over
-_OWN_FRAME = r"/wsr_mq/(_\w+|hcsc|aio|otel|testing)[/.]"
 _ENDS = {"max_deliveries": "reached max_deliveries", "expired": "expired", "rejected": "was rejected"}
 _LOST = "ConsumerLost"
 
@@ -334,13 +333,13 @@ class Journey:
         if failure.facts.get("one_way_fault") or (self._is_signal and at_hub(failure)):
             return error.text, ""
         if error.type == "Rejected" and at_hub(failure):
-            return error.text, "program"
+            return error.text + _users_line(error), "program"
         if self._is_late_undo and failure.facts.get("error_code") == "reply_failed":
             return f"the undo {failure.facts.get('service')!r} ended in a fault: {fault_of(failure)}", ""
         if remedies.is_one_way_fault(failure):
             return f"the request is one-way, and ended in a fault: {fault_of(failure)}", ""
         if at_hub(failure) and "error_code" in failure.facts:
-            return error.text, failure.facts["error_code"]
+            return error.text + _users_line(error), failure.facts["error_code"]
         if error.type == "Rejected" or failure.facts.get("application_error"):
             return f"the handler on {failure.queue!r} refused the message: {error.text}", ""
         kind = "service" if self._is_steps_call or self._is_late_undo else "process"
@@ -349,7 +348,7 @@ class Journey:
             if at_hub(failure)
             else f"the handler on {failure.queue!r}"
         )
-        return f"{who} raised {error}{_users_line(error.traceback)}", "program"
+        return f"{who} raised {error}{_users_line(error)}", "program"
 
     def _gone_on(self, peer: str) -> Diagnosis:
         last = self._last
@@ -413,8 +412,6 @@ def _fault_origin(event: Event) -> str:
     return "send" if facts.get("fault_code") == "send_failed" else "service"
 
 
-def _users_line(traceback: str) -> str:
-    """The innermost frame outside Python's libraries or, if the application is installed, its outermost."""
-    frames = [frame for frame in re.findall(r'File ".*', traceback) if not re.search(_OWN_FRAME, frame)]
-    found = [frame for frame in frames if "/lib/python" not in frame][-1:] or frames[:1]
-    return f" ({found[0]})" if found else ""
+def _users_line(error: ErrorInfo) -> str:
+    place = place_of_error(error)
+    return f" ({place})" if place else ""

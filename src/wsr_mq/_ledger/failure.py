@@ -18,6 +18,7 @@ from wsr_mq._ledger.posting import answer_deleted_call
 from wsr_mq._ledger.views import FailureState, failure_state, header_of
 from wsr_mq._model import events
 from wsr_mq._model.calls import CANCEL_INPUT, SERVICE, STEP_ID, common_id_of, input_of, is_started_call
+from wsr_mq._model.causes import cause_text
 from wsr_mq._model.clock import SECOND
 from wsr_mq._model.codec import dumps
 from wsr_mq._model.fate import FailureKind, Fate, fate
@@ -232,4 +233,5 @@ def _kill(change: Change, row: Row, state: FailureState, reason: str, dead_queue
     state.died_after = row.deliveries
     state.crashed = False
     error_type = state.error.type if state.error else None
-    change.move_to_dead_queue(row, dead_queue, cause=dumps([row.queue, reason, error_type]))
+    cause = dumps([row.queue, reason, error_type, cause_text(reason, state.error)])
+    change.move_to_dead_queue(row, dead_queue, cause)

@@ -21,7 +21,7 @@ from wsr_mq._ledger.failure import in_send_order, last_error_key
 from wsr_mq._ledger.flow import present_allowance
 from wsr_mq._ledger.ledger import Ledger
 from wsr_mq._ledger.passage import COPY
-from wsr_mq._ledger.views import body_or_bytes, cause_of, event_of, message_of, pin_of, stored_error
+from wsr_mq._ledger.views import Cause, body_or_bytes, cause_of, event_of, message_of, pin_of, stored_error
 from wsr_mq._model.clock import SECOND, to_datetime
 from wsr_mq._model.errors import ConfigurationError
 from wsr_mq._model.events import Event, Instance, QueueStats
@@ -48,8 +48,10 @@ from wsr_mq._store.sql import START, Pin, Position, Tx
 _PAGE = 200
 _LAST_SEQ = 2**63 - 1
 _LONG = 20_000  # rows, past which `quick` statistics do not read the whole queue
-_CAUSE = ("source", "reason", "error_type")  # the fields of a Cause, each of which is a filter
+_CAUSE = ("source", "reason", "error_type", "cause")  # the fields of a Cause, each of which is a filter
 _IDS = ("message_id", "correlation", "call_id", "common_id")  # the columns by which an event is found
+
+_FilterName = Literal["ids", "selector", "source", "reason", "error_type", "cause"]
 
 
 class Filters(TypedDict, total=False):
@@ -58,6 +60,7 @@ class Filters(TypedDict, total=False):
     source: str | None
     reason: Reason | None
     error_type: str | None
+    cause: str | None
 
 
 def definition(ledger: Ledger, queue: str) -> Queue:
@@ -102,7 +105,7 @@ def candidates(
 ) -> tuple[Iterator[Row], Callable[[Row], bool]]:
     """The rows that may match, and the test of whether one does."""
     for name in filters:
-        check_choice(name, "a filter's name", Literal["ids", "selector", "source", "reason", "error_type"])
+        check_choice(name, "a filter's name", _FilterName)
     if filters.get("reason") is not None:
         check_choice(filters["reason"], "reason", Reason)
     selector = parse_selector(filters.get("selector"))
@@ -227,6 +230,7 @@ def stats(change: Change, queue: str, *, quick: bool = False) -> QueueStats:
         blocked = max(0, blocked - heads)
         ready_since.append(since)
     side = _paused_side(found)
+    deaths = [(cause_of(entry.cause), entry.rows) for entry in entries if entry.cause]
     return QueueStats(
         queue=queue,
         kind=found.kind,
@@ -242,23 +246,23 @@ def stats(change: Change, queue: str, *, quick: bool = False) -> QueueStats:
         paused=side is not None,
         paused_side=side,
         last_error=_last_error(change, queue),
-        by_source=_count_by(entries, "source"),
-        by_reason=_count_by(entries, "reason"),
-        by_error_type=_count_by(entries, "error_type"),
+        by_source=_count_by(deaths, "source"),
+        by_reason=_count_by(deaths, "reason"),
+        by_error_type=_count_by(deaths, "error_type"),
+        by_cause=_count_by(deaths, "cause"),
         rate=found.rate,
         max_in_flight=found.max_in_flight,
         limited_by=present_allowance(change, found).limit if ready_since and found.delivers else None,
     )
 
 
-def _count_by(entries: list[StateCount], field: str) -> dict[str, int]:
+def _count_by(deaths: list[tuple[Cause, int]], field: str) -> dict[str, int]:
     """The dead messages for each value of one field of their cause."""
     counts: Counter[str] = Counter()
-    for entry in entries:
-        if entry.cause:
-            value = getattr(cause_of(entry.cause), field)
-            if value is not None:
-                counts[value] += entry.rows
+    for cause, rows in deaths:
+        value = getattr(cause, field)
+        if value is not None:
+            counts[value] += rows
     return dict(counts)
 
 

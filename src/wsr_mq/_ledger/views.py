@@ -89,6 +89,7 @@ class Cause(NamedTuple):
     source: str = ""
     reason: Reason = "rejected"
     error_type: str | None = None
+    cause: str = "unknown"  # as in `DeadInfo`
 
 
 @functools.lru_cache(256)
@@ -97,7 +98,7 @@ def cause_of(text: str) -> Cause:
         cause = Cause(*json.loads(text))
     except _GARBLED:
         return Cause()
-    types = (str, str, str | None)
+    types = (str, str, str | None, str)
     return cause if all(map(isinstance, cause, types)) else Cause()
 
 
@@ -189,6 +190,7 @@ def _dead_info(row: Row) -> DeadInfo:
         error=state.error,
         at=_instant(state.died_at),
         in_doubt=state.in_doubt,
+        cause=cause.cause,
     )
 
 

@@ -109,6 +109,7 @@ class QueueStats:
     rate: Rate | None = None
     max_in_flight: int | None = None
     limited_by: Limit | None = None
+    by_cause: Mapping[str, int] = attrs.field(factory=dict, hash=False)
 
 
 @attrs.frozen

@@ -55,6 +55,7 @@ class Query:
     source: str | None = None
     reason: Reason | None = None
     error_type: str | None = None
+    cause: str | None = None
 
 
 @attrs.frozen
@@ -78,6 +79,7 @@ class DeadGroup:
     source: str
     reason: Reason
     error_type: str | None
+    cause: str = ""  # a manager of 0.2.0 tells none
 
 
 class Inspector(Protocol):

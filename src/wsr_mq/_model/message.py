@@ -98,7 +98,10 @@ def _frames(error: BaseException) -> list[str]:
 
 @attrs.frozen
 class DeadInfo:
-    """Why a message is in a dead queue. `in_doubt` means that a peer may have a copy."""
+    """Why a message is in a dead queue. `in_doubt` means that a peer may have a copy.
+
+    `cause` is a short text that is the same for one bug, and differs between bugs.
+    """
 
     reason: Reason
     source: str
@@ -106,6 +109,7 @@ class DeadInfo:
     error: ErrorInfo | None
     at: datetime
     in_doubt: bool
+    cause: str = ""
 
 
 @attrs.frozen(slots=False)  # a frozen class with slots takes twice as long to build

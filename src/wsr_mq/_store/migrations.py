@@ -7,16 +7,21 @@ rewrites rows. It names its own columns, because the statements in `sql` are wri
 
 from __future__ import annotations
 
+import contextlib
+import json
 import zlib
 from collections.abc import Callable, Iterator
 
-from wsr_mq._model.codec import load_header
+from wsr_mq._model.causes import cause_text
+from wsr_mq._model.codec import dumps, load_header
+from wsr_mq._model.message import ErrorInfo
 from wsr_mq._model.text import with_checksum
 from wsr_mq._store import instances, subscriptions
 from wsr_mq._store.rows import DELAYED, HELD, READY
 from wsr_mq._store.sql import Tx
 
 _ROWS_AT_ONCE = 200  # so that a step's memory, and each statement's time, do not grow with the store
+_GARBLED = (ValueError, TypeError, KeyError, AttributeError, RecursionError)  # from JSON of another shape
 
 
 def migrate(tx: Tx, format: int) -> None:
@@ -67,6 +72,7 @@ def _to_format_3(tx: Tx) -> None:
     for first, last in _message_ranges(tx):
         _complete_messages(tx, first, last)
         _extend_checksums(tx, first, last)
+        _add_causes(tx, first, last)
     _complete_instances(tx)  # it copies requests, with the checksums that they now have
     _add_instance_checksums(tx)
     if tx.many_writers:
@@ -182,6 +188,23 @@ def _extend_checksums(tx: Tx, first: int, last: int) -> None:
     for seq, trace_id, checksum in rows:
         extended = zlib.crc32(trace_id.encode("utf-8", "replace"), checksum - 1) + 1
         tx.run("UPDATE wsr_mq_messages SET checksum = ? WHERE seq = ?", (extended, seq))
+
+
+def _add_causes(tx: Tx, first: int, last: int) -> None:
+    """Earlier formats told deaths apart only by source, reason and error type. Damage is left as it is."""
+    rows = tx.query(
+        "SELECT seq, cause, trouble FROM wsr_mq_messages WHERE seq BETWEEN ? AND ? AND cause <> ''",
+        (first, last),
+    )
+    causes = []
+    for seq, cause, trouble in rows:
+        with contextlib.suppress(*_GARBLED):
+            source, reason, error_type = json.loads(cause)
+            error = None
+            with contextlib.suppress(*_GARBLED):
+                error = ErrorInfo(**json.loads(trouble)["error"])
+            causes.append((dumps([source, reason, error_type, cause_text(reason, error)]), seq))
+    tx.run_many("UPDATE wsr_mq_messages SET cause = ? WHERE seq = ?", causes)
 
 
 def _crc_of_parts(tx: Tx, key: str, size: int) -> int | None:

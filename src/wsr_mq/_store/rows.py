@@ -57,7 +57,7 @@ class Row:
     holder: str = ""
     deliveries: int = 0
     returned: int = 0  # a rising stamp, which the store renews at each update
-    cause: str = ""  # for a dead message, JSON: [source, reason, error type]
+    cause: str = ""  # for a dead message, JSON: [source, reason, error type, cause]
     exempt: int = 0  # 1 if it is outside its queue's order, expiry and capacity, as it belongs to an instance
 
 

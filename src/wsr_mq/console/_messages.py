@@ -5,11 +5,12 @@ from __future__ import annotations
 import re
 from typing import Any
 
+import attrs
 from flask import Blueprint, abort, render_template, request
 
 from wsr_mq._inspection import Local
 from wsr_mq._model.calls import call_id_of
-from wsr_mq._model.inspection import DeadGroup, Entry, Inspector, Position, Query
+from wsr_mq._model.inspection import DeadGroup, Entry, Inspector, Page, Position, Query
 from wsr_mq.console import _bodies
 from wsr_mq.console._calls import timeline
 from wsr_mq.console._sites import Site, chosen_site, current
@@ -23,15 +24,19 @@ _PAGE = 50
 def chosen_cause() -> dict[str, Any]:
     """What the messages of the request's group died of. An empty error type means that there was no error."""
     given = request.values
-    return {
+    chosen = {
         "source": given["source"],
         "reason": given["reason"],
         "error_type": given.get("error_type") or None,
     }
+    if given.get("cause"):  # the groups of a manager of 0.2.0 have none
+        chosen["cause"] = given["cause"]
+    return chosen
 
 
 def group_size(site: Site, queue: str, cause: dict[str, Any]) -> int:
-    return sum(g.count for g in site.look.dead_groups(queue) if g == DeadGroup(g.count, **cause))
+    groups = site.look.dead_groups(queue)
+    return sum(group.count for group in groups if cause.items() <= attrs.asdict(group).items())
 
 
 def entry_of(site: Site, queue: str, id: str) -> Entry | None:
@@ -43,7 +48,9 @@ def gone(site: Site, queue: str, id: str) -> tuple[str, int]:
 
 
 def _groups(look: Inspector) -> list[tuple[str, DeadGroup]]:
-    dead_queues = [name for name in look.queues() if look.definition(name).kind == "dead"]
+    dead_queues = [
+        stats.queue for stats in look.all_stats(quick=True) if stats.kind == "dead" and stats.depth
+    ]
     found = [(name, group) for name in dead_queues for group in look.dead_groups(name)]
     return sorted(found, key=lambda pair: -pair[1].count)
 
@@ -56,18 +63,31 @@ def dead() -> str:
 @pages.get("/dead/group")
 def group() -> str:
     site, queue, cause = chosen_site(), request.args["queue"], chosen_cause()
-    page = site.look.page(queue, Query(**cause), _after(), _PAGE)
+    count = group_size(site, queue, cause)
+    page = _full_page(site.look, queue, cause, _after(), min(count, _PAGE))
     return render_template(
         "group.html",
         site=site,
         queue=queue,
         cause=cause,
         call_id_of=call_id_of,
-        count=group_size(site, queue, cause),
-        # To a query, None means any error.
-        entries=[entry for entry in page.entries if _error_type(entry) == cause["error_type"]],
+        count=count,
+        entries=page.entries,
         after=page.next and "{}_{}".format(*page.next),
     )
+
+
+def _full_page(look: Inspector, queue: str, cause: dict[str, Any], after: Position | None, size: int) -> Page:
+    """One call reads only a stretch of the queue, which may have none of the group."""
+    entries: list[Entry] = []
+    while len(entries) < size:
+        page = look.page(queue, Query(**cause), after, size - len(entries))
+        # To a query, None means any error.
+        entries += [entry for entry in page.entries if _error_type(entry) == cause["error_type"]]
+        after = page.next
+        if after is None:
+            break
+    return Page(entries, after)
 
 
 def _error_type(entry: Entry) -> str | None:

@@ -77,7 +77,7 @@ def test_browse_ends_quietly_when_its_reader_goes(spawn, qm, store):
 
 def test_dead_groups_by_cause_and_shows_one_of_the_largest_group(cli, shop):
     out = cli("dead", shop).out
-    assert [line.split() for line in out.splitlines() if " orders  " in line] == [
+    assert [line.partition(":")[0].split() for line in out.splitlines() if " orders  " in line] == [
         ["3", "orders", "max_deliveries", "KeyError"],
         ["2", "orders", "max_deliveries", "ValueError"],
     ]
@@ -109,3 +109,11 @@ def test_stored_text_is_neither_markup_nor_escapes(cli, qm, store, command):
     out = cli(*(word.format(store) for word in command.split())).out
     assert r"[/bold][red]:smile:\x1b[2J" in out
     assert out.replace("\n", "").isprintable()
+
+
+def test_a_cause_is_copied_from_dead_to_redrive_and_purge(cli, shop):
+    first, second = (
+        line.split(None, 3)[3] for line in cli("dead", shop).out.splitlines() if " orders  " in line
+    )
+    assert cli("redrive", shop, "--cause", first).out == "Redrove 3 messages from DMQ.\n"
+    assert cli("purge", shop, "DMQ", "--cause", second, "--yes").out == "Purged 2 messages from DMQ.\n"

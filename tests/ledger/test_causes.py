@@ -11,7 +11,7 @@ from console.desk import Desk
 from internals import set_limit
 
 from wsr_mq import QueueManager, diagnose, run_until_idle
-from wsr_mq.hcsc import HCSC, CallAdapter, Requester
+from wsr_mq.hcsc import CallAdapter, Hcsc, Requester
 
 SITE = "/srv/venv/lib/python3.12/site-packages"
 
@@ -65,7 +65,7 @@ def test_an_installed_application_is_told_from_the_libraries_that_it_uses(qm):
     handlers = module(f"{SITE}/shop/handlers.py", "def handle(m, c): price()", price=rules["price"])
     [id] = kill(qm, handlers["handle"], 1)
     assert causes(qm)[0].endswith("(rules.py:2 in price)")
-    assert 'shop/rules.py", line 2, in price' in diagnose(id, qm).cause
+    assert 'shop/rules.py", line 2, in price' in str(diagnose(id, qm))
 
 
 def chained_traceback():
@@ -82,7 +82,7 @@ def chained_traceback():
 def test_a_quoted_traceback_is_not_the_place(qm, quote):
     [id] = kill(qm, buggy, ["here", f"the server said: {quote}"])
     assert causes(qm)[0].endswith(" in buggy)")
-    assert ", in buggy)" in diagnose(id, qm).cause
+    assert ", in buggy)" in str(diagnose(id, qm))
 
 
 @pytest.mark.skipif(sys.version_info < (3, 11), reason="no exception groups")
@@ -100,13 +100,13 @@ def test_a_call_adapters_function_is_the_place(qm):
     def quote(request):
         raise KeyError("rate")
 
-    hub = HCSC(qm)
+    qm.create_queue("requests", max_deliveries=1)
+    hub = Hcsc(qm)
     hub.add_service("quote", CallAdapter(quote))
-    hub.add_reception("requests", max_deliveries=1)
-    id = Requester(qm, "requests").invoke("quote", 1)
+    Requester(qm, "requests").send("quote", 1, client_correlation_id="call-1")
     run_until_idle(qm)
     assert causes(qm)[0].endswith(" in quote)")
-    assert ", in quote)" in Desk(qm).get("/search", q=id).text
+    assert ", in quote)" in Desk(qm).get("/search", q="call-1").text
 
 
 @pytest.mark.parametrize("format", [1, 2])

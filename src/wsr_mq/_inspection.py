@@ -49,20 +49,21 @@ _BATCH = 1000  # ids that a redrive looks up at once
 class Elsewhere(Protocol):
     """A `Remote`, which this layer cannot import."""
 
-    def _inspector(self) -> Inspector: ...
+    def _inspector(self, hurried: bool = False) -> Inspector:
+        """`hurried` is for a page that somebody waits for: the default timeout is then short."""
 
 
 Inspectable = QueueManager | Elsewhere
 
 
-def inspector(target: Inspectable) -> Inspector:
+def inspector(target: Inspectable, hurried: bool = False) -> Inspector:
     if isinstance(target, QueueManager):
         return Local(target)
     if not hasattr(target, "_inspector"):
         raise ConfigurationError(
             f"{quoted(target)} is not a QueueManager or a Remote: pass each as an argument"
         )
-    return target._inspector()
+    return target._inspector(hurried)
 
 
 def inspectors(targets: Sequence[Inspectable]) -> list[Inspector]:

@@ -154,16 +154,32 @@ def _app(manager: QueueManager, peers: dict[str | None, Access], inspect_token: 
     )
 
 
+class _Default(int):
+    """A number that can be told from an equal one that the caller gave."""
+
+
+_DEFAULT_TIMEOUT = _Default(30)
+_HURRIED_TIMEOUT = 3
+
+
 class Remote:
     """A manager on another machine, to pass to `trace` and `diagnose`. It only reads, and no body crosses.
 
     `token` is the server's `inspect_token`. Nothing is sent before the first call.
+    `timeout` is for each answer. Unless it is given it is 30 s, or 3 s in the console.
     """
 
     def __init__(
-        self, url: str, token: str, ssl_context: ssl.SSLContext | None = None, timeout: Duration = 30
+        self,
+        url: str,
+        token: str,
+        ssl_context: ssl.SSLContext | None = None,
+        timeout: Duration = _DEFAULT_TIMEOUT,
     ) -> None:
         self._client = RemoteInspector(url, token, ssl_context, timeout)
+        self._hurried = self._client
+        if timeout is _DEFAULT_TIMEOUT:
+            self._hurried = RemoteInspector(url, token, ssl_context, _HURRIED_TIMEOUT)
 
     def __repr__(self) -> str:
         return f"<Remote {self.url}>"
@@ -177,6 +193,7 @@ class Remote:
     def close(self) -> None:
         """Closes the kept connections. A later call connects again."""
         self._client.close()
+        self._hurried.close()
 
     @property
     def url(self) -> str:
@@ -200,5 +217,5 @@ class Remote:
     def workers(self) -> list[WorkerInfo]:
         return self._inspector().workers()
 
-    def _inspector(self) -> Inspector:
-        return cast(Inspector, self._client)
+    def _inspector(self, hurried: bool = False) -> Inspector:
+        return cast(Inspector, self._hurried if hurried else self._client)

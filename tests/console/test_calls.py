@@ -4,7 +4,6 @@ import socket
 
 import pytest
 from console.desk import TOKEN, Desk, kill
-from internals import set_limit
 
 from wsr_mq import ApplicationError
 from wsr_mq.http import Remote, serve
@@ -49,13 +48,12 @@ def test_a_long_timeline_is_bounded(qm):
 
 
 @pytest.mark.slow
-def test_a_remote_is_diagnosed_and_a_silent_one_is_named(qm, monkeypatch):
-    set_limit(monkeypatch, "console's patience", 3)
+def test_a_remote_is_diagnosed_and_a_silent_one_is_named(qm):
     [id] = kill(qm, "x")
     with serve(qm, inspect_token=TOKEN, port=0) as server, socket.create_server(("127.0.0.1", 0)) as mute:
         url = f"http://127.0.0.1:{mute.getsockname()[1]}"
         with Remote(server.url, token=TOKEN) as remote:
             page = Desk(remote, Remote(url, token=TOKEN), allow_changes=True).get("/search", q=id)
     assert "dead on main" in page.text
-    assert f"{url} is unreachable, so its part is missing: it has not answered" in page.text
+    assert f"{url} is unreachable, so its part is missing: {url} timed out after 3 s" in page.text
     assert "Redrive…" not in page.text

@@ -107,7 +107,7 @@ def _trusting(ca: str) -> ssl.SSLContext:
 
 
 def _open_remotes(
-    places: Sequence[str], token_env: Sequence[str], ca: Sequence[str], timeout: float
+    places: Sequence[str], token_env: Sequence[str], ca: Sequence[str], timeout: float | None
 ) -> list[Inspectable]:
     urls = list(dict.fromkeys(place.rstrip("/") for place in places))
     if any(re.search(r"[@?#]", url) for url in urls):
@@ -117,12 +117,13 @@ def _open_remotes(
         return []
     from wsr_mq.http import Remote  # only now, because it needs the http extra
 
+    patience = {} if timeout is None else {"timeout": timeout}
     remotes = (
         Remote(
             url,
             token=_token(url, variables.get(url)),
             ssl_context=_trusting(files[url]) if url in files else None,
-            timeout=timeout,
+            **patience,
         )
         for url in urls
     )
@@ -135,10 +136,9 @@ def _url_options(function: Command) -> Command:
         click.option(
             "--timeout",
             type=float,
-            default=30,
             callback=seconds,
             metavar="SECONDS",
-            help="For each answer from a URL.  [default: 30]",
+            help="For each answer from a URL.  [default: 30, and 3 in the console]",
         ),
         click.option(
             "--ca",

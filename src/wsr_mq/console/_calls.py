@@ -49,7 +49,7 @@ class _Silent:
     url: str
     problem: str
 
-    def _inspector(self) -> Inspector:
+    def _inspector(self, hurried: bool = False) -> Inspector:
         return cast(Inspector, self)
 
     @property
@@ -62,7 +62,7 @@ def search() -> str:
     if not (id := request.args.get("q", "").strip()):
         return render_template("search.html")
     answers = current().ask_all(lambda look: look.now())
-    targets = [_Silent(a.site.url or a.site.name, a.problem) if a.problem else a.site.target for a in answers]
+    targets = [_Silent(a.site.url or a.site.name, a.problem) if a.problem else a.site for a in answers]
     verdict = diagnose(id, *targets)
     events = trace(id, *targets) if verdict.message_id else []
     steps = timeline(events)

@@ -71,7 +71,12 @@ def picture(answers: Sequence[Answer[list[Health]]]) -> Picture:
     links = [link for answer in answers for link in _links(answer, shown)]
     links.sort(key=lambda link: LEVELS.index(link.level))
     peers = list(dict.fromkeys(link.peer for link in links if link.peer not in shown))[:_MAX_PEERS]
-    boxes += [Box(peer, "Not in this console", "unknown", None) for peer in peers]
+    # A remote that has never answered has told no name, so it may be any of these peers.
+    named = [box for box in boxes if box.site and box.name != box.site.url]
+    note = "Not in this console"
+    if peers and len(named) < len(boxes):
+        boxes, note = named, "Not reached"
+    boxes += [Box(peer, note, "unknown", None) for peer in peers]
     drawn = [link for link in links if link.peer in shown or link.peer in peers][:_MAX_LINKS]
     ways = (True, False) if len(boxes) <= _MAX_ACROSS else (False,)
     return Picture([_draw(boxes, drawn, across) for across in ways], len(links) - len(drawn))
@@ -112,9 +117,10 @@ def _draw(boxes: list[Box], links: list[Link], across: bool) -> Drawing:
         return (along, aside) if across else (aside, along)
 
     places = {box.name: place for place, box in reversed(list(enumerate(boxes)))}
+    sites = [box.site for box in boxes]
     arcs, reach = [], {1: edge + 4, -1: edge + 4}
     for link in links:
-        start, end = link.site.number, places[link.peer]
+        start, end = sites.index(link.site), places[link.peer]
         span, way = abs(end - start), 1 if end >= start else -1
         inset = way * length * 0.25 / max(span, 1) ** 2  # longer arcs stay outside shorter ones
         first, last = start * step + inset, end * step - inset

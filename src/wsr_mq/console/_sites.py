@@ -20,7 +20,7 @@ from wsr_mq.console._visitor import missing_permission
 
 T = TypeVar("T")
 
-_PATIENCE = 3  # seconds that a page of all managers waits for the slowest
+_PATIENCE = 3  # seconds that a page of all managers waits for a store; a remote has its own timeout
 
 
 @attrs.define(eq=False)
@@ -35,6 +35,10 @@ class Site:
     def manager(self) -> QueueManager | None:
         """Only a local one shows bodies, and can be changed."""
         return self.target if isinstance(self.target, QueueManager) else None
+
+    def _inspector(self, hurried: bool = False) -> Inspector:
+        """So a diagnosis can ask it."""
+        return self.look
 
     def ask(self, question: Callable[[Inspector], T]) -> T:
         self.name = self.look.name
@@ -59,7 +63,7 @@ class Console:
             raise ConfigurationError("the console has no manager to show: pass each one, or a Remote for it")
         sites = []
         for number, target in enumerate({id(target): target for target in targets}.values()):
-            look = inspector(target)
+            look = inspector(target, hurried=True)
             url = getattr(look, "url", "")
             sites.append(Site(number, target, look, url, url or look.name))
         return Console(sites, bool(allow_changes))
@@ -91,8 +95,9 @@ def _apart(site: Site, question: Callable[[Inspector], T]) -> Future[T]:
 
 
 def _answer(site: Site, future: Future[T], deadline: float) -> Answer[T]:
+    timeout = None if site.url else max(0, deadline - time.monotonic())
     try:
-        return Answer(site, future.result(max(0, deadline - time.monotonic())))
+        return Answer(site, future.result(timeout))
     except JMSException as error:
         return Answer(site, None, str(error))
     except futures.TimeoutError:

@@ -12,6 +12,7 @@ class Mutation(NamedTuple):
 
 _GENERATED = "testing/test_programs.py::test_many_generated_processes_keep_their_promise"
 _PACED = "testing/test_paced_flow.py::test_all_parts_reach_their_ends_under_random_faults"
+_STUCK = "testing/test_trouble.py::test_the_rule_names_the_queues_whose_work_is_stuck_and_no_others"
 _MODEL = "test_model.py::test_the_manager_behaves_as_the_model_does"
 
 MUTATIONS = {
@@ -372,6 +373,9 @@ MUTATIONS = {
     "a-redrive-ignores-its-priority": Mutation(
         "_add_to_source", "if how.priority is not None:", "if False:", _MODEL
     ),
+    "a-held-message-is-never-trouble": Mutation("_long_holds", "held.seconds <= max_wait", "True", _STUCK),
+    "a-dead-instance-is-no-trouble": Mutation("_dead_ends", "if vitals.dead_instances:", "if False:", _STUCK),
+    "an-overdue-timer-is-no-wait": Mutation("first_timers", "AND wake > 0", "AND wake < 0", _STUCK),
     "a-purge-keeps-its-keys": Mutation(
         "_purge",
         "change.tx.drop_keys(own)",

@@ -22,7 +22,7 @@ LIMITS = {
     "gauge's patience": "wsr_mq.otel._gauges._PATIENCE",
     "console's patience": "wsr_mq.console._sites._PATIENCE",
     "rows read for a page": "wsr_mq._inspection._READ",
-    "slow handler's time": "wsr_mq.console._trouble._LONG_WAIT",
+    "slow handler's time": "wsr_mq._model.trouble._LONG_WAIT",
     "rows counted in a write": "wsr_mq._ledger.definitions._COUNTED_AT_ONCE",
     "history's default events": "wsr_mq._ledger.retention._DEFAULT_EVENTS",
     "rows in a sweep": "wsr_mq._ledger.housekeeping.PAGE",
@@ -255,3 +255,11 @@ def open_keys(qm):
 
     keys = qm._ledger.store.read(lambda tx: tx.query("SELECT key FROM wsr_mq_keys", ()))
     return [key for (key,) in keys if key.startswith(_OPEN)]
+
+
+def queues_in_trouble(qm, max_wait):
+    """Those that `wsr-mq health` would name, for a manager that the command cannot open."""
+    from wsr_mq._inspection import inspector
+    from wsr_mq._model.trouble import judge
+
+    return {each.stats.queue for each in inspector(qm).vitals() if judge(each, max_wait, None).problems}

@@ -13,7 +13,7 @@ import attrs
 from wsr_mq._delivery.context import Context as Context
 from wsr_mq._delivery.session import Session as Session
 from wsr_mq._delivery.transaction import Taken
-from wsr_mq._ledger import inputs, posting, reports, send
+from wsr_mq._ledger import inputs, posting, reports, send, workers
 from wsr_mq._ledger import instances as rules
 from wsr_mq._ledger.change import Change, queue_keys
 from wsr_mq._ledger.claim import read_message
@@ -97,6 +97,15 @@ def token_for_repeat(
     if any(draft.row.call_id == call_id for draft in drafts) or manager._read_as_caller(was_used):
         return {CALL_TOKEN: manager._ledger.identity.token()}
     return {}
+
+
+def note_reply_queue(manager: QueueManager, queue: str) -> bool:
+    """Returns whether it could. A full or failing store must not keep a caller from its reply."""
+    try:
+        workers.note_reply_queue(manager._ledger, queue)
+    except JMSException:
+        return False
+    return True
 
 
 def token_of_latest(manager: QueueManager, queue: str, call_id: str) -> str | None:

@@ -19,6 +19,7 @@ from wsr_mq._ledger.flow import present_allowance
 from wsr_mq._ledger.reports import Filters as Filters
 from wsr_mq._ledger.suspects import noted_wait
 from wsr_mq._ledger.views import cause_of, in_doubt, message_of, stored_error
+from wsr_mq._ledger.vitals import vitals_of
 from wsr_mq._manager import QueueManager
 from wsr_mq._model.errors import ConfigurationError, InvalidDestinationError, located
 from wsr_mq._model.events import Event, Instance, QueueStats, ScheduleInfo, WorkerInfo
@@ -26,12 +27,15 @@ from wsr_mq._model.inspection import (
     DeadGroup,
     Entry,
     Inspector,
+    InstancePage,
+    InstanceQuery,
     Listening,
     MessageStatus,
     Page,
     Position,
     Query,
     State,
+    Vitals,
 )
 from wsr_mq._model.queue import Queue, Rate, check_count, check_queue_name
 from wsr_mq._model.text import index_key, quoted
@@ -119,6 +123,9 @@ class Local:
                 found.append(self.stats(name, quick))
         return found
 
+    def vitals(self, queue: str | None = None, quick: bool = False) -> list[Vitals]:
+        return self.vitals_of(self.all_stats(quick) if queue is None else [self.stats(queue, quick)])
+
     def topics(self) -> dict[str, dict[str, str | None]]:
         found = {}
         for name in self.manager.topics():
@@ -135,6 +142,14 @@ class Local:
     def instances(self, after: str = "", limit: int = 1000) -> list[Instance]:
         rows = self._ledger.store.read(lambda tx: table.page(tx, after, check_count(limit, "limit")))
         return self._ledger.read(partial(reports.instances_of, rows=rows), snapshot=True)
+
+    def find_instances(self, query: InstanceQuery, start: int = 0, limit: int = 100) -> InstancePage:
+        def find(change: Change) -> InstancePage:
+            rows = table.find(change.tx, query, start, check_count(limit, "limit"))
+            matching, total = table.count(change.tx, query), table.count(change.tx, InstanceQuery())
+            return InstancePage(reports.instances_of(change, rows), matching, total)
+
+        return self._ledger.read(find, snapshot=True)
 
     @located
     def page(self, queue: str, query: Query, after: Position | None = None, limit: int = 100) -> Page:
@@ -157,6 +172,9 @@ class Local:
         return [DeadGroup(count, *cause_of(cause)) for cause, count in counts.most_common() if cause]
 
     # Only here
+
+    def vitals_of(self, queues: Sequence[QueueStats]) -> list[Vitals]:
+        return vitals_of(self._ledger, queues)
 
     @located
     def declared(self, queue: str) -> Queue:

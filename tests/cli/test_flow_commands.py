@@ -58,7 +58,9 @@ def test_health_and_queues_name_the_limit(cli, open_manager, store):
         session.receive("slow"), session.receive("narrow")
         problems = cli("health", store, "--max-wait", 0, "--json", status=1).json()["problems"]
         assert "narrow: messages wait, as the queue is at its max_in_flight of 1" in cli("queues", store).out
-    assert {each["queue"]: each["reason"].partition(": ")[2] for each in problems} == {
+    assert {
+        each["queue"]: each["reason"].partition(": ")[2] for each in problems if not each["message_id"]
+    } == {
         "slow": "the queue is at its rate of 1 in 3,600 s",
         "narrow": "the queue is at its max_in_flight of 1",
         "unserved": "no listener is running (the queue has a rate of 5 a second)",

@@ -76,6 +76,9 @@ def test_delayed_deferred_and_dead_messages_are_healthy(cli, past, store):
     run_until_idle(past)
     assert [past.depth(queue) for queue in ("delayed", "deferred", "DMQ")] == [1, 1, 1]
     assert cli("health", store, "--max-wait", 60).out.startswith("Healthy")
+    assert cli("health", store, "--max-wait", 60, "--max-dead", 1).out.startswith("Healthy")
+    out = cli("health", store, "--max-wait", 60, "--max-dead", 0, status=1).out
+    assert out == "DMQ: it holds 1 dead message\n"
 
 
 @pytest.mark.parametrize(
@@ -122,6 +125,9 @@ def test_workers_shows_a_live_process_and_not_a_killed_one(cli, hang, store):
     process.wait()
     eventually(lambda: cli("workers", store, "--json").json() == [])
     assert cli("workers", store).err == "No listener is running.\n"
+    [lost] = cli("health", store, "--max-wait", 0, "--json", status=1).json()["problems"]
+    assert lost["reason"].startswith(f"a lost process has held {id}")
+    assert lost["reason"].endswith("no listener is running")
 
 
 @pytest.mark.slow

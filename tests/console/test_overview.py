@@ -66,7 +66,7 @@ def test_trouble_comes_first_and_an_old_error_is_none(qm, clock):
     assert found["d unheard"] == "1 10 min none No worker"
     assert found["c paused"] == "0 none Paused for sending"
     assert found["b old error"] == "0 none LookupError: no rate"
-    assert "main: 3 queues in trouble" in page
+    assert "main: 2 queues in trouble" in page
 
 
 def test_the_picture_has_hidden_peers_and_marks_a_held_up_transfer(system, clock):

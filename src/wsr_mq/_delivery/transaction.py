@@ -52,7 +52,7 @@ class Transaction:
         self._ledger = ledger
         self._identity = ledger.identity
         # Named at once: a cancelled async receive and the next one may both be asking for it.
-        self._holder = holder or self._identity.token()
+        self._holder = holder or self._identity.session_holder()
         self._holding = holder is not None
         if self._holding:
             self._identity.hold(self._holder, self)

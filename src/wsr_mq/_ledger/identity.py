@@ -1,7 +1,8 @@
 """The names that one opening of a manager gives out. A fork gets a new identity.
 
     owner                        one opening or fork of a manager
-    owner.serial                 a holder: a session's transaction, or a transfer
+    owner.serial                 a holder: a transfer
+    owner.serial@pid@host        a holder: a session's transaction, with each dot of the host as a slash
     owner.serial.listener.       a listener's claim of several rows
     owner.serial.listener.seq    the holder of one of them
 
@@ -11,10 +12,13 @@ Nothing here is stored, so a store that is recreated or restored can never repea
 from __future__ import annotations
 
 import itertools
+import os
+import socket
 import weakref
 from collections.abc import Iterator
 
 from wsr_mq._model.clock import Clock
+from wsr_mq._model.text import printable
 
 
 class Identity:
@@ -22,6 +26,7 @@ class Identity:
         self.manager = manager
         # The time comes first so that new ids land together in an index.
         self.owner = f"{clock._time() // 1_000_000:09x}{clock._entropy(8).hex()}"
+        self._process = f"@{os.getpid()}@{printable(socket.gethostname()).replace('.', '/')}"
         # This owner's open claims and transactions; any other holder of its is lost. Weak, so that one which
         # an interrupt took from its user gives its messages up.
         self._holders: dict[str, weakref.ref[object]] = {}
@@ -35,6 +40,10 @@ class Identity:
 
     def token(self) -> str:
         return f"{self.owner}.{next(self._serials)}"
+
+    def session_holder(self) -> str:
+        """It names the process, which nothing else in the store does unless it has listeners."""
+        return self.token() + self._process
 
     def hold(self, holder: str, user: object) -> None:
         """Keeps the holder alive until `user` gives it up, or is gone."""
@@ -71,6 +80,13 @@ class Identity:
 
 def owner_of(holder: str) -> str:
     return holder.partition(".")[0]
+
+
+def process_of(holder: str) -> tuple[str | None, int | None]:
+    """The host and the pid of a session's holder."""
+    _, _, process = holder.partition("@")
+    pid, _, host = process.partition("@")
+    return (host.replace("/", "."), int(pid)) if pid else (None, None)
 
 
 def listener_of(holder: str) -> int | None:

@@ -8,7 +8,7 @@ import socket
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from wsr_mq._ledger.change import Change
+from wsr_mq._ledger.change import Change, queue_keys
 from wsr_mq._ledger.identity import listener_of, owner_of
 from wsr_mq._ledger.ledger import Ledger
 from wsr_mq._model.clock import to_datetime
@@ -36,8 +36,28 @@ def publish(ledger: Ledger, listeners: Sequence[Started]) -> None:
             change.tx.drop_values(_KEYS + name)
         if listeners:
             change.tx.put_value(_KEYS + owner, entry)
+            change.tx.drop_keys(sorted({_reply_key(listener.queue) for listener in listeners}))
 
     ledger.write(work, sync=False)
+
+
+def note_reply_queue(ledger: Ledger, queue: str) -> None:
+    """So that nobody misses a listener on it. The note lasts until one starts there."""
+
+    def work(change: Change) -> None:
+        change.queue(queue)  # raises if there is none
+        change.tx.put_value(_reply_key(queue), "yes")
+
+    if not is_reply_queue(ledger, queue):
+        ledger.write(work, sync=False)
+
+
+def is_reply_queue(ledger: Ledger, queue: str) -> bool:
+    return ledger.store.read(lambda tx: tx.value(_reply_key(queue), 0)) is not None
+
+
+def _reply_key(queue: str) -> str:
+    return f"{queue_keys(queue)}\x02replies"
 
 
 def _lists(ledger: Ledger) -> dict[str, str]:

@@ -26,6 +26,56 @@ class Listening:
 
 
 @attrs.frozen
+class Held:
+    """A message in flight. `host` and `pid` are those of a started listener or a session."""
+
+    message_id: str
+    seconds: float
+    by: Literal["handler", "session", "transfer", "lost"]
+    host: str | None = None
+    pid: int | None = None
+
+
+@attrs.frozen
+class Vitals:
+    """All that the rule of trouble knows of a queue.
+
+    `wait` is the longest, in seconds, that any of these has waited: a ready message, an instance whose timer
+    is over, and a transfer that is being tried again.
+    """
+
+    stats: QueueStats
+    wait: float | None
+    listeners: list[Listening]
+    held: list[Held]  # the longest first
+    dead_instances: int = 0  # of which this queue is the reception
+    dead_instance: str | None = None  # the client correlation id of one
+    holds_replies: bool = False  # it has ready messages, and `Requester.reply` reads it
+
+    @property
+    def workers(self) -> int:
+        return sum(listener.worker.concurrency for listener in self.listeners)
+
+    @property
+    def busy(self) -> int:
+        return sum(len(listener.worker.handling) for listener in self.listeners)
+
+
+@attrs.frozen
+class InstanceQuery:
+    text: str = ""  # a part of the client correlation id, the process's name or what it waits for
+    only_dead: bool = False
+    longest_first: bool = False  # otherwise by client correlation id
+
+
+@attrs.frozen
+class InstancePage:
+    instances: list[Instance]
+    matching: int
+    total: int
+
+
+@attrs.frozen
 class MessageStatus:
     """How a message stands on its queue just now. Instants and durations are microseconds."""
 
@@ -107,6 +157,9 @@ class Inspector(Protocol):
 
     def all_stats(self, quick: bool = False) -> list[QueueStats]: ...
 
+    def vitals(self, queue: str | None = None, quick: bool = False) -> list[Vitals]:
+        """Of one queue, or of all."""
+
     def topics(self) -> dict[str, dict[str, str | None]]:
         """Each with its subscriptions."""
 
@@ -116,6 +169,8 @@ class Inspector(Protocol):
 
     def instances(self, after: str = "", limit: int = 1000) -> list[Instance]:
         """In the order of their client correlation ids, from the first past `after`."""
+
+    def find_instances(self, query: InstanceQuery, start: int = 0, limit: int = 100) -> InstancePage: ...
 
     def page(self, queue: str, query: Query, after: Position | None = None, limit: int = 100) -> Page: ...
 

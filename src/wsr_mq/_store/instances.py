@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import json
+import re
 import zlib
 from collections.abc import Mapping, Sequence
 from operator import attrgetter
@@ -12,8 +13,9 @@ from typing import Any, NamedTuple
 from wsr_mq._model.calls import SERVICE
 from wsr_mq._model.codec import load_header
 from wsr_mq._model.errors import MessageFormatError
+from wsr_mq._model.inspection import InstanceQuery
 from wsr_mq._model.text import index_key
-from wsr_mq._store.rows import Row, checksum, new_row
+from wsr_mq._store.rows import ASLEEP, PARKED, Row, checksum, new_row
 from wsr_mq._store.sql import Tx
 
 
@@ -72,6 +74,56 @@ def is_unused(tx: Tx, call_id: str) -> bool:
 def page(tx: Tx, after: str, limit: int) -> list[InstanceRow]:
     sql = f"SELECT {_COLUMNS} FROM wsr_mq_instances WHERE manager = ? AND call_id > ? ORDER BY call_id"
     return [InstanceRow(*values) for values in tx.query(f"{sql} LIMIT {limit}", (tx.manager, after))]
+
+
+def find(tx: Tx, query: InstanceQuery, start: int, limit: int) -> list[InstanceRow]:
+    where, values = _matching(tx, query)
+    order = "since, call_id" if query.longest_first else "call_id"
+    sql = f"SELECT {_COLUMNS} FROM wsr_mq_instances WHERE {where} ORDER BY {order} LIMIT ? OFFSET ?"
+    return [InstanceRow(*found) for found in tx.query(sql, [*values, limit, start])]
+
+
+def count(tx: Tx, query: InstanceQuery) -> int:
+    where, values = _matching(tx, query)
+    return int(tx.query(f"SELECT COUNT(*) FROM wsr_mq_instances WHERE {where}", values)[0][0])
+
+
+def _matching(tx: Tx, query: InstanceQuery) -> tuple[str, list[str]]:
+    where, values = f"manager = {tx.manager}", []
+    if query.text:
+        where += " AND LOWER(call_id || ' ' || process || ' ' || waiting_for) LIKE LOWER(?) ESCAPE '!'"
+        values.append("%" + re.sub("[!%_]", r"!\g<0>", query.text) + "%")
+    if query.only_dead:
+        where += f" AND (queue, message_id) IN ({_dead_requests(tx)})"
+    return where, values
+
+
+def _on_receptions(tx: Tx) -> str:
+    receptions = f"SELECT queue FROM wsr_mq_instances WHERE manager = {tx.manager}"
+    return f"wsr_mq_messages WHERE manager = {tx.manager} AND queue IN ({receptions})"
+
+
+def _dead_requests(tx: Tx) -> str:
+    """An instance is dead if its request is parked, or has left the reception."""
+    return (
+        f"SELECT queue, message_id FROM wsr_mq_instances WHERE manager = {tx.manager} "
+        f"EXCEPT SELECT queue, id FROM {_on_receptions(tx)} AND state <> {PARKED}"
+    )
+
+
+def dead_by_reception(tx: Tx) -> dict[str, tuple[int, str]]:
+    """How many instances are dead, and the id of one."""
+    where, values = _matching(tx, InstanceQuery(only_dead=True))
+    sql = f"SELECT queue, COUNT(*), MIN(call_id) FROM wsr_mq_instances WHERE {where} GROUP BY queue"
+    return {queue: (number, call_id) for queue, number, call_id in tx.query(sql, values)}
+
+
+def first_timers(tx: Tx) -> dict[str, int]:
+    """By reception, when the first of its sleeping rows is to wake."""
+    sql = (
+        f"SELECT queue, MIN(wake) FROM {_on_receptions(tx)} AND state = {ASLEEP} AND wake > 0 GROUP BY queue"
+    )
+    return dict(tx.query(sql))
 
 
 def put(tx: Tx, row: InstanceRow) -> None:

@@ -16,6 +16,7 @@ import re
 import ssl
 from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime
+from operator import attrgetter
 from types import NoneType, UnionType
 from typing import Any, Literal, Union, get_args, get_origin, get_type_hints
 
@@ -24,8 +25,8 @@ import attrs
 from wsr_mq._model import errors
 from wsr_mq._model.clock import Duration
 from wsr_mq._model.errors import ConfigurationError, JMSException, StoreError
-from wsr_mq._model.events import ScheduleInfo
-from wsr_mq._model.inspection import Inspector
+from wsr_mq._model.events import Instance, QueueStats, ScheduleInfo, WorkerInfo
+from wsr_mq._model.inspection import Held, Inspector, InstancePage, InstanceQuery, Listening, Vitals
 from wsr_mq._model.log import log
 from wsr_mq._model.message import error_info
 from wsr_mq._model.text import cut, printable, quoted, type_name
@@ -162,13 +163,39 @@ class RemoteInspector:
             self._name = self._ask("name")
         return self._name
 
+    # A server of 0.2.0 lacks these calls.
+
     def schedules(self) -> list[ScheduleInfo]:
-        """A server of 0.2.0 lacks the call, and has no schedules."""
+        return self._ask_if_known("schedules") or []
+
+    def vitals(self, queue: str | None = None, quick: bool = False) -> list[Vitals]:
+        """Without the call, only waits and handlers are known."""
+        found: list[Vitals] | None = self._ask_if_known("vitals", queue, quick)
+        if found is not None:
+            return found
+        queues = self.all_stats(quick) if queue is None else [self.stats(queue, quick)]
+        workers, now = self.workers(), self.now()
+        return [_vitals_from(stats, workers, now) for stats in queues]
+
+    def find_instances(self, query: InstanceQuery, start: int = 0, limit: int = 100) -> InstancePage:
+        found: InstancePage | None = self._ask_if_known("find_instances", query, start, limit)
+        if found is not None:
+            return found
+        instances = page = self.instances()
+        while page:
+            page = self.instances(page[-1].client_correlation_id)
+            instances = instances + page
+        matching = [instance for instance in instances if _matches(instance, query)]
+        if query.longest_first:
+            matching.sort(key=attrgetter("since"))
+        return InstancePage(matching[start : start + limit], len(matching), len(instances))
+
+    def _ask_if_known(self, name: str, /, *args: object) -> Any:
         try:
-            return list(self._ask("schedules"))
+            return self._ask(name, *args)
         except PeerError as error:
             if _NO_SUCH_CALL in str(error):
-                return []
+                return None
             raise
 
     def __getattr__(self, name: str) -> Callable[..., Any]:
@@ -224,6 +251,22 @@ class RemoteInspector:
         if len(self._token) <= 5:
             pattern = rf"(?<!\w){pattern}(?!\w)"
         return printable(cut(re.sub(pattern, "***", text), 2000))
+
+
+def _vitals_from(stats: QueueStats, workers: Sequence[WorkerInfo], now: datetime) -> Vitals:
+    own = [worker for worker in workers if worker.queue == stats.queue]
+    held = [
+        Held(id, max(0, (now - began).total_seconds()), "handler", worker.host, worker.pid)
+        for worker in own
+        for id, began in worker.handling.items()
+    ]
+    held.sort(key=attrgetter("seconds"), reverse=True)
+    return Vitals(stats, stats.oldest_ready_age, [Listening(worker, False) for worker in own], held)
+
+
+def _matches(instance: Instance, query: InstanceQuery) -> bool:
+    text = f"{instance.client_correlation_id} {instance.process} {instance.waiting_for}"
+    return query.text.lower() in text.lower() and (instance.state == "dead" or not query.only_dead)
 
 
 def _advice(answer: Answer, flaw: Malformed) -> str:

@@ -10,7 +10,17 @@ from werkzeug.exceptions import HTTPException
 
 from wsr_mq._inspection import Inspectable
 from wsr_mq._model.errors import InvalidDestinationError, JMSException, StoreError
-from wsr_mq.console import _calls, _changes, _formats, _guard, _instances, _messages, _overview, _queues
+from wsr_mq.console import (
+    _calls,
+    _changes,
+    _formats,
+    _guard,
+    _instances,
+    _messages,
+    _metrics,
+    _overview,
+    _queues,
+)
 from wsr_mq.console._sites import Console
 from wsr_mq.console._visitor import missing_permission, visitor
 
@@ -26,7 +36,7 @@ def make_app(managers: Sequence[Inspectable], token: str | None, allow_changes: 
     app.jinja_env.filters.update(_formats.FILTERS)
     app.jinja_env.globals.update(console=console, visitor=visitor, missing_permission=missing_permission)
     _guard.install(app, token)
-    for screens in (_overview, _queues, _calls, _messages, _instances, _changes):
+    for screens in (_overview, _queues, _calls, _messages, _instances, _changes, _metrics):
         app.register_blueprint(screens.pages)
     app.register_error_handler(HTTPException, _refused)
     app.register_error_handler(JMSException, _failed)

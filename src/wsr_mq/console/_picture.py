@@ -9,8 +9,8 @@ from itertools import accumulate
 import attrs
 
 from wsr_mq._model.text import printable
+from wsr_mq._model.trouble import LEVELS, Health, Level, worst
 from wsr_mq.console._sites import Answer, Site
-from wsr_mq.console._trouble import LEVELS, Health, Level, worst
 
 _MAX_PEERS, _MAX_LINKS = 8, 40
 _MAX_ACROSS = 5  # boxes
@@ -39,7 +39,7 @@ class Link:
 
     @property
     def depth(self) -> int:
-        return sum(queue.stats.depth for queue in self.queues)
+        return sum(queue.vitals.stats.depth for queue in self.queues)
 
 
 @attrs.frozen
@@ -92,7 +92,7 @@ def fit(text: str, columns: int) -> str:
 def _links(answer: Answer[list[Health]], shown: set[str]) -> list[Link]:
     by_peer: dict[str, list[Health]] = {}
     for queue in answer.value or ():
-        if destination := queue.stats.destination:  # manager/queue, and either name may hold a slash
+        if destination := queue.vitals.stats.destination:  # manager/queue, and either name may hold a slash
             known = (name for name in shown if destination.startswith(f"{name}/"))
             peer = max(known, key=len, default=destination.partition("/")[0])
             by_peer.setdefault(peer, []).append(queue)
@@ -103,9 +103,13 @@ def _box(answer: Answer[list[Health]]) -> Box:
     site = answer.site
     if answer.value is None:
         return Box(site.name, "Unreachable", "bad unknown", site)
-    levels = [queue.level for queue in answer.value if queue.troubles]
-    note = f"{len(levels):,} queue{'s' * (len(levels) > 1)} in trouble" if levels else "No trouble"
-    return Box(site.name, note, worst(levels), site)
+    levels = [queue.level for queue in answer.value]
+    level = worst(levels)
+    if level == "calm":
+        return Box(site.name, "No trouble", level, site)
+    count = levels.count(level)
+    note = f"{count:,} queue{'s' * (count > 1)} {'in trouble' if level == 'bad' else 'to watch'}"
+    return Box(site.name, note, level, site)
 
 
 def _draw(boxes: list[Box], links: list[Link], across: bool) -> Drawing:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from datetime import datetime, timezone
 
 from flask import Blueprint, abort, render_template, request
 
@@ -12,8 +13,8 @@ from wsr_mq._model.flow import rate_in_words
 from wsr_mq._model.inspection import Page, Position, Query
 from wsr_mq._model.queue import Queue
 from wsr_mq._model.selector import parse_selector
+from wsr_mq._model.trouble import judge_by_default
 from wsr_mq.console._sites import chosen_site
-from wsr_mq.console._trouble import health
 
 pages = Blueprint("queues", __name__)
 
@@ -30,13 +31,14 @@ def queue() -> tuple[str, int]:
         page, mistake = site.look.page(name, Query(selector=selector or None), after, _ROWS), ""
     except InvalidSelectorError as error:
         page, mistake = Page([], None), str(error)
-    listeners = [each for each in site.look.workers() if each.queue == name]
+    [vitals] = site.look.vitals(name, quick=True)
     return render_template(
         "queue.html",
         site=site,
         queue=definition,
         options=_options(definition),
-        health=health(site.look.stats(name, quick=True), listeners, site.look.now()),
+        health=judge_by_default(vitals),
+        now=datetime.now(timezone.utc),
         selector=selector,
         mistake=mistake,
         page=page,

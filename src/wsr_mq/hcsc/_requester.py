@@ -34,6 +34,7 @@ class Requester:
         self._queue = check_name(queue, "queue")
         self._reply_via = None if reply_via is None else check_name(reply_via, "reply_via")
         self._replies = None if replies is None else check_name(replies, "replies")
+        self._has_read = False
 
     @located
     def send(
@@ -138,6 +139,8 @@ class Requester:
         if self._replies is None:
             raise IllegalStateError("this Requester is one-way: give it reply_via and replies")
         check_call_id(call_id, MessageFormatError)
+        if not self._has_read:
+            self._has_read = _hosting.note_reply_queue(self._manager, self._replies)
         selector = of_call(call_id, _hosting.token_of_latest(self._manager, self._queue, call_id))
         message = self._manager.receive(self._replies, timeout=timeout, selector=selector)
         return read_reply(message) if message else None

@@ -11,23 +11,13 @@ from functools import partial
 
 from opentelemetry import metrics
 
+from wsr_mq._inspection import Local
 from wsr_mq._manager import QueueManager
 from wsr_mq._model.errors import Guard, InvalidDestinationError, JMSException
 from wsr_mq._model.events import QueueStats
+from wsr_mq._model.gauges import GAUGES, readings
 
 _PATIENCE = 2.0  # seconds that a collection waits for the stores; after 10 the SDK drops all of it
-
-# Most are fields of QueueStats. The SDK calls them in this order, so the first one reads for all.
-_GAUGES = {
-    "depth": ("{message}", "Messages on the queue, in any state"),
-    "ready": ("{message}", "Messages that are due and not held, those behind their group too"),
-    "in_flight": ("{message}", "Messages that a handler, a session or a transfer holds"),
-    "oldest_age": ("s", "The time since its oldest message was sent"),
-    "oldest_ready_age": ("s", "The longest that a message has been free to go out"),
-    "rate": ("{message}/s", "The queue's limit on claims, if it has one"),
-    "max_in_flight": ("{message}", "The queue's limit on held messages, if it has one"),
-    "limited": ("1", "1 while a limit or a deferral holds ready messages back, and otherwise 0"),
-}
 
 _gauged: weakref.WeakValueDictionary[int, Gauges] = weakref.WeakValueDictionary()  # by the manager's id
 
@@ -53,8 +43,8 @@ class Gauges:
         self._guard = guard
         self._seen = seen
         self._thread: threading.Thread | None = None
-        self._stats: list[QueueStats] = []  # of the present collection
-        for field, (unit, description) in _GAUGES.items():
+        self._readings: list[tuple[QueueStats, dict[str, float]]] = []  # of the present collection
+        for field, (unit, description) in GAUGES.items():
             callback = partial(_observe, self._provider, field)
             meter.create_observable_gauge(f"wsr_mq.queue.{field}", [callback], unit, description)
         _gauged[id(manager)] = self
@@ -65,10 +55,10 @@ class Gauges:
 
     def start(self) -> threading.Thread | None:
         """A store that hangs holds up one thread, and is not asked again until it answers."""
-        self._stats = []
+        self._readings = []
         if self._thread and self._thread.is_alive():
             return None
-        thread = threading.Thread(target=self._read, args=(self._stats,), name="wsr_mq gauge", daemon=True)
+        thread = threading.Thread(target=self._read, args=(self._readings,), name="wsr_mq gauge", daemon=True)
         try:
             thread.start()
         except RuntimeError:  # as in the SDK's last collection on Python 3.12, at exit
@@ -76,33 +66,23 @@ class Gauges:
         self._thread = thread
         return thread
 
-    def _read(self, found: list[QueueStats]) -> None:
+    def _read(self, found: list[tuple[QueueStats, dict[str, float]]]) -> None:
         with contextlib.suppress(JMSException):  # a store that is down leaves a gap in its series
+            queues = []
             for queue in self._manager.queues():
                 with contextlib.suppress(InvalidDestinationError):  # deleted meanwhile
-                    found.append(stats := self._manager.stats(queue))
+                    queues.append(self._manager.stats(queue))
                     with self._guard:
-                        self._seen(stats)
+                        self._seen(queues[-1])
+            found += [(vitals.stats, readings(vitals)) for vitals in Local(self._manager).vitals_of(queues)]
 
     def observations(self, field: str) -> list[metrics.Observation]:
         found = []
-        for stats in self._stats[:]:
-            value = _value(stats, field)
-            if value is not None:
+        for stats, values in self._readings[:]:
+            if field in values:
                 attributes = {**place_of(self._manager.name, stats.queue), "wsr_mq.queue.kind": stats.kind}
-                found.append(metrics.Observation(value, attributes))
+                found.append(metrics.Observation(values[field], attributes))
         return found
-
-
-def _value(stats: QueueStats, field: str) -> float | None:
-    """None for a limit that the queue does not have, as 0 would say that nothing may go."""
-    if field == "rate":
-        return stats.rate.count / stats.rate.per if stats.rate else None
-    if field == "max_in_flight":
-        return stats.max_in_flight
-    if field == "limited":
-        return 1 if stats.limited_by else 0
-    return getattr(stats, field) or (0.0 if _GAUGES[field][0] == "s" else 0)
 
 
 def _observe(
@@ -110,7 +90,7 @@ def _observe(
 ) -> list[metrics.Observation]:
     """The SDK keeps only the first callback of a gauge, for good, so that one speaks for every manager."""
     managers = [gauges for ref in _gauged.valuerefs() if (gauges := ref()) and gauges.reports_to(provider)]
-    if field == next(iter(_GAUGES)):
+    if field == next(iter(GAUGES)):  # the SDK calls them in order, so the first one reads for all
         deadline = time.monotonic() + min(_PATIENCE, options.timeout_millis / 4000)
         for thread in [gauges.start() for gauges in managers]:
             if thread:

@@ -19,6 +19,7 @@ from wsr_mq._store.rows import ASLEEP
 from wsr_mq.testing._clock import _START
 from wsr_mq.testing._flow_audit import FlowAudit
 from wsr_mq.testing._node import Node
+from wsr_mq.testing._trouble_audit import unreported_trouble
 
 Place = tuple[str, str]  # (manager, queue)
 _OF_INSTANCES = (kinds.STEP, kinds.WAITING, kinds.FILED)  # each leaves the order, and restarts the count
@@ -64,6 +65,7 @@ class Audit:
             *self._timers(),
             *self._out_of_order(),
             *self._flow_problems(),
+            *(problem for node in self._nodes.values() for problem in unreported_trouble(node)),
         ]
 
     def _flow_problems(self) -> Iterator[str]:

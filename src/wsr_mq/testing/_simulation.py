@@ -220,7 +220,7 @@ class Simulation:
     def check(self) -> None:
         """Raises AssertionError unless every accepted message is accounted for, nothing committed or
         arrived twice, publications are whole, every delivery was counted, groups kept their order, queues
-        kept their limits, and no tick was sent twice."""
+        kept their limits, no tick was sent twice, and `health` would name each queue whose work is stuck."""
         events = [what for *_, what in self._log if isinstance(what, Event)]
         if problems := Audit(self._nodes, events).problems():
             raise AssertionError("\n".join([*problems[:10], self._report()]))

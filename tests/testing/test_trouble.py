@@ -18,7 +18,7 @@ FINE = ["served", "delayed", "deferred", "signal", "replies"]
 def declare(qm):
     qm.create_dead_queue("full", capacity=1)
     for name in ("unheard", "paused", "lost", "session", "served", "delayed", "deferred", "replies"):
-        qm.create_queue(name, ordered=name != "deferred")
+        qm.create_queue(name, ordered=name != "deferred", max_deliveries=None)
     qm.create_queue("limited", rate=1 / 10**6)
     qm.create_queue("parked", dead_queue="full", dead_fallback="keep")
     qm.create_transfer_queue("refused", manager="peer", queue="missing", max_deliveries=None)
@@ -32,7 +32,7 @@ def declare(qm):
         "signal": lambda request, process: process.receive("go"),
     }
     for name, function in processes.items():
-        qm.create_queue(name, max_deliveries=2)
+        qm.create_queue(name, max_deliveries=10, backoff=0)
         Hcsc(qm, reception=name).process(name, persistent=True)(function)
 
 

@@ -251,10 +251,10 @@ def record_rows_read(monkeypatch):
 
 def open_keys(qm):
     """The stored keys that say that a step takes a reply, or that a cancel has revived an instance."""
-    from wsr_mq._store.instances import _OPEN
+    from wsr_mq._store.instances import OPEN_KEYS
 
     keys = qm._ledger.store.read(lambda tx: tx.query("SELECT key FROM wsr_mq_keys", ()))
-    return [key for (key,) in keys if key.startswith(_OPEN)]
+    return [key for (key,) in keys if key.startswith(OPEN_KEYS)]
 
 
 def queues_in_trouble(qm, max_wait):

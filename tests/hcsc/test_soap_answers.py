@@ -101,3 +101,11 @@ def test_a_stylesheet_and_its_includes_may_use_one(tmp_path, name):
 def test_such_a_namespace_hides_no_error(count, end):
     with pytest.raises(MessageFormatError, match="not well-formed"):
         stylesheet("<ok/>")("<r>" + '<a xmlns="a b"/>' * count + end)
+
+
+@pytest.mark.parametrize(("name", "encoding"), [("請求.pdf", "utf-8"), ("reçu.pdf", "latin-1")])
+def test_a_raw_filename_is_utf_8_or_else_latin_1(call, service, name, encoding):
+    part = f'Content-Disposition: attachment; filename="{name}"\r\n\r\npdf'
+    data = f"--b\r\nContent-Type: text/xml\r\n\r\n{envelope('<r/>')}\r\n--b\r\n{part}\r\n--b--\r\n"
+    service.answer(data.encode(encoding), 200, "multipart/related; boundary=b")
+    assert attachments(call().body) == [({"filename": name}, b"pdf")]

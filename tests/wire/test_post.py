@@ -28,6 +28,10 @@ def app(hub):
     [
         ("application/json", '\ufeff{"茶": [1, 2.5]}'.encode(), {"茶": [1, 2.5]}),
         ("text/csv; charset=Shift_JIS", "茶,1".encode("cp932"), "茶,1"),
+        ("text/csv; charset=GB2312", "镕".encode("gbk"), "镕"),
+        ("text/csv; charset=euc-kr", "똠".encode("cp949"), "똠"),
+        ("text/csv; charset=ks_c_5601-1987", "똠".encode("cp949"), "똠"),
+        ("text/csv; charset=big5", "碁€".encode("cp950"), "碁€"),
         ("TEXT/plain", "thé".encode("utf-16"), "thé"),
         ("text/xml", b"<a/>", "<a/>"),
         ("application/xml", b"<a/>", b"<a/>"),
@@ -69,6 +73,8 @@ def test_options_are_those_of_a_send(hub, app, clock):
         ({"options": {"priority": 10}}, 400, "bad_message"),
         ({"options": {"reply_to": "a", "collapse_key": "k"}}, 400, "bad_option"),
         ({"HTTP_IDEMPOTENCY_KEY": ""}, 400, "bad_option"),
+        ({"QUERY_STRING": "delay=3600"}, 400, "bad_option"),
+        ({"CONTENT_LENGTH": "", "wsgi.input_terminated": True, "data": b""}, 411, "length_required"),
         ({"queue": "DMQ"}, 400, "wrong_queue_kind"),
         ({"CONTENT_LENGTH": "3"}, 400, "bad_request"),
         ({"token": "wrong"}, 401, "unauthorized"),
@@ -127,6 +133,27 @@ def test_options_past_the_limit_of_headers_are_refused_in_json(url):
         answer = connection.getresponse()
         assert (answer.status, answer.headers["Content-Type"]) == (413, "application/json")
         assert json.load(answer)["error"] == "too_large"
+
+
+@pytest.mark.parametrize(
+    ("name", "again"),
+    [
+        ("WSR-MQ-Options", "wsr-mq-options"),
+        ("Idempotency-Key", "Idempotency-Key"),
+        ("Idempotency-Key", "Idempotency_Key"),
+    ],
+)
+def test_a_repeated_header_is_refused(hub, url, name, again):
+    with closing(http.client.HTTPConnection(*address(url), timeout=20)) as connection:
+        connection.putrequest("POST", "/queues/requests")
+        connection.putheader("Authorization", f"Bearer {TOKEN}")
+        connection.putheader("Content-Length", "1")
+        connection.putheader(name, "{}")
+        connection.putheader(again, "{}")
+        connection.endheaders(b"x")
+        answer = connection.getresponse()
+        assert (answer.status, hub.depth("requests")) == (400, 0)
+        assert f"{name} is given more than once" in json.load(answer)["message"]
 
 
 def test_a_web_page_may_not_inspect_either(hub):

@@ -244,6 +244,8 @@ def _body(environ: Environ, hold: Callable[[int], None], limit: int) -> bytes:
         raise WireFault("the request's chunks are malformed or broke off: send it again") from None
     if left and length is not None:
         raise WireFault("the request is shorter than its Content-Length: send it again")
+    if length is None and not body.tell() and "HTTP_TRANSFER_ENCODING" not in environ:
+        raise _no_length()  # gunicorn reads nothing of such a request, whatever follows its headers
     _within_limit(body.tell(), limit)
     return body.getvalue()
 
@@ -254,7 +256,11 @@ def _length(environ: Environ, limit: int) -> int | None:
         return _within_limit(int(environ["CONTENT_LENGTH"]), limit)
     if environ.get("wsgi.input_terminated"):
         return None
-    raise WireFault("the request has no valid Content-Length: give one", status=411)
+    raise _no_length()
+
+
+def _no_length() -> WireFault:
+    return WireFault("the request has no valid Content-Length: give one", status=411)
 
 
 def _within_limit(size: int, limit: int) -> int:

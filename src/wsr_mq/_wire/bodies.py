@@ -21,7 +21,14 @@ from wsr_mq._wire.mime import type_and_charset
 from wsr_mq._wire.soap import SMALL, WireFault
 from wsr_mq._wire.xml import BOMS, SHIFT_JIS, WINDOWS_31J
 
-_ALIASES = {**dict.fromkeys(SHIFT_JIS | WINDOWS_31J, "cp932"), "windows-874": "cp874"}
+# Windows writes its own additions under the name of the standard that it extends.
+_ALIASES = {
+    **dict.fromkeys(SHIFT_JIS | WINDOWS_31J, "cp932"),
+    **dict.fromkeys(("gb2312", "x-gbk"), "gbk"),
+    **dict.fromkeys(("euc-kr", "ks_c_5601-1987", "windows-949"), "cp949"),
+    "big5": "cp950",
+    "windows-874": "cp874",
+}
 # Python decodes text with these too, but they would rewrite it.
 _NOT_CHARSETS = ("unicode-escape", "raw-unicode-escape", "idna", "punycode", "charmap", "undefined")
 _SURE_TO_FIT = 15  # a float keeps so many digits of any number that is written without an exponent

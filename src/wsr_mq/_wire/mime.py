@@ -111,7 +111,15 @@ def _part(part: bytes) -> tuple[str, bytes]:
     end = len(part)
     if part.endswith(b"\r"):  # that CR is the next delimiter's, and is no character in UTF-16
         end -= 1
-    return part[: blank.start()].strip().decode("latin-1"), part[blank.end() : end]
+    return _head_text(part[: blank.start()].strip()), part[blank.end() : end]
+
+
+def _head_text(head: bytes) -> str:
+    """Servers write a file's name in raw UTF-8, and older ones in Latin-1."""
+    try:
+        return head.decode()
+    except UnicodeDecodeError:
+        return head.decode("latin-1")
 
 
 def charset_of(content_type: str) -> str | None:

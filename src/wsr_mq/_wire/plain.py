@@ -17,6 +17,8 @@ from wsr_mq._wire import bodies
 
 CONTENT_TYPE = "application/json"
 ROUTE = "/queues/"
+SINGLE_HEADERS = (b"wsr-mq-options", b"idempotency-key")
+REPEAT = "\n"  # `serve` puts it between the values of such a header that came twice; no value can hold it
 
 Environ = Mapping[str, Any]
 
@@ -65,6 +67,12 @@ def _utf8(value: str, what: str) -> str:
         raise ConfigurationError(f"{what} is not UTF-8: encode it so") from None
 
 
+def _single(value: str, header: str) -> str:
+    if REPEAT in value:
+        raise ConfigurationError(f"{header} is given more than once: give it once, on one line")
+    return _utf8(value, header)
+
+
 def check_content(environ: Environ, media_type: str) -> None:
     if media_type in _FORMS:
         raise MessageFormatError(
@@ -77,7 +85,12 @@ def check_content(environ: Environ, media_type: str) -> None:
 
 def options_of(environ: Environ) -> dict[str, Any]:
     """As `send` takes them."""
-    text = _utf8(environ.get("HTTP_WSR_MQ_OPTIONS", "{}"), "WSR-MQ-Options")
+    if environ.get("QUERY_STRING"):
+        raise ConfigurationError(
+            'the URL has a query: give options in the header WSR-MQ-Options, such as {"delay": 60}, '
+            "and write a ? in a queue's name as %3F"
+        )
+    text = _single(environ.get("HTTP_WSR_MQ_OPTIONS", "{}"), "WSR-MQ-Options")
     options = bodies.parse_json(text, "WSR-MQ-Options")
     if not isinstance(options, dict):
         raise ConfigurationError('WSR-MQ-Options is not a JSON object: give one, such as {"priority": 7}')
@@ -90,7 +103,7 @@ def options_of(environ: Environ) -> dict[str, Any]:
     if options.get("at") is not None:
         options["at"] = _instant(options["at"])
     if "HTTP_IDEMPOTENCY_KEY" in environ:
-        options["dedup_key"] = _utf8(environ["HTTP_IDEMPOTENCY_KEY"], "Idempotency-Key")
+        options["dedup_key"] = _single(environ["HTTP_IDEMPOTENCY_KEY"], "Idempotency-Key")
         if not options["dedup_key"]:  # as from a variable that was not set; all such posts would be one
             raise ConfigurationError("Idempotency-Key is empty: give a key, or leave the header out")
     return options

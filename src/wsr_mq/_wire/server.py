@@ -100,6 +100,18 @@ class _Bounded(io.BufferedReader):
         return super().readline(size)
 
 
+class _Headers(dict[bytes, bytes]):
+    """Of a header that is repeated or folded, cheroot keeps the last line alone. A post must see them all."""
+
+    def __setitem__(self, name: bytes, value: bytes) -> None:
+        as_in_wsgi = name.lower().replace(b"_", b"-")
+        if as_in_wsgi in plain.SINGLE_HEADERS:
+            name = as_in_wsgi
+            if name in self:
+                value = self[name] + plain.REPEAT.encode() + value
+        super().__setitem__(name, value)
+
+
 class _CherootRequest(HTTPRequest):
     def parse_request(self) -> None:
         try:
@@ -110,6 +122,7 @@ class _CherootRequest(HTTPRequest):
             self.simple_response("400 Bad Request", "Malformed request")
 
     def read_request_headers(self) -> bool:
+        self.inheaders = _Headers()
         try:
             return bool(super().read_request_headers())  # type: ignore[no-untyped-call]
         except MaxSizeExceeded:

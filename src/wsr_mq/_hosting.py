@@ -413,8 +413,14 @@ class Host:
             return False
         cancels = self._ledger.read(partial(inputs.cancels_before_start, queue=queue, request=row))
         if cancels:
+            self.facts.update(self.name_peer("cancelled_by", cancels[0]))
             self._with_acknowledgement(partial(rules.consume_cancels, cancels=cancels, facts=self.facts))
         return bool(cancels)
+
+    def name_peer(self, fact: str, row: Row) -> dict[str, str]:
+        """The fact that says which peer an input came from, if it came from one."""
+        peer = self._ledger.read(partial(inputs.peer_of, row=row))
+        return {fact: peer} if peer else {}
 
     def file_input(self, on_late: Callable[[str], list[Draft] | None]) -> None:
         """In place of the acknowledgement."""

@@ -15,6 +15,7 @@ call's id. So the next signal of a name is found at once, however many others wa
 from __future__ import annotations
 
 import hashlib
+import json
 from collections import deque
 from collections.abc import Sequence
 
@@ -24,6 +25,7 @@ from wsr_mq._ledger.change import Change
 from wsr_mq._ledger.failure import instance_of
 from wsr_mq._ledger.views import failure_state, header_of
 from wsr_mq._model.calls import CANCEL_INPUT, REQUEST_ID, SERVICE, STEP_ID, input_of, is_started_call
+from wsr_mq._model.events import ACCEPTED, SENT
 from wsr_mq._model.queue import Queue
 from wsr_mq._store import instances as table
 from wsr_mq._store.instances import InstanceRow
@@ -42,6 +44,16 @@ class Input:
 def properties_of(row: Row) -> dict[str, object]:
     properties: dict[str, object] = header_of(row).get("properties", {})
     return properties
+
+
+def peer_of(change: Change, row: Row) -> str | None:
+    """Who posted or transferred the input. None if it was sent here, or its arrival has left the history."""
+    for event in change.tx.events(["message_id"], row.id):
+        if event.kind in (SENT, ACCEPTED):
+            facts = json.loads(event.detail or "{}").get("facts", {})
+            peer: str | None = facts.get("posted_by") or facts.get("sender")
+            return peer
+    return None
 
 
 def signal_key(call_id: str, kind: str) -> str:

@@ -307,7 +307,7 @@ def _settle_unawaited(change: Change, reply: Row, step_id: str, facts: Facts) ->
 
 def _file_for_instance(change: Change, row: Row, kind: str, instance: InstanceRow, facts: Facts) -> None:
     if kind == CANCEL_INPUT:
-        if revive(change, instance, with_calls=False):
+        if revive(change, instance, with_calls=False, cancel=row):
             change.tx.put_value(cancel_key(instance.call_id), "")
             _consume(change, [row], facts)
             return
@@ -359,7 +359,9 @@ def is_dead(instance: InstanceRow, request: Row | None) -> bool:
     return request is None or request.queue != instance.queue or request.state == PARKED
 
 
-def revive(change: Change, instance: InstanceRow, *, with_calls: bool = True) -> bool:
+def revive(
+    change: Change, instance: InstanceRow, *, with_calls: bool = True, cancel: Row | None = None
+) -> bool:
     """Returns a dead instance's request to the reception, or its copy if it is gone. False if it lives."""
     row = table.request_of(change.tx, instance)
     if not is_dead(instance, row):
@@ -376,6 +378,9 @@ def revive(change: Change, instance: InstanceRow, *, with_calls: bool = True) ->
                 f"the request of the instance {instance.call_id!r} was received from the reception, so it "
                 "cannot go on: let only the hub receive from that queue"
             )
+    peer = inputs.peer_of(change, cancel) if cancel else None
+    if peer:
+        facts["cancelled_by"] = peer
     row.cause, row.due, row.expires, row.collapse = "", 0, 0, ""
     row.trouble = FailureState(edition=failure_state(row).edition).dumps()
     change.add(change.queue(instance.queue), row, header_of(row), body, events.REDRIVEN, facts)

@@ -87,9 +87,12 @@ class Engine:
     def _commit(self) -> None:
         self._host.advance(self.take_progress())
 
-    def close(self, step: Step, result: Any, order: Order | None = None) -> None:
-        """Ends a step with a result, or with a `ServiceFault`."""
+    def close(
+        self, step: Step, result: Any, order: Order | None = None, peer: dict[str, str] | None = None
+    ) -> None:
+        """Ends a step with a result, or with a `ServiceFault`. `peer` is the fact of who sent that."""
         facts: dict[str, Any] = {"step": step.number, "step_kind": step.kind, "step_name": step.name}
+        facts.update(peer or {})
         if isinstance(result, ServiceFault):
             step.format, step.body = stored_fault(result)
             step.outcome = "fault"
@@ -360,7 +363,8 @@ class Engine:
             order, _, step, signal = min(timely, key=lambda end: end[:2])
             if signal:
                 self._take(signal)
-                self.close(step, self._host.read(signal).body, order)
+                peer = self._host.name_peer("signalled_by", signal.row)
+                self.close(step, self._host.read(signal).body, order, peer)
                 if mark:  # otherwise `first` commits it with its own record
                     self._commit()
             return step
@@ -404,6 +408,8 @@ class Engine:
         """Those that wait together count as one."""
         self._progress.ends_wait = True
         cancel = self._inbox.first(CANCEL_INPUT)
+        if cancel:
+            self._host.facts.update(self._host.name_peer("cancelled_by", cancel.row))
         while cancel:
             self._take(cancel)
             cancel = self._inbox.first(CANCEL_INPUT)
@@ -457,7 +463,9 @@ class Engine:
                     return
                 self._note_failure(step)
                 raise
-            self.close(step, result, order)
+            is_in_trace = reply.row.trace_id == self._request.message.trace_id  # which then shows its sender
+            peer = None if is_in_trace else self._host.name_peer("answered_by", reply.row)
+            self.close(step, result, order, peer)
             self._take(reply)
 
     def _result_in(self, reply: Input, step: Step) -> Any:

@@ -125,13 +125,13 @@ def test_a_processs_own_fault_is_the_hubs(system):
     )
 
 
-def test_a_one_way_request_that_ended_in_a_fault_is_not_to_be_redriven(system):
+def test_a_one_way_request_that_ended_in_a_fault_is_redriven_once_that_is_mended(system):
     system.hcsc.add_service("quote", CallAdapter(refuse))
     id = Requester(system.shop, "to_hub").send("quote", 1)
     system.run()
     found = diagnose(id, *system.managers)
-    assert "redrive(" not in str(found)
-    assert carry_out(system.hub, found, "purge") == 1
+    assert "purge(" not in str(found)
+    assert carry_out(system.hub, found, "redrive") == 1
 
 
 def test_a_refused_body_can_be_mended_as_advised(jobs):

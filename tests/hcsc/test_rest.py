@@ -256,7 +256,25 @@ def test_the_4xx_of_a_one_way_call_is_a_fault_with_no_reply_queue(hub, service):
     run_until_idle(hub.manager, advance=True)
     assert len(service.requests) == 3
     assert "HTTP 404" in hub.death().error.text
-    assert "names no reply queue" in hub.death().error.text
+    assert "CSCReplyToQueueName" not in hub.death().error.text
+    [dead] = hub.manager.browse("DMQ")
+    advice = str(diagnose(dead.id, hub.manager))
+    assert "once that is mended, on 'hub': redrive(" in advice
+    assert "purge" not in advice
+    service.answer("", 204)
+    hub.manager.redrive()
+    run_until_idle(hub.manager)
+    assert diagnose(dead.id, hub.manager).state == "completed"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("headers", [{}, {"Content-Encoding": "br"}])
+def test_a_webhook_completes_though_its_2xx_cannot_be_read(hub, service, headers):
+    service.answer("OK", 200, JSON, **headers)
+    hub.hcsc.add_service("hook", HttpAdapter(service.url))
+    id = Requester(hub.manager, "requests").send("hook", {"paid": 1})
+    run_until_idle(hub.manager, advance=True)
+    assert (len(service.requests), diagnose(id, hub.manager).state) == (1, "completed")
 
 
 @pytest.mark.slow

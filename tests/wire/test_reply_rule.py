@@ -57,6 +57,14 @@ def send_by_hand(message, context):
     context.send(message.reply_to, "answer")
 
 
+def send_to_its_str(message, context):
+    context.send(str(message.reply_to), "answer")
+
+
+def send_to_its_format(message, context):
+    context.send(f"{message.reply_to}", "answer")
+
+
 def forward(message, context):
     context.send("next", message)
 
@@ -69,7 +77,9 @@ def refuse(message, context):
     raise ApplicationError("no")
 
 
-@pytest.mark.parametrize("handler", [reply, send_by_hand, forward, pass_the_name_on, refuse])
+@pytest.mark.parametrize(
+    "handler", [reply, send_by_hand, send_to_its_str, send_to_its_format, forward, pass_the_name_on, refuse]
+)
 def test_every_way_of_answering_is_held_to_it(hub, send, handler):
     hub.listen("in", handler, on_application_error="reply")
     hub.listen("next", reply)
@@ -93,6 +103,17 @@ def test_the_hub_does_not_begin_a_call_that_it_may_not_answer(hub, send, persist
     found = diagnose(ids[2], hub)
     assert found.state == "dead"
     assert "does not lead back" in str(found)
+
+
+def test_what_may_not_be_answered_is_rejected_at_once(hub, send):
+    for name in ("in", "open"):
+        hub.alter_queue(name, max_deliveries=5)
+    hub.listen("in", reply)
+    Hcsc(hub, "open").add_service("echo", CallAdapter(lambda request: 1))
+    send("in", reply_to="secret")
+    send("open", properties={"CSCServiceName": "echo", REPLY_QUEUE: "secret"})
+    run_until_idle(hub, advance=True)
+    assert [(each.dead.reason, each.dead.deliveries) for each in hub.browse("DMQ")] == [("rejected", 1)] * 2
 
 
 def test_a_peer_cannot_pass_for_the_hub(hub, send):

@@ -27,7 +27,13 @@ from wsr_mq._ledger.settle import Commit, How, Release, Settlement, unreadable
 from wsr_mq._model.calls import FAULT_TYPE
 from wsr_mq._model.clock import SECOND
 from wsr_mq._model.codec import fault_body
-from wsr_mq._model.errors import ApplicationError, HandlerTimeout, in_call, is_wrong_type
+from wsr_mq._model.errors import (
+    ApplicationError,
+    HandlerTimeout,
+    in_call,
+    is_reply_not_allowed,
+    is_wrong_type,
+)
 from wsr_mq._model.log import log
 from wsr_mq._model.message import ErrorInfo, error_info
 from wsr_mq._model.queue import Queue
@@ -238,7 +244,7 @@ class Delivery(Job):
         if issubclass(type(error), ApplicationError):
             policy = self.listener.options.on_application_error
             transaction.facts["application_error"] = True
-        elif is_wrong_type(error):
+        elif is_wrong_type(error) or is_reply_not_allowed(error):
             policy = "reject"
         elif info:
             policy = "rollback"

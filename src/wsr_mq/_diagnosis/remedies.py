@@ -94,7 +94,7 @@ def for_the_dead(sources: Sources, death: Event, failure: Event | None, body_is_
     if failure and failure.facts.get("one_way_fault"):
         return [f"its process has ended and compensated, so this is only a notice: purge it, {purge(death)}"]
     code = failure.facts.get("error_code") if failure and at_hub(failure) else None
-    if code in ("invalid_request", "reply_not_allowed") or (failure and is_one_way_fault(failure)):
+    if code in ("invalid_request", "reply_not_allowed"):
         return [
             f"a redrive would fail the same way: send a corrected request, and purge this one, {purge(death)}"
         ]
@@ -107,7 +107,8 @@ def for_the_dead(sources: Sources, death: Event, failure: Event | None, body_is_
             f"only if it has not, {redrive})",
         ]
     steps.append(f"once that is mended, {redrive})")
-    if failure and not body_is_fixed and (code == "transform_failed" or _was_refused(death, failure)):
+    was_refused = failure and (_was_refused(death, failure) or is_one_way_fault(failure))
+    if not body_is_fixed and (code == "transform_failed" or was_refused):
         steps.append(f"or, if the body is at fault, {redrive}, body=...)")
     return steps
 

@@ -38,7 +38,7 @@ def _leads_back(change: Change, name: str, peer: str) -> bool:
 
 def check_reply(change: Change, name: BarredName) -> None:
     """The way back may have been declared since the message came."""
-    queue = change.destination(str(name))
+    queue = change.destination(name.unmarked())
     if _leads_back(change, queue.name, name.peer):
         return
     peer = f"the peer {name.peer!r}" if name.peer else "a peer"

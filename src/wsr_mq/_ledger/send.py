@@ -96,7 +96,7 @@ def prepare(
     check_queue_name(queue)
     if type(queue) is BarredName:
         check_not_barred(ledger, queue)
-        queue = str(queue)
+        queue = queue.unmarked()
     now = ledger.clock._time()
 
     successor = False

@@ -39,6 +39,15 @@ class BarredName(str):
         barred.peer = peer
         return barred
 
+    def __str__(self) -> str:
+        return self
+
+    def __format__(self, spec: str) -> str:
+        return super().__format__(spec) if spec else self
+
+    def unmarked(self) -> str:
+        return super().__str__()
+
 
 def reply_names(header: dict[str, object]) -> list[str]:
     """Every queue on which the library would answer a message with this header."""
@@ -51,7 +60,7 @@ def reply_names(header: dict[str, object]) -> list[str]:
 
 def note_barred_names(header: dict[str, object]) -> None:
     """For a header that is about to be stored, and may have been given another message's names."""
-    barred = {str(name): name.peer for name in reply_names(header) if isinstance(name, BarredName)}
+    barred = {name.unmarked(): name.peer for name in reply_names(header) if isinstance(name, BarredName)}
     if barred:
         header[BARRED] = barred
 

@@ -199,6 +199,11 @@ def is_wrong_type(error: BaseException | None) -> bool:
     return issubclass(type(error), MessageFormatError) and vars(error).get("error_code") == "wrong_type"
 
 
+def is_reply_not_allowed(error: BaseException | None) -> bool:
+    """Whether a peer has named a reply queue that is not its to name, which no retry can mend."""
+    return issubclass(type(error), JMSException) and vars(error).get("error_code") == "reply_not_allowed"
+
+
 class Guard:
     """Suppresses whatever users' code raises, `SystemExit` included. Only a real Ctrl-C goes on.
 

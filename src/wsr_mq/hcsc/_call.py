@@ -95,10 +95,13 @@ class Call:
             )
         return service
 
-    def invoke(self, request: Request, *, may_wait: bool = False, raises: bool = False) -> Any:
+    def invoke(
+        self, request: Request, *, may_wait: bool = False, raises: bool = False, needs_reply: bool = True
+    ) -> Any:
         """Runs a service or a process that is not persistent, and notes how that ended.
 
         With `raises`, a call that fails raises, whatever its service's `on_send_error` says.
+        Without `needs_reply`, a success whose reply cannot be read is a success all the same.
         """
         entry = {"service": cut(text_of(request.service), 200), "outcome": "running"}
         noted = self.host.facts.setdefault("invokes", [])
@@ -111,7 +114,7 @@ class Call:
             if isinstance(service, BusinessProcess):
                 body = self.run(service.function, request)
             else:
-                body = self._call(service, request, raises)
+                body = self._call(service, request, raises, needs_reply)
         except BaseException as error:
             outcome = "fault" if issubclass(type(error), ServiceFault) else "failed"
             entry.update(outcome=outcome, error=cut(str(error_info(error)), 200))
@@ -151,7 +154,7 @@ class Call:
         self.host.drop_each_send(dropped)
         self._queued = [each for place, each in enumerate(self._queued) if place not in dropped]
 
-    def _call(self, service: Service, request: Request, raises: bool) -> Any:
+    def _call(self, service: Service, request: Request, raises: bool, needs_reply: bool) -> Any:
         name = request.service
         request = attrs.evolve(request, body=transformed(service.transform, request.body, "request", name))
         try:
@@ -159,6 +162,8 @@ class Call:
         except ApplicationError as error:
             raise fault_of(error, name, "service") from error
         except SendError as error:
+            if isinstance(error, UnreadableAnswerError) and error.succeeded and not needs_reply:
+                return None
             if raises or service.on_send_error == "raise" or isinstance(error, UnreadableAnswerError):
                 raise
             as_fault = ApplicationError(str(error), code=error.error_code, actor=self.services.manager)

@@ -37,6 +37,7 @@ class UnreadableAnswerError(SendError):
     """The service answered, and so may have done its work. The request is rejected, and not sent again."""
 
     error_code = "unreadable_answer"
+    succeeded = False  # whether the status alone shows that it has, so that only the reply is lost
 
 
 class ServiceFault(ApplicationError):

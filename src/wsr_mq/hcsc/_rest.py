@@ -140,10 +140,12 @@ def _reply(said: str, answer: Answer) -> Any:
 
 
 def _unreadable(said: str, why: Exception) -> UnreadableAnswerError:
-    return UnreadableAnswerError(
+    error = UnreadableAnswerError(
         f"{said}, but its content cannot be read ({why}): "
         "the service may have done its work, so ask it before a redrive"
     )
+    error.succeeded = True
+    return error
 
 
 def _detail(answer: Answer) -> Any:

@@ -26,7 +26,7 @@ from wsr_mq._model.calls import (
 )
 from wsr_mq._model.clock import SECOND, from_datetime
 from wsr_mq._model.codec import fault_body
-from wsr_mq._model.errors import JMSException, MessageFormatError, is_wrong_type
+from wsr_mq._model.errors import JMSException, MessageFormatError, is_reply_not_allowed, is_wrong_type
 from wsr_mq._model.message import ErrorInfo, Message, error_info, without_traceback
 from wsr_mq._model.text import cut, quoted, text_of, type_name
 from wsr_mq.hcsc import _inner, _instance
@@ -68,7 +68,8 @@ def on_message(services: Services, message: Message, context: Context) -> None:
         info = error_info(error)
         host.log("error", "hcsc.failed", without_traceback(info))
         is_damage = isinstance(error, JMSException) and error.error_code == "undecodable"
-        if not (is_damage or is_wrong_type(error) or isinstance(error, UnreadableAnswerError)):
+        is_senders_mistake = is_wrong_type(error) or is_reply_not_allowed(error)
+        if not (is_damage or is_senders_mistake or isinstance(error, UnreadableAnswerError)):
             wait = retry_after(error)
             if wait is not None:
                 context.set_rollback_only(delay=wait / SECOND)
@@ -177,7 +178,7 @@ def _check_reply_queue(call: Call, queue: str | None) -> None:
     try:
         call.host.check_reply_queue(queue)
     except JMSException as error:
-        if error.error_code == "reply_not_allowed":
+        if is_reply_not_allowed(error):
             raise InvalidRequestError(str(error), error_code=error.error_code, queue=error.queue) from None
         if error.error_code != "unknown_queue":
             raise
@@ -195,7 +196,7 @@ def _serve(call: Call, request: Request, replies: bool) -> Any:
     if call.host.has_instance():  # its code is looked up only if it is to run, which a cancel may not need
         return _instance.run(call, _timeless(request), partial(_run_persistent, call), replies=replies)
     if not isinstance(service, BusinessProcess):
-        return call.invoke(request)
+        return call.invoke(request, needs_reply=replies)
     call.running(request.service)
     if service.waits:
         return _instance.run(call, _timeless(request), service.function, replies=replies)
@@ -240,8 +241,8 @@ def _leave_one_way_fault(call: Call, request: Request, fault: ServiceFault, is_i
             )
         else:
             text = (
-                f"the fault {quoted(text_of(fault))} cannot be returned, as the request names no reply "
-                f"queue: set {REPLY_QUEUE}, or give the Requester reply_via"
+                f"the call ended in the fault {quoted(text_of(fault))}, and names no reply queue to take "
+                "it: mend its cause, and redrive"
             )
         raise SendError(text, error_code="reply_failed", linked_exception=fault) from fault
     call.host.post(_inner.fault_of_one_way_call(call.host.drafter, request, fault))

@@ -32,7 +32,10 @@ def post(hub, peer, **properties):
 
 
 def named(hub, id, fact):
-    return {event.facts[fact] for event in hub.events(id) if fact in event.facts}
+    peers = {event.facts[fact] for event in hub.events(id) if fact in event.facts}
+    for peer in peers:
+        assert f"({fact.replace('_', ' ')} {peer})" in str(trace(id, hub))
+    return peers
 
 
 @pytest.mark.parametrize(

@@ -84,7 +84,17 @@ def describe(event: Event) -> str:
     }.get(event.kind, event.kind)
     if event.kind == events.CONSUMED:
         text += _how_consumed(event)
-    return printable(cut(text, 300) + cut(_invokes(event), 4000))
+    return printable(cut(text, 300) + _by_peer(event) + cut(_invokes(event), 4000))
+
+
+def _by_peer(event: Event) -> str:
+    if event.kind not in (events.STEP, events.CONSUMED, events.REDRIVEN):
+        return ""
+    for verb in ("signalled", "answered", "cancelled"):
+        peer = event.facts.get(f"{verb}_by")
+        if peer:
+            return f" ({verb} by {peer})"
+    return ""
 
 
 def _end_of_step(event: Event) -> str:

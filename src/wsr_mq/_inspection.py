@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import contextlib
+import hashlib
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from datetime import datetime
 from functools import partial
 from itertools import islice
@@ -12,8 +13,10 @@ from typing import Protocol, cast
 
 import attrs
 
-from wsr_mq._ledger import admin, definitions, reports, workers
+from wsr_mq._ledger import admin, confirmed, definitions, reports, workers
 from wsr_mq._ledger.change import Change
+from wsr_mq._ledger.confirmed import Plan as Plan
+from wsr_mq._ledger.confirmed import Report as Report
 from wsr_mq._ledger.failure import last_error_key
 from wsr_mq._ledger.flow import present_allowance
 from wsr_mq._ledger.reports import Filters as Filters
@@ -47,7 +50,6 @@ from wsr_mq._store.sqlite.backup import backup as backup
 
 _STATES: tuple[State, ...] = ("in flight", "ready", "delayed", "blocked", "parked", "asleep")  # by number
 _READ = 5000  # rows that one page looks at
-_BATCH = 1000  # ids that a redrive looks up at once
 
 
 class Elsewhere(Protocol):
@@ -193,12 +195,12 @@ class Local:
         return self._ledger.store.read(previews.last_seq)
 
     @located
-    def ids_up_to(self, mark: int, queue: str, filters: Filters) -> list[str]:
-        """In the order of arrival. Here an `error_type` of None means that there was no error."""
+    def messages_up_to(self, mark: int, queue: str, filters: Filters) -> list[tuple[int, str]]:
+        """(seq, id), sorted. Here an `error_type` of None means that there was no error."""
         rows = (row for row in reports.matching(self._ledger, queue, filters) if row.seq <= mark)
         if "error_type" in filters:
             rows = (row for row in rows if cause_of(row.cause).error_type == filters["error_type"])
-        return [id for _, id in sorted((row.seq, row.id) for row in rows)]
+        return sorted((row.seq, row.id) for row in rows)
 
     @located
     def free_ids(self, queue: str, filters: Filters) -> Iterator[str]:
@@ -218,19 +220,19 @@ class Local:
         """As `QueueManager.redrive`, and yields how many each step moved."""
         return admin.redrive(self._ledger, queue, filters, limit, dry_run, rate=rate, priority=priority)
 
-    def redrive_each(
-        self, queue: str, ids: Sequence[str], rate: Rate | None, priority: int | None
-    ) -> Iterator[int]:
-        """Yields how many each step moved. It reads a batch at a time, and keeps one pace over them all."""
-        total = 0
-        for start in range(0, len(ids), _BATCH):
-            some: Filters = {"ids": ids[start : start + _BATCH]}
-            steps = admin.redrive(
-                self._ledger, queue, some, None, False, rate=rate, priority=priority, earlier=total
-            )
-            for moved in steps:
-                total += moved
-                yield moved
+    @property
+    def identity(self) -> str:
+        """Tells it from a manager of the same name in another store, and does not give the store away."""
+        return f"{self.name}@{hashlib.sha256(ascii(self._ledger.store.place).encode()).hexdigest()[:8]}"
+
+    def report(self, ticket: str) -> Report | None:
+        return confirmed.report_of(self._ledger, ticket)
+
+    def carry_on(self, plan: Plan) -> Iterator[tuple[Report, bool]]:
+        return confirmed.carry_on(self._ledger, plan)
+
+    def do_once(self, ticket: str, report: Report, action: Callable[[], object]) -> None:
+        confirmed.do_once(self._ledger, ticket, report, action)
 
 
 def _state(row: Row) -> State:

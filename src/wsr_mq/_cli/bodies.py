@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-import json
 from typing import Any, BinaryIO, Literal
 
 import click
 
+from wsr_mq._model import exact_json
 from wsr_mq._model.codec import MAX_BODY
+from wsr_mq._model.exact_json import JsonFault
 from wsr_mq._model.text import quoted
 
 Kind = Literal["text", "json", "bytes"]
@@ -53,6 +54,18 @@ def converted(data: bytes, kind: Kind, encoding: str) -> Any:
 
 def parsed(text: str, what: str) -> Any:
     try:
-        return json.loads(text)
-    except (ValueError, RecursionError) as error:
-        raise click.ClickException(f"{what} is not JSON ({error}): mend it, or send it as text") from None
+        return exact_json.parse(text)
+    except JsonFault as fault:
+        raise _refusal(what, fault, "mend it, or send it as text") from None
+
+
+def check_still_json(old: Any, new: Any) -> None:
+    if isinstance(old, str) and isinstance(new, str):
+        try:
+            exact_json.check_still_json(old, new)
+        except JsonFault as fault:
+            raise _refusal("the body", fault, "the old text held JSON, so mend it, or pass --text") from None
+
+
+def _refusal(what: str, fault: JsonFault, remedy: str) -> click.ClickException:
+    return click.ClickException(f"{what} {fault}: {remedy}")

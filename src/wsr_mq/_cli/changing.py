@@ -47,7 +47,10 @@ def _new_body(
             f"--file is for exactly one message, and {'several match' if old else 'none matches'}: "
             "name it with --id"
         )
-    return old.id, bodies.converted(data, kind or bodies.kind_of(old.body), encoding)
+    body = bodies.converted(data, kind or bodies.kind_of(old.body), encoding)
+    if not kind:
+        bodies.check_still_json(old.body, body)
+    return old.id, body
 
 
 @click.command()

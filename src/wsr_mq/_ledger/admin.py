@@ -134,24 +134,24 @@ def _still_free(ledger: Ledger, queue: str, seqs: list[int]) -> list[Row]:
 
 def purge(ledger: Ledger, queue: str, filters: Filters, *, dry_run: bool = False) -> Iterator[int]:
     """Yields how many messages each step deleted. One that a live consumer is handling stays."""
-
-    def work(change: Change, rows: list[Row]) -> int:
-        change.lock(places_of(change, rows), [row.dedup for row in rows if row.dedup])
-        rows = reread(change, rows)
-        if rows:
-            _purge(change, rows)
-            change.log_queue("warning", "queue.purged", queue, {"count": len(rows)})
-        return len(rows)
-
     for rows in _in_steps(ledger, queue, filters):
         if dry_run:
             yield len(rows)
         else:
-            yield ledger.write(partial(work, rows=rows))
+            yield ledger.write(partial(purge_step, queue=queue, rows=rows))
+
+
+def purge_step(change: Change, queue: str, rows: list[Row]) -> int:
+    change.lock(places_of(change, rows), [row.dedup for row in rows if row.dedup])
+    rows = reread(change, rows)
+    if rows:
+        _purge(change, rows)
+        change.log_queue("warning", "queue.purged", queue, {"count": len(rows)})
+    return len(rows)
 
 
 @attrs.frozen
-class _Return:
+class Return:
     """How a redrive sends its messages back."""
 
     new_body: EncodedBody | None
@@ -177,16 +177,12 @@ def redrive(
     body: object = ...,
     rate: Rate | float | None = None,
     priority: int | None = None,
-    earlier: int = 0,
 ) -> Iterator[int]:
-    """Yields how many messages each step moved. With a `body`, it mends and moves exactly one.
-
-    `earlier` is how many messages the calls before it have moved, if it goes on with their `rate`.
-    """
+    """Yields how many messages each step moved. With a `body`, it mends and moves exactly one."""
     new_body = None if body is ... else encode_body(body)
     make_header({"priority": priority})  # checks it
-    how = _Return(new_body, priority, None if rate is None else as_rate(rate), ledger.clock._time())
-    total = earlier
+    how = Return(new_body, priority, None if rate is None else as_rate(rate), ledger.clock._time())
+    total = 0
     left = 2**63 if limit is None else check_count(limit, "limit", 0)
     dead = definition(ledger, name)
     if dead.kind != "dead":
@@ -204,7 +200,7 @@ def redrive(
         if dry_run:
             moved = len(ledger.read(partial(_returnable, rows=rows, limit=left, rooms=rooms)))
         else:
-            work = partial(_redrive_step, rows=rows, limit=left, how=how, first=total, full=full)
+            work = partial(redrive_step, rows=rows, limit=left, how=how, first=total, full=full)
             moved, full = ledger.write(work)
         yield moved
         total += moved
@@ -266,8 +262,8 @@ def _returnable(
     return found
 
 
-def _redrive_step(
-    change: Change, rows: list[Row], limit: int, how: _Return, first: int, full: set[str]
+def redrive_step(
+    change: Change, rows: list[Row], limit: int, how: Return, first: int, full: set[str]
 ) -> tuple[int, set[str]]:
     """Deletes each row from the dead queue and adds it to its source, where it gets a new seq.
 
@@ -288,7 +284,7 @@ def _redrive_step(
     return len(found), {name for name, room in rooms.items() if room < 0}
 
 
-def _add_to_source(change: Change, row: Row, source: Queue, how: _Return, due: int) -> None:
+def _add_to_source(change: Change, row: Row, source: Queue, how: Return, due: int) -> None:
     """The message starts a new lifetime when it is due, and forgets its failures and its collapse key."""
     ttl = row.ttl if 0 < row.ttl < HORIZON else source.ttl
     row.expires = max(change.now, due) + ttl if ttl else 0

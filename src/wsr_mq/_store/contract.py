@@ -22,6 +22,7 @@ class GaveWay(Exception):
 
 class Store(Protocol):
     name: str  # the manager's
+    place: str  # the same in each process that opens it, and with no password
 
     @property
     def restarts(self) -> int:

@@ -35,6 +35,7 @@ def make_app(managers: Sequence[Inspectable], token: str | None, allow_changes: 
     app.jinja_options = {"undefined": StrictUndefined, "trim_blocks": True, "lstrip_blocks": True}
     app.jinja_env.filters.update(_formats.FILTERS)
     app.jinja_env.globals.update(console=console, visitor=visitor, missing_permission=missing_permission)
+    app.jinja_env.globals.update(_changes.FOR_TEMPLATES)
     _guard.install(app, token)
     for screens in (_overview, _queues, _calls, _messages, _instances, _changes, _metrics):
         app.register_blueprint(screens.pages)
@@ -44,7 +45,9 @@ def make_app(managers: Sequence[Inspectable], token: str | None, allow_changes: 
 
 
 def _refused(error: HTTPException) -> tuple[str, int]:
-    return render_template("error.html", title=error.name, text=error.description), error.code or 500
+    fields = {} if error.code == 413 else _guard.posted_fields()  # too large a form cannot be read
+    page = render_template("error.html", title=error.name, text=error.description, fields=fields, may_retry=False)
+    return page, error.code or 500
 
 
 def _failed(error: JMSException) -> tuple[str, int]:
@@ -56,4 +59,6 @@ def _failed(error: JMSException) -> tuple[str, int]:
         title, status = "There is no such instance", 404
     else:
         title, status = "That cannot be done", 400
-    return render_template("error.html", title=title, text=str(error)), status
+    fields = _guard.posted_fields()
+    page = render_template("error.html", title=title, text=str(error), fields=fields, may_retry=status == 502)
+    return page, status

@@ -9,12 +9,14 @@ from typing import Any
 import attrs
 
 from wsr_mq._inspection import BodyStart
+from wsr_mq._model import exact_json
 from wsr_mq._model.codec import BYTES, JSON, TEXT, decode_body, encode_body
 from wsr_mq._model.errors import MessageFormatError
 
 EDITABLE = 256 * 2**10  # bytes
 _SHOWN = 16_000  # characters
 _DUMPED = 1024  # bytes
+_LINE_END = re.compile("\r\n?|\n")  # a browser sends each as CR LF
 _KINDS = {TEXT: "text", JSON: "JSON"}
 
 
@@ -55,9 +57,13 @@ def _whole(body: BodyStart) -> str:
     value = decode_body(body.format, body.data)
     if body.format == TEXT:
         return str(value)
-    text = json.dumps(value, ensure_ascii=False, indent=2)
+    stored: str = decode_body(TEXT, body.data)
+    try:
+        text = json.dumps(exact_json.parse(stored), ensure_ascii=False, indent=2)
+    except MessageFormatError:  # another program wrote it, and laying it out would change it
+        text = stored
     if len(text) > EDITABLE:
-        text = decode_body(TEXT, body.data)
+        text = stored
     return text.encode(errors="backslashreplace").decode()  # which is how JSON spells a lone surrogate
 
 
@@ -68,20 +74,20 @@ def editable(body: BodyStart) -> str:
     text = _whole(body)
     if re.search("[\0\ud800-\udfff]", text):
         raise MessageFormatError("The body has characters that a browser would replace.")
-    if len(set(re.findall("\r\n?|\n", text))) > 1:
+    if len(set(_LINE_END.findall(text))) > 1:
         raise MessageFormatError("The body mixes kinds of line ends, which a browser would make alike.")
     return text
 
 
-def edited(body: BodyStart, edit: str) -> Any:
-    if body.format == TEXT:  # a browser sends each line end as CR LF
-        line_end = re.search("\r\n?|\n", editable(body))
-        return re.sub("\r\n?|\n", line_end[0] if line_end else "\n", edit)
-    return parsed(edit)
+def edited(body: BodyStart, edit: str, may_be_any_text: bool) -> Any:
+    if body.format != TEXT:
+        return parsed(edit)
+    old = editable(body)
+    if not may_be_any_text:
+        exact_json.check_still_json(old, _LINE_END.sub("\n", edit))
+    line_end = _LINE_END.search(old)
+    return _LINE_END.sub(line_end[0] if line_end else "\n", edit)
 
 
 def parsed(text: str) -> Any:
-    try:
-        return json.loads(text)
-    except (ValueError, RecursionError) as error:
-        raise MessageFormatError(f"That is not JSON: {error}.") from None
+    return exact_json.parse(_LINE_END.sub("\n", text))

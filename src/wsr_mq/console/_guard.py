@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 from urllib.parse import urlencode, urlsplit
 
-from flask import Flask, abort, redirect, render_template, request
+from flask import Flask, abort, after_this_request, g, redirect, render_template, request
 from werkzeug import Response
 
 from wsr_mq._model.tokens import is_token
@@ -61,21 +61,9 @@ def _admit_by_token(app: Flask, token: str) -> None:
             and time.time() < int(until)
         )
 
-    def sign_in() -> Response:
-        """Back to the same page, without the token in its address."""
-        query = urlencode([pair for pair in request.args.items(multi=True) if pair[0] != "token"])
-        path = request.path if app.url_map.bind("").test(request.path, "GET") else "/"
-        response = redirect(f"{request.script_root}{path}{'?' * bool(query)}{query}", 303)
+    def set_cookie(response: Response) -> Response:
         until = str(int(time.time()) + _SIGNED_IN)
-        response.set_cookie(
-            cookie,
-            f"{until}.{signed(until)}",
-            max_age=_SIGNED_IN,
-            path=request.script_root or "/",
-            secure=request.is_secure,
-            httponly=True,
-            samesite="Lax",
-        )
+        response.set_cookie(cookie, f"{until}.{signed(until)}", max_age=_SIGNED_IN, **_cookie_options())
         return response
 
     @app.before_request
@@ -86,15 +74,44 @@ def _admit_by_token(app: Flask, token: str) -> None:
         bearer = scheme.lower() == "bearer" and is_token(given.strip(), token)
         offered = None if bearer else _offered()
         if offered is not None and is_token(offered.strip(), token):
-            return sign_in()
+            after_this_request(set_cookie)
+            return None if posted_fields() else _same_page(app)  # an interrupted change goes on
         if not (bearer or has_cookie()) or (offered is not None and request.method == "POST"):
             return (
-                render_template("sign_in.html", wrong=offered is not None),
+                render_template("sign_in.html", wrong=offered is not None, fields=posted_fields()),
                 401,
                 {"WWW-Authenticate": "Bearer"},
             )
         _check_origin(has_secret=bearer)
+        g.can_sign_out = not bearer
         return None
+
+    @app.post("/sign-out")
+    def sign_out() -> Response:
+        response = redirect(f"{request.script_root}/", 303)
+        response.delete_cookie(cookie, **_cookie_options())
+        return response
+
+
+def _cookie_options() -> dict[str, Any]:
+    return {"path": request.script_root or "/", "secure": request.is_secure, "httponly": True, "samesite": "Lax"}
+
+
+def _same_page(app: Flask) -> Response:
+    """Without the token in its address."""
+    query = urlencode([pair for pair in request.args.items(multi=True) if pair[0] != "token"])
+    path = request.path if app.url_map.bind("").test(request.path, "GET") else "/"
+    return redirect(f"{request.script_root}{path}{'?' * bool(query)}{query}", 303)
+
+
+def posted_fields() -> dict[str, str]:
+    """Of a change that was not made, for a form that submits it again.
+
+    What another site posted is dropped, or that form would pass it off as the console's own.
+    """
+    if request.method != "POST" or request.blueprint != "changes" or not _same_origin(has_secret=True):
+        return {}
+    return {name: value for name, value in request.form.items() if name != "token"}
 
 
 def _offered() -> str | None:
@@ -117,7 +134,8 @@ def _same_origin(has_secret: bool) -> bool:
         host = urlsplit(origin).netloc
     except ValueError:
         return False
-    return bool(host) and host in (request.host, request.headers.get("X-Forwarded-Host"))
+    forwarded = request.headers.get("X-Forwarded-Host", "").partition(",")[0].strip()
+    return bool(host) and host in (request.host, forwarded)
 
 
 def _behind_proxy(app: Callable[..., Iterable[bytes]]) -> Callable[..., Iterable[bytes]]:
@@ -125,8 +143,9 @@ def _behind_proxy(app: Callable[..., Iterable[bytes]]) -> Callable[..., Iterable
 
     def forwarded(environ: dict[str, Any], start_response: Callable[..., Any]) -> Iterable[bytes]:
         if _PREFIX.fullmatch(prefix := environ.get("HTTP_X_FORWARDED_PREFIX", "").rstrip("/")):
-            environ["SCRIPT_NAME"] = environ.get("SCRIPT_NAME") or prefix
-        if environ.get("HTTP_X_FORWARDED_PROTO") == "https":
+            environ["SCRIPT_NAME"] = prefix + environ.get("SCRIPT_NAME", "")
+        # Each proxy adds the scheme by which it was reached, so the browser's is the first.
+        if environ.get("HTTP_X_FORWARDED_PROTO", "").partition(",")[0].strip().lower() == "https":
             environ["wsgi.url_scheme"] = "https"
         return app(environ, start_response)
 

@@ -74,6 +74,7 @@ def _look_at_writers(tx: Tx, schema: SchemaInfo, earlier: Writers) -> Writers:
 class PostgresStore:
     def __init__(self, url: str, name: str | None, *, create: bool, sync: bool, lease: float) -> None:
         self._address = Address(url)
+        self.place = self._address.shown
         self._sync = sync
         self._idle = min(max(lease, LOCK_WAIT), 86400)  # a process paused in a transaction loses its locks
         self._pool = Pool(self._address)

@@ -1,8 +1,11 @@
 """A person at the console, who reads pages and submits their forms as a browser would."""
 
+import contextlib
 import re
+import sqlite3
 from html.parser import HTMLParser
 
+import psycopg
 from werkzeug.test import Client
 
 from wsr_mq import ApplicationError, run_until_idle
@@ -24,9 +27,9 @@ class Page(HTMLParser):
         if tag == "a":
             self.links.append(["", given["href"]])
         elif tag == "form":
-            self.action = given["action"]
-        elif tag == "input":
-            self.fields[given["name"]] = given["value"]
+            self.action = given.get("action")
+        elif tag == "input" and given.get("type") != "checkbox":
+            self.fields[given["name"]] = given.get("value", "")
 
     def handle_endtag(self, tag):
         self._open = None
@@ -76,3 +79,35 @@ def kill(qm, *bodies, queue="jobs", text="no", **options):
     ids = [qm.send(queue, body, **options) for body in bodies]
     run_until_idle(qm)
     return ids
+
+
+def expire(qm, clock, count):
+    """A quick way to many dead messages. Returns their ids."""
+    qm.create_queue("jobs")
+    with qm.session() as session:
+        ids = [session.send("jobs", number, ttl=1) for number in range(count)]
+    clock.advance(2)
+    run_until_idle(qm)
+    return ids
+
+
+@contextlib.contextmanager
+def failing_at(store, id):
+    """The database fails each write that would delete this message."""
+    trigger = f"CREATE TRIGGER fail BEFORE DELETE ON wsr_mq_messages FOR EACH ROW WHEN (old.id = '{id}')"
+    if store.startswith("postgresql://"):
+        database = psycopg.connect(store, autocommit=True)
+        database.execute(
+            "CREATE FUNCTION fail() RETURNS trigger AS 'BEGIN RAISE disk_full; END' LANGUAGE plpgsql"
+        )
+        database.execute(f"{trigger} EXECUTE FUNCTION fail()")
+        undo = "DROP FUNCTION fail CASCADE"
+    else:
+        database = sqlite3.connect(store, isolation_level=None)
+        database.execute(f"{trigger} BEGIN SELECT RAISE(ABORT, 'the disk is full'); END")
+        undo = "DROP TRIGGER fail"
+    try:
+        yield
+    finally:
+        database.execute(undo)
+        database.close()

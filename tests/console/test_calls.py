@@ -25,11 +25,11 @@ def test_an_order_number_leads_to_the_cause_the_mending_and_a_completed_call(sys
     form = desk.follow(call, "Open the message", "Mend the body")
     waiting = desk.submit(form, body=form.fields["body"].replace("YEN", "JPY"))
     assert "Call order-7" in waiting.text
-    assert 'http-equiv="refresh"' in waiting.html
+    assert "refresh.js" in waiting.html and "Mended and redrove 1 message on billing" in waiting.text
     system.run()
-    done = desk.get("/search", q=form.fields["id"], watch=5)
+    done = desk.get("/search", q="order-7", watch=5)
     assert "completed on billing" in done.text
-    assert 'http-equiv="refresh"' not in done.html
+    assert "refresh.js" not in done.html
 
 
 def test_an_unknown_or_empty_id_is_explained(qm):

@@ -78,7 +78,7 @@ def test_mending_changes_only_what_was_edited(qm, desk, logs, body):
     assert "mended-text" not in str(logs)
 
 
-@pytest.mark.parametrize(("edit", "why"), [('{"a": }', "line 1 column 7"), ("[NaN]", "nan")])
+@pytest.mark.parametrize(("edit", "why"), [('{"a": }', "line 1 column 7"), ("[NaN]", "line 1 column 2")])
 def test_bad_json_is_explained_and_the_edit_is_kept(qm, desk, edit, why):
     [id] = kill(qm, {"a": 1})
     page = desk.submit(desk.get("/mend", m=0, queue="DMQ", id=id), body=edit)
@@ -104,8 +104,9 @@ def test_an_edit_is_kept_if_the_message_died_again_or_has_no_way_back(qm, desk):
     qm.redrive()
     kill(qm)
     assert "died again" in desk.submit(stale, body="b").text
+    form = desk.get("/mend", m=0, queue="DMQ", id=id)
     qm.delete_queue("jobs")
-    page = desk.submit(desk.get("/mend", m=0, queue="DMQ", id=id), body="b")
+    page = desk.submit(form, body="b")
     assert (page.status, page.fields["body"]) == (409, "b")
     assert [message.body for message in qm.browse("DMQ")] == ["a"]
 

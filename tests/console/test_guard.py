@@ -68,7 +68,7 @@ def changes(pages):
         (urljoin(address, action), fields)
         for address, page in pages.items()
         for method, action, fields in page.forms
-        if method == "POST"
+        if method == "POST" and not action.endswith("/sign-out")
     ]
 
 
@@ -234,8 +234,14 @@ def test_a_forwarded_prefix_that_is_no_plain_path_is_ignored(client, prefix):
     assert client.get(f"/?token={TOKEN}", headers={"X-Forwarded-Prefix": prefix}).location == "/"
 
 
-def test_behind_tls_the_cookie_is_for_tls_only(client):
-    response = client.get(f"/?token={TOKEN}", headers={"X-Forwarded-Proto": "https"})
+def test_a_forwarded_prefix_goes_before_the_mount(client):
+    mount = {"base_url": "http://localhost/mq", "headers": {"X-Forwarded-Prefix": "/app"}}
+    assert client.get(f"/?token={TOKEN}", **mount).location == "/app/mq/"
+
+
+@pytest.mark.parametrize("schemes", ["https", "https, https", "https,http"])
+def test_behind_tls_the_cookie_is_for_tls_only(client, schemes):
+    response = client.get(f"/?token={TOKEN}", headers={"X-Forwarded-Proto": schemes})
     assert "Secure" in response.headers["Set-Cookie"]
 
 

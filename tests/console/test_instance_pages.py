@@ -65,7 +65,8 @@ def test_signal_retry_and_resolve_take_it_to_its_end_and_each_form_counts_once(d
     assert "approve: open" in resolve.text
     desk.submit(resolve, body='"first"')
     assert trip.reply() is None
-    assert desk.submit(resolve, body='"first"').status == 409
+    assert "The resolve is stored" in desk.submit(resolve, body='"first"').text
+    assert desk.submit(resolve, body='"other"').status == 409
     desk.submit(form(desk, "Signal"), name="approve", body='"second"')
     assert trip.reply().body == [4, "first", "second"]
     changes = [line["what"] for line in logs if line["event"] == "console.changed"]
@@ -85,7 +86,8 @@ def test_a_confirmed_cancel_spares_a_later_call_with_the_same_id(desk, trip):
     assert trip.reply().fault.code == "cancelled"
     trip.send()
     assert trip.reply() is None
-    assert desk.submit(page).status == 409
+    desk.submit(page)
+    assert desk.submit(page, once="from another tab").status == 409
     assert trip.reply() is None
 
 
@@ -97,7 +99,7 @@ def test_a_result_that_is_not_json_is_given_back(desk):
 @pytest.mark.parametrize("what", CHANGES)
 def test_a_change_needs_permission_and_a_confirmation(desk, qm, trip, what):
     before = trip.hub.describe("t1"), qm.depth("trips")
-    fields = {**desk.get(f"/instance/{what}", m=0, id="t1").fields, "name": "approve"}
+    fields = {**desk.get(f"/instance/{what}", m=0, id="t1").fields, "m": 0, "id": "t1", "name": "approve"}
     assert Desk(qm).post(f"/instance/{what}", **fields).status == 403
     assert desk.post(f"/instance/{what}", **{**fields, "seen": ""}).status == 400
     desk.headers["Sec-Fetch-Site"] = "cross-site"

@@ -130,7 +130,7 @@ def test_the_buttons_follow_the_pause_and_need_permission(qm):
     qm.pause("q", "receive")
     assert 'method="post"' not in browser(qm)("/queue", m=0, queue="q")
     page = browser(qm, allow_changes=True)("/queue", m=0, queue="q")
-    forms = re.findall(r'method="post" action="(.*?)".*?name="side" value="(.*?)"', page, re.S)
+    forms = re.findall(r'method="post" action="(.*?)\?.*?name="side" value="(.*?)"', page, re.S)
     assert forms == [("/pause", "send"), ("/resume", "receive")]
 
 

@@ -93,7 +93,9 @@ def carry_on(ledger: Ledger, plan: Plan) -> Iterator[tuple[Report, bool]]:
     while not report.ended:
         start = bisect.bisect_right(plan.messages, report.last_seq, key=itemgetter(0))
         page = dict(plan.messages[start : start + min(PAGE, report.remaining)])
-        found = [row for row in _peek(ledger, list(page)) if (row.queue, row.id) == (plan.queue, page[row.seq])]
+        found = [
+            row for row in _peek(ledger, list(page)) if (row.queue, row.id) == (plan.queue, page[row.seq])
+        ]
         free = list(admin.free(ledger, found))
         step = _Step(
             after=report.last_seq,

@@ -46,7 +46,9 @@ def make_app(managers: Sequence[Inspectable], token: str | None, allow_changes: 
 
 def _refused(error: HTTPException) -> tuple[str, int]:
     fields = {} if error.code == 413 else _guard.posted_fields()  # too large a form cannot be read
-    page = render_template("error.html", title=error.name, text=error.description, fields=fields, may_retry=False)
+    page = render_template(
+        "error.html", title=error.name, text=error.description, fields=fields, may_retry=False
+    )
     return page, error.code or 500
 
 

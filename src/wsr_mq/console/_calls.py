@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import cast
 
 import attrs
-from flask import Blueprint, render_template, request, url_for
+from flask import Blueprint, render_template, request
 
 from wsr_mq._diagnosis import Diagnosis, diagnose, is_failure, trace
 from wsr_mq._diagnosis.fold import describe_folded, folded
@@ -19,7 +19,6 @@ from wsr_mq.console._sites import Site, current
 pages = Blueprint("calls", __name__)
 
 _FIRST, _LAST = 40, 160  # rows of a timeline
-WATCHES = 30  # how often the page reloads itself after a redrive
 
 
 @attrs.frozen
@@ -68,7 +67,6 @@ def search() -> str:
     steps = timeline(events)
     general = general_checks(verdict.role) if verdict.role else []
     site, queue = _whereabouts(verdict, events)
-    watches = min(request.args.get("watch", 0, int), WATCHES)
     unsettled = verdict.state in ("waiting", "retrying", "unknown")
     return render_template(
         "call.html",
@@ -82,7 +80,7 @@ def search() -> str:
         lanes=list(dict.fromkeys(step.event.manager for step in steps)),
         site=site,
         queue=queue,
-        again=url_for(".search", q=id, watch=watches - 1) if watches > 0 and unsettled else None,
+        follows="watch" in request.args and unsettled,
     )
 
 

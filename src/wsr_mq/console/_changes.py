@@ -129,7 +129,9 @@ def carry_out(what: str) -> Reply:
     if priority is not None:
         facts["priority"] = priority
     messages = local.messages_up_to(mark, queue, cast(Filters, which))
-    report, failure = _carry_on(site, local, Plan(ticket, what, queue, count, messages, rate, priority), facts)
+    report, failure = _carry_on(
+        site, local, Plan(ticket, what, queue, count, messages, rate, priority), facts
+    )
     if failure:
         shown = {"report": report, "failure": failure, "ticket": ticket, "fields": posted_fields()}
         return render_template("done.html", site=site, **shown), 502
@@ -138,7 +140,9 @@ def carry_out(what: str) -> Reply:
     return redirect(url_for(".done", what=what, m=site.number, change=ticket), 303)
 
 
-def _carry_on(site: Site, local: Local, plan: Plan, facts: dict[str, Any]) -> tuple[Report, StoreError | None]:
+def _carry_on(
+    site: Site, local: Local, plan: Plan, facts: dict[str, Any]
+) -> tuple[Report, StoreError | None]:
     """Of all the requests for one change, the one that ends it logs it. So does each that fails."""
     steps = local.carry_on(plan)
     report, is_own = next(steps)
@@ -239,7 +243,7 @@ def mend() -> Reply:
     if edit is None:
         return form(text, "", 200)
     if not messages:
-        again = "Nothing was saved. It was redriven and died again while you edited. Save again to replace its body."
+        again = "Nothing was saved. It was redriven and died again while you edited. You can save once more."
         return form(edit, again, 409, local.mark())
     try:
         new_body = encode_body(_bodies.edited(body, edit, "any_text" in request.form))
@@ -278,7 +282,9 @@ def change_instance(what: str) -> Reply:
     def action() -> None:
         stored = _hosting.read_instance(manager, id)
         if request.form["seen"] != fingerprint(stored, with_progress):
-            raise IllegalStateError("The instance has changed since you opened this page, so nothing was done.")
+            raise IllegalStateError(
+                "The instance has changed since you opened this page, so nothing was done."
+            )
         if what == "signal":
             _operating.signal(manager, id, name, _bodies.parsed(text), dedup_key=ticket)
         elif what == "cancel":

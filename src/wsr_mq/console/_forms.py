@@ -30,10 +30,15 @@ def named_site() -> tuple[Site, Local]:
     sites, identity = current().sites, request.values.get("manager")
     meant = [site for site in sites if str(site.number) == request.values.get("m")]
     if identity is not None:
-        meant = [site for site in meant + sites if isinstance(site.look, Local) and site.look.identity == identity]
+        meant = [
+            site for site in meant + sites if isinstance(site.look, Local) and site.look.identity == identity
+        ]
         if not meant:
             name = identity.rpartition("@")[0]
-            abort(409, f"Nothing was done. This page is for the manager {name}, in a store that is not shown now.")
+            abort(
+                409,
+                f"Nothing was done. This page is for the manager {name}, in a store that is not shown now.",
+            )
     if not meant or meant[0].manager is None:
         abort(403, "Only a local manager can be changed. Use a console on the machine that has the store.")
     if identity is None and request.method == "POST" and len(sites) > 1:

@@ -94,7 +94,12 @@ def _admit_by_token(app: Flask, token: str) -> None:
 
 
 def _cookie_options() -> dict[str, Any]:
-    return {"path": request.script_root or "/", "secure": request.is_secure, "httponly": True, "samesite": "Lax"}
+    return {
+        "path": request.script_root or "/",
+        "secure": request.is_secure,
+        "httponly": True,
+        "samesite": "Lax",
+    }
 
 
 def _same_page(app: Flask) -> Response:

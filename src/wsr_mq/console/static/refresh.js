@@ -1,13 +1,19 @@
 // Keeps #live current. The search box lies outside it, so what is typed there stays.
 "use strict";
 
-const EVERY = 5000; // milliseconds
+const EVERY = 5000; // milliseconds, unless #live says otherwise in data-every, where 0 means no more
 const PATIENCE = 15000;
 const live = document.getElementById("live");
 const stale = document.getElementById("stale");
+let every = Number(live.dataset.every ?? EVERY);
 
-function sameLinks(href) {
-  return [...live.querySelectorAll("a[href]")].filter((link) => link.getAttribute("href") === href);
+// What an element that can have the focus is known by, from one version of the page to the next.
+function label(element) {
+  return element.getAttribute("href") ?? element.getAttribute("aria-label") ?? element.textContent;
+}
+
+function labelled(wanted) {
+  return [...live.querySelectorAll("a[href], button, summary, [tabindex]")].filter((each) => label(each) === wanted);
 }
 
 function show(page) {
@@ -15,15 +21,17 @@ function show(page) {
   if (fresh.innerHTML !== live.innerHTML) {
     const selection = getSelection();
     if (!selection.isCollapsed && live.contains(selection.anchorNode)) return; // someone is copying
-    const href = live.contains(document.activeElement) && document.activeElement.getAttribute("href");
-    const place = sameLinks(href).indexOf(document.activeElement);
+    const focused = live.contains(document.activeElement) ? label(document.activeElement) : null;
+    const place = labelled(focused).indexOf(document.activeElement);
     const { scrollX, scrollY } = window;
     live.replaceChildren(...fresh.childNodes);
-    const links = sameLinks(href);
-    (links[place] ?? links[0])?.focus({ preventScroll: true });
+    const alike = labelled(focused);
+    (alike[place] ?? alike[0])?.focus({ preventScroll: true });
     scrollTo(scrollX, scrollY);
   }
-  document.getElementById("updated").textContent = page.getElementById("updated").textContent;
+  every = Number(fresh.dataset.every ?? EVERY);
+  document.title = page.title;
+  document.getElementById("updated")?.replaceChildren(page.getElementById("updated").textContent);
 }
 
 function warn(text) {
@@ -48,7 +56,7 @@ async function refresh() {
 
 async function keepRefreshing() {
   if (!document.hidden) await refresh();
-  setTimeout(keepRefreshing, EVERY);
+  if (every) setTimeout(keepRefreshing, every);
 }
 
-setTimeout(keepRefreshing, EVERY);
+setTimeout(keepRefreshing, every);

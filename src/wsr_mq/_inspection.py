@@ -192,7 +192,7 @@ class Local:
 
     def mark(self) -> int:
         """Each message that arrives on a queue from now on, be it by dying, is past this mark."""
-        return self._ledger.store.read(previews.last_seq)
+        return self._ledger.store.read(lambda tx: tx.last_event_number())
 
     @located
     def messages_up_to(self, mark: int, queue: str, filters: Filters) -> list[tuple[int, str]]:
@@ -200,7 +200,9 @@ class Local:
         rows = (row for row in reports.matching(self._ledger, queue, filters) if row.seq <= mark)
         if "error_type" in filters:
             rows = (row for row in rows if cause_of(row.cause).error_type == filters["error_type"])
-        return sorted((row.seq, row.id) for row in rows)
+        found = sorted((row.seq, row.id) for row in rows)
+        late = self._ledger.store.read(lambda tx: tx.died_after(mark))  # a death keeps the seq
+        return [(seq, id) for seq, id in found if id not in late]
 
     @located
     def free_ids(self, queue: str, filters: Filters) -> Iterator[str]:

@@ -32,12 +32,21 @@ def test_a_new_body_is_of_the_old_kind_unless_a_flag_says(cli, qm, store, tmp_pa
     assert [(message.id, message.body) for message in qm.browse("q")] == [(id, new)]
 
 
+def test_text_that_held_json_stays_json_unless_a_flag_says(cli, refused, qm, store):
+    kill(qm, '{"n": 0}')
+    assert "line 1 column 6" in refused("redrive", store, "--file", "-", stdin=b'{"n" 1}', status=1)
+    cli("redrive", store, "--file", "-", "--text", stdin=b'{"n" 1}')
+    assert bodies(qm, "q") == ['{"n" 1}']
+
+
 @pytest.mark.parametrize(
     ("flags", "data", "status", "words"),
     [
         ("--file -", b"1", 1, "several match"),
         ("--file - --id typo", b"1", 1, "none matches"),
         ("--file - --selector n=1", b"{", 1, "not JSON"),
+        ("--file - --selector n=1", b'{"a": 1,\n"a": 2}', 1, 'repeats the key "a", at line 2 column 1'),
+        ("--file - --selector n=1", b"12345678901234567.89", 1, "cannot be stored exactly"),
         ("--file - --selector n=1", b"\xff", 1, "--encoding"),
         ("--file - --json --text", b"1", 2, "not both"),
         ("--json", b"1", 2, "--file"),

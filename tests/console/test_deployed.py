@@ -119,8 +119,9 @@ def test_a_working_day(page, proxy, qm, store, clock):
         with page.expect_console_message(lambda line: line.text == "500 of 1,200 done"):
             page.evaluate(  # no locator can be asked while the page waits for its answer
                 """() => {
-                    const status = document.querySelector("#progress:has(progress) span");
-                    new MutationObserver(() => console.log(status.textContent)).observe(status, {childList: true});
+                    const status = document.querySelector("#progress span");
+                    const observer = new MutationObserver(() => console.log(status.textContent));
+                    observer.observe(status, {childList: true});
                     setTimeout(() => document.querySelector("main button").click());
                 }"""
             )

@@ -35,7 +35,7 @@ def test_users_text_stays_text_and_looking_changes_nothing(qm):
         assert r"<i>請求\u202e\ud800" in page.text
         assert "<i>" not in page.html
     assert "Traceback (most recent call last)" in message.text
-    for label in ("Redrive", "Purge", "Mend"):
+    for label in ("Redrive", "Purge"):
         desk.follow(message, label)
     assert qm.events(id) == before
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from itertools import starmap
 from typing import Any, ClassVar, NamedTuple
 
-from wsr_mq._model.events import FINAL, SENT
+from wsr_mq._model.events import DEAD, FINAL, SENT
 from wsr_mq._store.rows import EventRow
 from wsr_mq._store.statements import Statements
 
@@ -52,6 +52,11 @@ class History(Statements):
     def events_after(self, number: int) -> list[tuple[int, EventRow]]:
         """With their numbers, in order."""
         return self._numbered_events("number > ?", (number,))
+
+    def died_after(self, number: int) -> set[str]:
+        """The ids of the messages that have died since that event."""
+        found = self.query(*self._find_events("message_id", "number > ? AND kind = ?", (number, DEAD)))
+        return {id for (id,) in found}
 
     def events_from(self, low: str, high: str) -> list[EventRow]:
         """Of the messages whose ids lie between these."""

@@ -74,7 +74,6 @@ def _look_at_writers(tx: Tx, schema: SchemaInfo, earlier: Writers) -> Writers:
 class PostgresStore:
     def __init__(self, url: str, name: str | None, *, create: bool, sync: bool, lease: float) -> None:
         self._address = Address(url)
-        self.place = self._address.shown
         self._sync = sync
         self._idle = min(max(lease, LOCK_WAIT), 86400)  # a process paused in a transaction loses its locks
         self._pool = Pool(self._address)
@@ -89,6 +88,7 @@ class PostgresStore:
         except BaseException:
             self._pool.close()
             raise
+        self.place = self._schema.identity
         self._grace = min(lease, _GRACE)
         self._heartbeat = Heartbeat(self._pool, self._schema, self.name, lease)
         for end in (self._heartbeat.stop, self._pool.close):  # for a manager that is dropped without close()

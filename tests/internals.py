@@ -263,3 +263,21 @@ def queues_in_trouble(qm, max_wait):
     from wsr_mq._model.trouble import judge
 
     return {each.stats.queue for each in inspector(qm).vitals() if judge(each, max_wait, None).problems}
+
+
+def tables_that_copy_knows():
+    from wsr_mq._copying import tables
+
+    return {*(table.name for table in tables.COPIED), *tables.FOLDED_IN, *tables.OF_THE_STORE}
+
+
+def after_each_page_of_a_copy(monkeypatch, action):
+    """Calls `action` in place of showing progress."""
+    from wsr_mq import _copying
+
+    copy_manager = _copying.copy_manager
+
+    def watched(source, target, name, progress):
+        return copy_manager(source, target, name, lambda done, total: action())
+
+    monkeypatch.setattr(_copying, "copy_manager", watched)

@@ -9,7 +9,19 @@ import sys
 
 import click
 
-from wsr_mq._cli import altering, changing, console, demo, health, instances, looking, run, send, tracing
+from wsr_mq._cli import (
+    altering,
+    changing,
+    console,
+    copying,
+    demo,
+    health,
+    instances,
+    looking,
+    run,
+    send,
+    tracing,
+)
 from wsr_mq._cli.output import log_to_stderr
 from wsr_mq._model.errors import JMSException
 from wsr_mq._model.text import printable, without_passwords
@@ -38,6 +50,8 @@ from wsr_mq._model.text import printable, without_passwords
         changing.pause,
         changing.resume,
         changing.backup,
+        copying.copy,
+        copying.compact,
         tracing.trace,
         tracing.diagnose,
     ],

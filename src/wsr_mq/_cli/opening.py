@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import os
 import re
 import ssl
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import click
@@ -18,7 +19,7 @@ from wsr_mq._inspection import Inspectable, inspector
 _SIDE_FILES = ("-wsr_mq", "-wal", "-shm")
 _TOKEN = "WSR_MQ_TOKEN"
 
-_manager = click.option("--manager", metavar="NAME", help="The manager, if the store holds several.")
+manager_option = click.option("--manager", metavar="NAME", help="The manager, if the store holds several.")
 
 
 def is_url(place: str) -> bool:
@@ -33,7 +34,8 @@ def _owner(store: str) -> str | None:
     return next(filter(os.path.isfile, owners), None)
 
 
-def open_manager(store: str, name: str | None) -> QueueManager:
+def check_store(store: str) -> None:
+    """Refuses what is easily given for a store, and is none."""
     context = click.get_current_context()
     if is_url(store):
         raise click.ClickException(
@@ -44,8 +46,19 @@ def open_manager(store: str, name: str | None) -> QueueManager:
         raise click.ClickException(f"{store!r} is not a store, but belongs to one: give {owner!r}")
     if os.path.isdir(store):
         raise click.ClickException(f"{store!r} is a folder: give a store's file")
+
+
+def open_manager(store: str, name: str | None) -> QueueManager:
+    check_store(store)
+    with naming_the_option(name):
+        return click.get_current_context().with_resource(QueueManager(name, store, create=False))
+
+
+@contextlib.contextmanager
+def naming_the_option(name: str | None) -> Iterator[None]:
+    """Adds --manager to the error about a store that holds several."""
     try:
-        return context.with_resource(QueueManager(name, store, create=False))
+        yield
     except ConfigurationError as error:
         if error.error_code == "wrong_manager" and name is None:
             raise click.ClickException(f"{error}, with --manager") from None
@@ -167,7 +180,7 @@ def one_store(function: Command) -> Command:
     """Takes STORE, and passes its manager as the first argument."""
 
     @click.argument("store")
-    @_manager
+    @manager_option
     @functools.wraps(function)
     def wrapper(store: str, manager: str | None, **others: Any) -> None:
         function(open_manager(store, manager), **others)
@@ -179,7 +192,7 @@ def one_store_or_url(function: Command) -> Command:
     """Takes STORE_OR_URL, and passes its `Inspector` as the first argument."""
 
     @click.argument("place", metavar="STORE_OR_URL")
-    @_manager
+    @manager_option
     @_url_options
     @functools.wraps(function)
     def wrapper(place: str, manager: str | None, **others: Any) -> None:

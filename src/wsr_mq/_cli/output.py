@@ -59,8 +59,8 @@ def console(*, stderr: bool = False) -> Console:
     return Console(stderr=stderr, markup=False, emoji=False, highlight=False)
 
 
-def count(number: int) -> str:
-    return f"{number:,} message{'' if number == 1 else 's'}"
+def count(number: int, thing: str = "message") -> str:
+    return f"{number:,} {thing}{'' if number == 1 else 's'}"
 
 
 def body_fields(name: str, body: Any) -> dict[str, Any]:

@@ -91,6 +91,11 @@ def empty(tx: Tx) -> None:
     tx.drop_keys([_TALLY_KEY])
 
 
+def count_afresh(tx: Tx) -> None:
+    """For when the events have been given other numbers."""
+    tx.drop_keys([_TALLY_KEY])
+
+
 def limit_age(ledger: Ledger, duration: int) -> None:
     _set(ledger, _AGE_KEY, str(duration))
 

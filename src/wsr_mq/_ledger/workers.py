@@ -13,6 +13,7 @@ from wsr_mq._ledger.identity import listener_of, owner_of
 from wsr_mq._ledger.ledger import Ledger
 from wsr_mq._model.clock import to_datetime
 from wsr_mq._model.events import WorkerInfo
+from wsr_mq._store.sql import Tx
 
 _KEYS = "\x02listeners "  # then the owner
 
@@ -58,6 +59,14 @@ def is_reply_queue(ledger: Ledger, queue: str) -> bool:
 
 def _reply_key(queue: str) -> str:
     return f"{queue_keys(queue)}\x02replies"
+
+
+def known_owners(tx: Tx) -> set[str]:
+    """Those that have listed listeners or hold messages, dead or alive."""
+    owners = {key.removeprefix(_KEYS) for key in tx.values(_KEYS, 0)}
+    for queue in tx.names():
+        owners.update(owner_of(holder) for holder, _ in tx.holders(queue))
+    return owners
 
 
 def _lists(ledger: Ledger) -> dict[str, str]:

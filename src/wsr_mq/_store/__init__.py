@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import os
 import re
+from contextlib import AbstractContextManager
 from typing import NamedTuple
 
 from wsr_mq._model.clock import SECOND, Duration, micros
 from wsr_mq._model.errors import ConfigurationError
 from wsr_mq._model.text import quoted
-from wsr_mq._store.contract import Store
+from wsr_mq._store.contract import Bulk, Store
 from wsr_mq._store.sqlite import SqliteStore
+from wsr_mq._store.sqlite.bulk import sqlite_bulk
 
 Location = str | os.PathLike[str]
 
@@ -42,22 +44,50 @@ def open_store(
     """Without a name, opens the only manager that the store holds."""
     if isinstance(location, Opened):
         return location.store
-    path = os.fspath(location) if isinstance(location, os.PathLike) else location
     seconds = micros(lease, "lease") / SECOND
     if seconds < 1:
         raise ConfigurationError(f"lease is {quoted(lease)}: give at least 1 second")
-    if isinstance(path, str) and "\0" not in path and path.startswith(URL_SCHEMES):
-        if os.name == "nt":
-            raise ConfigurationError("a PostgreSQL store does not work on Windows: give the path of a file")
+    path = _checked(location)
+    if path.startswith(URL_SCHEMES):
         from wsr_mq._store.postgres import PostgresStore
 
         return PostgresStore(path, name, create=create, sync=sync, lease=seconds)
+    return SqliteStore(path, name, create=create, sync=sync, where=_shown(path))
+
+
+def open_bulk(location: Location, *, create: bool) -> AbstractContextManager[Bulk]:
+    """Begins a transaction on a store, which need have no tables. With `create` it need have no file."""
+    path = _checked(location)
+    if path.startswith(URL_SCHEMES):
+        from wsr_mq._store.postgres.bulk import postgres_bulk
+
+        return postgres_bulk(path)
+    return sqlite_bulk(path, _shown(path), create=create)
+
+
+def compact(location: Location) -> None:
+    path = _checked(location)
+    if path.startswith(URL_SCHEMES):
+        raise ConfigurationError("compact is for a SQLite file: for PostgreSQL, use VACUUM")
+    with sqlite_bulk(path, _shown(path), create=False) as bulk:
+        bulk.compact()
+
+
+def _checked(location: Location) -> str:
+    """A PostgreSQL URL or a path."""
+    path = os.fspath(location) if isinstance(location, os.PathLike) else location
+    if isinstance(path, str) and "\0" not in path and path.startswith(URL_SCHEMES):
+        if os.name == "nt":
+            raise ConfigurationError("a PostgreSQL store does not work on Windows: give the path of a file")
+        return path
     # An address may hold a password, so it is never quoted.
     address = _NO_PATH.search(os.fsdecode(path) if isinstance(path, bytes) else str(path))
     if address and not (isinstance(path, str) and os.path.isfile(path)):
         raise ConfigurationError(f"the store is an address of an unknown kind: {_REMEDY}")
     if not isinstance(path, str) or not path or "\0" in path:
         raise ConfigurationError(f"the store is {quoted(location)}: {_REMEDY}")
-    return SqliteStore(
-        path, name, create=create, sync=sync, where="<a file named like an address>" if address else ""
-    )
+    return path
+
+
+def _shown(path: str) -> str:
+    return "<a file named like an address>" if _NO_PATH.search(path) else repr(path)

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection
-from typing import Protocol, TypeVar
+from collections.abc import Callable, Collection, Generator, Sequence
+from typing import Any, Protocol, TypeVar
 
 from wsr_mq._model.errors import IllegalStateError, TransactionRolledBackError
 from wsr_mq._model.message import error_info
@@ -71,6 +71,43 @@ class Store(Protocol):
     def after_fork(self, *, child: bool) -> None: ...
 
     def close(self) -> None: ...
+
+
+class Bulk(Protocol):
+    """One long transaction, for whole tables. It is rolled back unless `commit` is called."""
+
+    where: str  # the store, as errors name it
+
+    @property
+    def tx(self) -> Tx:
+        """It is for no manager in particular until `exclude_others`."""
+
+    def has_consumers(self, tx: Tx) -> bool:
+        """Whether a live process consumes from the store, for any manager."""
+
+    def exclude_others(self, manager: int) -> bool:
+        """Keeps other processes from changing the manager. Returns False if one is seen to have it open."""
+
+    def alive(self, owners: Collection[str]) -> set[str]: ...
+
+    def lock_for_loading(self) -> None:
+        """Keeps others from creating tables or adding a manager."""
+
+    def highest_number(self) -> int:
+        """No seq, event number or stamp has been above it."""
+
+    def reserve_numbers(self, count: int) -> int:
+        """Returns n. The store will not give out n + 1 to n + count. Commit at once, as it stalls others."""
+
+    def columns(self, table: str) -> list[str]: ...
+
+    def stream(self, sql: str) -> Generator[Sequence[Any]]:
+        """The query's rows, of which it holds one at a time."""
+
+    def load(self, table: str, columns: Sequence[str], rows: Sequence[Sequence[Any]]) -> None: ...
+
+    def commit(self) -> None:
+        """It is on disk when this returns."""
 
 
 def closed(manager: str | None = None) -> IllegalStateError:

@@ -9,6 +9,7 @@ from __future__ import annotations
 import sqlite3
 import time
 from collections.abc import Callable
+from functools import partial
 
 from wsr_mq._model.errors import ConfigurationError, StoreError
 from wsr_mq._model.queue import DMQ, dead_queue
@@ -26,18 +27,6 @@ def open_manager(
     deadline = time.monotonic() + _MIGRATION_WAIT
     had_lock = False
 
-    def must_migrate(tx: Tx) -> bool:
-        if not is_outdated(tx, where):
-            return False
-        # Asked again, as the process may be one of this release that has just migrated the store.
-        if in_use(tx) and is_outdated(tx, where):
-            raise StoreError(
-                f"{where} must be migrated, but a process of an older release of wsr_mq is using it: "
-                "stop that process first (on PostgreSQL, one that was killed counts until its lease ends)",
-                error_code="old_release_running",
-            )
-        return True
-
     def lock_and_prepare(tx: Tx) -> tuple[int, str]:
         nonlocal had_lock
         had_lock = False
@@ -46,7 +35,7 @@ def open_manager(
         had_lock = True
         if outdated:
             exclude_old_writers(tx, _format(tx, where))
-            must_migrate(tx)  # one may have started since the first look
+            _must_migrate(tx, where, in_use)  # one may have started since the first look
         return prepare(tx, name, where, create=create)
 
     def find(tx: Tx) -> tuple[int, str] | None:
@@ -56,7 +45,7 @@ def open_manager(
         found = store.read(find)
         if found:
             return found
-        migrating = store.read(must_migrate)
+        migrating = store.read(partial(_must_migrate, where=where, in_use=in_use))
         try:
             return store.write(lock_and_prepare)
         except StoreError as error:
@@ -65,6 +54,31 @@ def open_manager(
             behind_migration = migrating and error.error_code == "store_locked" and not from_outside
             if not behind_migration or time.monotonic() > deadline:
                 raise
+
+
+def _must_migrate(tx: Tx, where: str, in_use: Callable[[Tx], bool]) -> bool:
+    if not is_outdated(tx, where):
+        return False
+    # Asked again, as the process may be one of this release that has just migrated the store.
+    if in_use(tx) and is_outdated(tx, where):
+        raise StoreError(
+            f"{where} must be migrated, but a process of an older release of wsr_mq is using it: "
+            "stop that process first (on PostgreSQL, one that was killed counts until its lease ends)",
+            error_code="old_release_running",
+        )
+    return True
+
+
+def bring_up_to_date(tx: Tx, where: str, in_use: Callable[[Tx], bool]) -> None:
+    """Creates or migrates the tables, and adds no manager."""
+    if _must_migrate(tx, where, in_use):
+        exclude_old_writers(tx, _format(tx, where))
+    migrate(tx, _format(tx, where))
+
+
+def managers_in(tx: Tx, where: str) -> dict[str, int]:
+    """Their numbers by name, in a store of any format."""
+    return dict(tx.query("SELECT name, id FROM wsr_mq_managers ORDER BY name")) if _format(tx, where) else {}
 
 
 def find_manager(tx: Tx, name: str | None, where: str, *, create: bool) -> tuple[int, str] | None:

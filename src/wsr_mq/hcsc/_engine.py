@@ -40,10 +40,9 @@ from wsr_mq.hcsc._errors import (
     unstorable,
 )
 from wsr_mq.hcsc._messages import Request, fault_in, step_id_of
-from wsr_mq.hcsc._record import SUMMARY, Record, Step, stored_fault, undo_key
+from wsr_mq.hcsc._record import SUMMARY, TIMER, Record, Step, stored_fault, undo_key
 
 Order = tuple[int, int]  # an instant, and a seq
-_TIMER = 2**63  # the seq of a timer: a message that came at its very instant is in time
 _PAGE = 100  # steps that end in one commit
 
 
@@ -332,7 +331,7 @@ class Engine:
 
     def _end_without_result(self, step: Step, awaited: Sequence[Step]) -> None:
         """Its own time has run out, or a cancel has come, whichever was first."""
-        cancel, timer = self._cancel_order(), (step.deadline, _TIMER)
+        cancel, timer = self._cancel_order(), (step.deadline, TIMER)
         if cancel and not (0 < step.deadline <= self._now and timer < cancel):
             self._raise_cancel(step)
         elif step.kind == "sleep":
@@ -358,7 +357,7 @@ class Engine:
         # A step that has an outcome came before any cancel that is still to be raised.
         timely = [*ends, *(signal for signal in signals if not cancel or signal[0] < cancel)]
         if deadline:
-            timely = [end for end in timely if end[0] < (deadline, _TIMER)]
+            timely = [end for end in timely if end[0] < (deadline, TIMER)]
         if timely:
             order, _, step, signal = min(timely, key=lambda end: end[:2])
             if signal:
@@ -440,7 +439,7 @@ class Engine:
                 self._commit()
 
     def _end_of(self, step: Step, reply: Input | None) -> tuple[Order, Input | None] | None:
-        timer = (step.deadline, _TIMER)
+        timer = (step.deadline, TIMER)
         if reply and not (step.deadline and timer < self._inbox.order_of(reply)):
             return self._inbox.order_of(reply), reply
         return (timer, None) if 0 < step.deadline <= self._now else None

@@ -21,6 +21,7 @@ from wsr_mq.hcsc._errors import ServiceFault, fault_of
 
 SUMMARY = 0
 MOST_STEPS = 1000
+TIMER = 2**63  # the seq of a timer: a message that came at its very instant is in time
 NULL = JSON, b"null"
 UNDO_SUFFIX = ".undo"  # of an undo's idempotency key
 
@@ -101,6 +102,22 @@ def _load_step(number: int, row: StepRow) -> Step:
     step = Step(number=number, format=row.format, body=row.body, **fields)
     step.ended = step.ended[0], step.ended[1]  # JSON has made a list of it
     return step
+
+
+def with_later_seqs(record: str, offset: int) -> str:
+    """A step's stored fields, for a store in which each seq is higher by `offset`."""
+    fields = json.loads(record)
+    if isinstance(fields, list):  # format 2, whose last field is the stay
+        return dumps([*fields[:-1], _later(fields[-1], offset)])
+    if "stay" in fields:
+        fields["stay"] = _later(fields["stay"], offset)
+    if "ended" in fields:
+        fields["ended"][1] = _later(fields["ended"][1], offset)
+    return dumps(fields)
+
+
+def _later(seq: int, offset: int) -> int:
+    return seq if seq in (0, TIMER) else seq + offset
 
 
 def stored_fault(fault: ServiceFault) -> tuple[int, bytes]:

@@ -15,7 +15,7 @@ from wsr_mq._model.log import log
 from wsr_mq._model.message import error_info
 from wsr_mq._store.postgres.channel import Channel, Statement, ready
 from wsr_mq._store.postgres.pool import Pool
-from wsr_mq._store.postgres.tx import NOW, SchemaInfo
+from wsr_mq._store.postgres.tx import NOW, OPEN, SchemaInfo
 
 _HINT_GAP = 0.01  # seconds; a NOTIFY takes a lock on the whole cluster, so hints go out in bunches
 _DAY = 86400 * 10**6
@@ -128,7 +128,10 @@ class Heartbeat:
     def _serve(self, channel: Channel) -> None:
         listening = False
         renew_at = hint_at = 0.0
-        channel.exchange([_UNSYNCED, *_TIDY], self._schema.name)
+        greeting = [_UNSYNCED, *_TIDY]
+        if channel.direct:  # behind a pooler, the lock would stay with another client's session
+            greeting.append(("SELECT pg_try_advisory_lock_shared(?)", (self._schema.lock_number(OPEN),)))
+        channel.exchange(greeting, self._schema.name)
         while True:
             now = time.monotonic()
             stopping = self._stopped

@@ -82,9 +82,9 @@ class PostgresStore:
         self._writers = 0, Writers(0, {})  # the last look, after that many restarts
         where = self._address.shown
         try:
-            self._check_server()
-            number, self.name = open_manager(self, name, where, create=create, in_use=_any_lease)
-            self._schema = self.read(lambda tx: _schema_info(tx, number))
+            check_server(self._pool)
+            number, self.name = open_manager(self, name, where, create=create, in_use=any_lease)
+            self._schema = self.read(lambda tx: schema_info(tx, number))
         except BaseException:
             self._pool.close()
             raise
@@ -93,27 +93,6 @@ class PostgresStore:
         self._heartbeat = Heartbeat(self._pool, self._schema, self.name, lease)
         for end in (self._heartbeat.stop, self._pool.close):  # for a manager that is dropped without close()
             weakref.finalize(self, end).atexit = False
-
-    def _check_server(self) -> None:
-        where = self._address.shown
-        libpq = psycopg.pq.version() // 10000
-        if libpq < _OLDEST_LIBPQ:
-            raise ConfigurationError(
-                f"psycopg uses libpq {libpq}, and {_OLDEST_LIBPQ} or later is needed: install psycopg[binary]"
-            )
-        sql = "SELECT current_setting('server_version_num')::int / 10000, current_setting('server_encoding')"
-        try:
-            [(version, encoding)] = self._pool.exchange([(sql, ())], "")
-        except psycopg.Error as error:
-            raise self._address.failure(error) from error
-        if version < _OLDEST_SERVER:
-            raise ConfigurationError(
-                f"{where} runs PostgreSQL {version}: upgrade the server to {_OLDEST_SERVER} or later"
-            )
-        if encoding != "UTF8":
-            raise ConfigurationError(
-                f"{where} has the encoding {encoding}: use a database with ENCODING 'UTF8'"
-            )
 
     @property
     def restarts(self) -> int:
@@ -258,8 +237,7 @@ class PostgresStore:
     def alive(self, owners: Collection[str]) -> set[str]:
         if not owners or time.monotonic() < self._pool.lost_at + self._grace:
             return set(owners)
-        sql = f"SELECT owner FROM wsr_mq_owners WHERE owner = ANY(?) AND expires > {NOW}"
-        return {owner for (owner,) in self.read(lambda tx: tx.query(sql, [list(owners)]))}
+        return self.read(lambda tx: with_lease(tx, owners))
 
     def signal(self, queues: Collection[str]) -> None:
         self._heartbeat.signal(queues)
@@ -287,11 +265,36 @@ class PostgresStore:
         self._pool.close()
 
 
-def _any_lease(tx: Tx) -> bool:
+def check_server(pool: Pool) -> None:
+    where = pool.address.shown
+    libpq = psycopg.pq.version() // 10000
+    if libpq < _OLDEST_LIBPQ:
+        raise ConfigurationError(
+            f"psycopg uses libpq {libpq}, and {_OLDEST_LIBPQ} or later is needed: install psycopg[binary]"
+        )
+    sql = "SELECT current_setting('server_version_num')::int / 10000, current_setting('server_encoding')"
+    try:
+        [(version, encoding)] = pool.exchange([(sql, ())], "")
+    except psycopg.Error as error:
+        raise pool.address.failure(error) from error
+    if version < _OLDEST_SERVER:
+        raise ConfigurationError(
+            f"{where} runs PostgreSQL {version}: upgrade the server to {_OLDEST_SERVER} or later"
+        )
+    if encoding != "UTF8":
+        raise ConfigurationError(f"{where} has the encoding {encoding}: use a database with ENCODING 'UTF8'")
+
+
+def with_lease(tx: Tx, owners: Collection[str]) -> set[str]:
+    sql = f"SELECT owner FROM wsr_mq_owners WHERE owner = ANY(?) AND expires > {NOW}"
+    return {owner for (owner,) in tx.query(sql, [list(owners)])}
+
+
+def any_lease(tx: Tx) -> bool:
     return bool(tx.query(f"SELECT 1 FROM wsr_mq_owners WHERE expires > {NOW} LIMIT 1"))
 
 
-def _schema_info(tx: Tx, manager: int) -> SchemaInfo:
+def schema_info(tx: Tx, manager: int) -> SchemaInfo:
     [(where, identity, level)] = tx.query(
         f"SELECT relnamespace::regnamespace::text, {IDENTITY}, current_setting('synchronous_commit') "
         "FROM wsr_mq_meta AS meta JOIN pg_class ON pg_class.oid = meta.tableoid"

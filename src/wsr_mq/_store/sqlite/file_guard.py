@@ -226,18 +226,18 @@ class FileGuard:
         A pin prevents that, so the pins go first only if the files are the right ones.
         """
         if self._wal and not self.has_moved():
-            self._unpin()
+            self.unpin()
 
     def after_close(self) -> None:
         self._wal = None
         self.checked_stamp = None
-        self._unpin()
+        self.unpin()
         descriptor, self._wal_descriptor = self._wal_descriptor, -1
         if descriptor >= 0:
             os.close(descriptor)
         _close_spares()
 
-    def _unpin(self) -> None:
+    def unpin(self) -> None:
         while self._pins:
             self._pins.pop().release()
 

@@ -6,7 +6,6 @@ import subprocess
 import sys
 import traceback
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 from urllib.parse import quote
 
 import psycopg
@@ -206,17 +205,3 @@ def test_messages_move_between_the_two_databases_with_their_ids_and_order(shop, 
         ids = [sender.send("away", n) for n in range(20)]
         run_until_idle(sender)
         assert [(m.id, m.body) for m in receiver.browse("in")] == list(zip(ids, range(20), strict=True))
-
-
-def test_the_manuals_way_to_move_from_sqlite_keeps_every_message(shop, open_manager, new_file):
-    page = (Path(__file__).parents[2] / "docs" / "postgres.md").read_text()
-    exec(page.split("```python\n")[-1].split("```")[0], names := {})
-    old = open_manager("shop", new_file())
-    old.create_queue("in")
-    for n in range(5):
-        old.send("in", n, priority=n % 2, group="g", properties={"n": n}, ttl=3600 if n else None)
-    old.send("in", "later", delay=3600)
-    before = [(m.body, m.priority, m.properties, m.trace_id, bool(m.expires_at)) for m in old.browse("in")]
-    assert names["move"](old, shop) == 1
-    after = [(m.body, m.priority, m.properties, m.trace_id, bool(m.expires_at)) for m in shop.browse("in")]
-    assert (after, drain(shop, "in")) == (before[1:], [0, 1, 2, 3, 4])

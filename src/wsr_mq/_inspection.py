@@ -231,7 +231,9 @@ class Local:
         return confirmed.report_of(self._ledger, ticket)
 
     def carry_on(self, plan: Plan) -> Iterator[tuple[Report, bool]]:
-        return confirmed.carry_on(self._ledger, plan)
+        for step in confirmed.carry_on(self._ledger, plan):
+            self.manager._receiver.housekeeper.keep_up()
+            yield step
 
     def do_once(self, ticket: str, report: Report, action: Callable[[], object]) -> None:
         confirmed.do_once(self._ledger, ticket, report, action)

@@ -128,11 +128,17 @@ def test_a_working_day(page, proxy, qm, store, clock):
         proxy.gate.set()
     expect(page.get_by_role("heading")).to_have_text("Purged 1,200 messages")
 
-    # A slip in a body, and a sign-in that ends during the edit.
+    # An edit outlasts another's login page, a slip, and the end of the sign-in.
     [id] = kill(qm, {"a": 1}, queue="two\nlines")
     page.goto(f"{proxy.url}search?q={id}")
     click(page, "link", "Mend the body")
     page.get_by_label("Body").fill('{"😀": 1,\n"b" 2}')
+    address = page.url
+    page.route(
+        "**/mend?*", lambda route: route.fulfill(content_type="text/html", body="A login page"), times=1
+    )
+    click(page, "button", "Save")
+    page.goto(address)
     click(page, "button", "Save")
     expect(page.get_by_role("alert")).to_contain_text("line 2 column 5")
     page.wait_for_function("() => document.activeElement.selectionStart === 14")

@@ -94,7 +94,7 @@ def _confirmation(what: str, count: int, mark: int, problem: str) -> str:
         count=count,
         mark=mark,
         once=once,
-        ticket=_forms.ticket_of(what, once),
+        ticket=_forms.ticket_of(what, once, id or ""),
         problem=problem,
     )
 
@@ -113,7 +113,8 @@ def _chosen_pace() -> tuple[Rate | None, int | None]:
 @pages.post("/<any(redrive, purge):what>")
 def carry_out(what: str) -> Reply:
     site, local, queue = _chosen()
-    id, ticket = request.values.get("id"), _forms.posted_ticket(what)
+    id = request.values.get("id")
+    ticket = _forms.posted_ticket(what, id or "")
     count, mark = _forms.confirmed_number("count"), _forms.confirmed_number("mark")
     try:
         rate, priority = _chosen_pace()
@@ -149,10 +150,12 @@ def _carry_on(
     try:
         while not report.ended:
             report, is_own = next(steps)
-    except StoreError as failure:
+    except BaseException as failure:  # a server may also end a request that it finds too long
         with contextlib.suppress(StoreError):  # another request may have got further
             report = local.report(plan.ticket) or report
         _forms.log_change(plan.what, site, plan.queue, report.done, **facts, of=plan.confirmed, failed=True)
+        if not isinstance(failure, StoreError):
+            raise
         return report, None if report.ended else failure
     if is_own:
         _forms.log_change(plan.what, site, plan.queue, report.done, **facts)
@@ -209,7 +212,7 @@ def mend() -> Reply:
     id, posted = request.values["id"], request.method == "POST"
     mark = _forms.confirmed_number("mark") if posted else local.mark()
     edit = request.form["body"] if posted else None
-    ticket = _forms.posted_ticket("mend", edit or "")
+    ticket = _forms.posted_ticket("mend", id, edit or "")
     messages = local.messages_up_to(mark, queue, {"ids": [id]})
     entry, body = entry_of(site, queue, id), local.body_start(queue, id, _bodies.EDITABLE)
     earlier = local.report(ticket)  # read last, so that it tells if this very form has just taken the message
@@ -264,7 +267,7 @@ def change_instance(what: str) -> Reply:
     (site, local), id = _forms.named_site(), request.values["id"]
     manager, with_progress = local.manager, what in ("retry", "resolve")
     name, text = request.form.get("name", ""), request.form.get("body", "null")
-    ticket = _forms.posted_ticket(what, name, text)
+    ticket = _forms.posted_ticket(what, id, name, text)
 
     def form(error: Exception | str, status: int) -> Reply:
         return render_template(

@@ -29,11 +29,16 @@
   // until the console's next page, which takes it up if it is the same form.
   const draft = JSON.parse(sessionStorage.getItem("wsr_mq draft"));
   sessionStorage.removeItem("wsr_mq draft");
-  if (body) {
-    const address = body.form.getAttribute("action");
-    if (draft && draft.address === address) body.value = draft.text;
-    body.form.addEventListener("submit", () => {
-      sessionStorage.setItem("wsr_mq draft", JSON.stringify({ address, text: body.value }));
+  const form = document.querySelector("main form[method=post][action]");
+  if (form) {
+    const address = form.getAttribute("action");
+    const fields = [...form.querySelectorAll("textarea, input:not([type]), input[type=number]")];
+    if (draft && draft.address === address) {
+      for (const field of fields) field.value = draft.typed[field.name] ?? field.value;
+    }
+    form.addEventListener("submit", () => {
+      const typed = Object.fromEntries(fields.map((field) => [field.name, field.value]));
+      sessionStorage.setItem("wsr_mq draft", JSON.stringify({ address, typed }));
     });
   }
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import re
 from typing import Any, cast
+from urllib.parse import urlencode
 
 from flask import Blueprint, abort, redirect, render_template, request, url_for
 from werkzeug import Response
@@ -69,7 +70,7 @@ def pause(what: str) -> Response:
         _forms.log_change(what, site, queue, 1, side=side)
 
     local.do_once(_forms.posted_ticket(what, queue, side), Report(what, queue, 1), action)
-    return redirect(url_for("queues.queue", m=site.number, queue=queue), 303)
+    return redirect(f"{request.script_root}/queue?{urlencode({'m': site.number, 'queue': queue})}", 303)
 
 
 @pages.get("/<any(redrive, purge):what>")

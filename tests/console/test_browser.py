@@ -135,6 +135,16 @@ def test_the_overview_refreshes_itself_and_keeps_what_is_being_typed(page, demo)
     expect(page.get_by_role("searchbox")).to_have_value("half an id")
 
 
+def test_a_queues_page_refreshes_its_state_and_keeps_a_half_typed_selector(page, demo):
+    with QueueManager("shop", demo.folder / "shop.db") as shop:
+        shop.create_queue("jobs")
+        page.goto(f"{demo.url}queue?m=0&queue=jobs&token={TOKEN}")
+        page.get_by_label("Selector").fill("region =")
+        shop.pause("jobs", "send")
+    expect(page.get_by_text("Paused for sending")).to_be_visible()
+    expect(page.get_by_label("Selector")).to_have_value("region =")
+
+
 def test_no_screen_is_wider_than_a_phone(page, demo):
     with QueueManager("shop", demo.folder / "shop.db") as shop:
         shop.create_queue("W" * 100)

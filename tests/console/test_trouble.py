@@ -89,6 +89,7 @@ def test_instances_are_counted_filtered_and_sorted_and_a_dead_one_is_trouble(qm,
     requester.signal("a-1", "approve", 0)
     run_until_idle(qm)
     assert listed(state="dead") == ["a-1"]
+    assert "an operator, as it is dead" in desk.get("/instance", m=0, id="a-1").text
     assert "It has 1 dead instance, such as a-1" in desk.get("/queue", m=0, queue="requests").text
     assert desk.get("/instances", text="\0").status == 400
 
@@ -108,3 +109,14 @@ def test_metrics_need_the_token_escape_names_and_tell_of_a_silent_store(qm, open
             'wsr_mq_store_up{wsr_mq_manager="hub"}': 0,
             'wsr_mq_store_up{wsr_mq_manager="main",wsr_mq_store="2"}': 1,
         }
+
+
+def test_a_transfer_that_keeps_failing_is_trouble_also_between_its_attempts(qm, open_manager, clock):
+    qm.create_transfer_queue("away", manager="hub", queue="missing", backoff=3600)
+    qm.connect("hub", open_manager("hub", clock=clock))
+    qm.send("away", 1)
+    run_until_idle(qm)
+    assert "1 queue to watch" in Desk(qm).get("/").text
+    clock.advance(70)
+    assert qm.stats("away").oldest_ready_age is None
+    assert "waited 70.0 s: it has not reached hub/missing" in Desk(qm).get("/queue", m=0, queue="away").text

@@ -25,7 +25,7 @@ class Page(HTMLParser):
     def handle_starttag(self, tag, pairs):
         given, self._open = dict(pairs), tag
         if tag == "a":
-            self.links.append(["", given["href"]])
+            self.links.append(["", given.get("href")])
         elif tag == "form":
             self.action = given.get("action")
         elif tag == "input" and given.get("type") != "checkbox":

@@ -112,7 +112,9 @@ def test_metrics_need_the_token_escape_names_and_tell_of_a_silent_store(qm, open
 
 
 def test_a_transfer_that_keeps_failing_is_trouble_also_between_its_attempts(qm, open_manager, clock):
-    qm.create_transfer_queue("away", manager="hub", queue="missing", backoff=3600)
+    qm.create_transfer_queue(
+        "away", manager="hub", queue="missing", backoff=3600, max_deliveries=1, dead_queue=None
+    )
     qm.connect("hub", open_manager("hub", clock=clock))
     qm.send("away", 1)
     run_until_idle(qm)

@@ -27,6 +27,7 @@ from wsr_mq._manager import QueueManager
 from wsr_mq._model.errors import ConfigurationError, InvalidDestinationError, located
 from wsr_mq._model.events import Event, Instance, QueueStats, ScheduleInfo, WorkerInfo
 from wsr_mq._model.inspection import (
+    MOST_AHEAD,
     DeadGroup,
     Entry,
     Inspector,
@@ -99,6 +100,9 @@ class Local:
 
     def trace_events(self, trace_id: str) -> list[Event]:
         return reports.trace_events(self._ledger, index_key(trace_id))
+
+    def events_of_traces(self, trace_ids: list[str]) -> list[Event]:
+        return reports.trace_events(self._ledger, *map(index_key, trace_ids))
 
     @located
     def status(self, queue: str, id: str) -> MessageStatus | None:
@@ -272,5 +276,6 @@ def _status(change: Change, queue: str, id: str) -> tuple[MessageStatus, str] | 
         listeners=[],
         limited_by=allowed.limit,
         opens=allowed.opens,
+        ahead=change.tx.count_ahead(row, MOST_AHEAD) if row.state == READY else 0,
     )
     return status, row.holder

@@ -40,11 +40,35 @@ def test_an_unknown_or_empty_id_is_explained(qm):
 
 
 @pytest.mark.slow
-def test_a_long_timeline_is_bounded(qm):
-    kill(qm, *range(100), correlation_id="many")
-    page = Desk(qm).get("/search", q="many")
-    assert page.html.count('class="step') == 200
-    assert "100 steps are left out" in page.text
+def test_a_long_timeline_is_paged_and_the_verdict_covers_all_of_it(qm):
+    [dead] = kill(qm, "x", correlation_id="many")
+    for number in range(250):
+        qm.send("jobs", number, correlation_id="many")
+    desk = Desk(qm)
+    first = desk.get("/search", q="many")
+    last = desk.follow(first, "Next")
+    assert [page.html.count('class="step') for page in (first, last)] == [200, 53]
+    assert "Steps 201 to 253 of 253" in last.text and "dead on main" in last.text
+    assert dead.removeprefix("ID:") in last.link("Open the message")
+    assert desk.follow(last, "Previous", "Last").text == last.text
+
+
+def test_an_id_is_searched_as_typed_and_then_without_its_spaces(qm):
+    kill(qm, "x", correlation_id="order ")
+    qm.send("jobs", "y", correlation_id="order")
+    assert "dead on main" in Desk(qm).get("/search", q="order ").text
+    assert "waiting on main" in Desk(qm).get("/search", q=" order").text
+
+
+def test_a_completed_call_is_not_green_while_an_earlier_one_with_its_id_is_dead(system):
+    system.billing.listen("invoices", lambda message, context: None)
+    system.call("biling", client_correlation_id="k")
+    system.call("billing", client_correlation_id="k")
+    desk = Desk(*system.managers)
+    page = desk.get("/search", q="k")
+    assert "of an earlier call with this id, is dead on 'hub'" in page.text and "is-good" not in page.html
+    system.hub.purge("DMQ")
+    assert "is-good" in desk.get("/search", q="k").html
 
 
 @pytest.mark.slow

@@ -1,8 +1,11 @@
 """Holds `diagnose` to what a simulation's disks show, at random points of a three-manager flow.
 
 The truth is read from message rows and from the simulator's witnesses, and never from the history.
+Two runs in five are varied: they also have topics, limits, collapse keys, a schedule and a component that
+does not answer, and they end with a restore from a backup.
 """
 
+import itertools
 import json
 import random
 from collections import Counter
@@ -11,7 +14,7 @@ from typing import NamedTuple
 import attrs
 from internals import row_state
 
-from wsr_mq import ApplicationError, diagnose
+from wsr_mq import ApplicationError, Rate, diagnose
 from wsr_mq.hcsc import CallAdapter, Hcsc, QueueAdapter, Requester
 from wsr_mq.testing import Simulation
 
@@ -22,6 +25,8 @@ ORDERS = ("order-1", "order-2")  # correlation ids, which calls and plain messag
 HELD, PARKED = row_state("HELD"), row_state("PARKED")
 ROWS = "SELECT id, queue, state, deliveries, exempt, trouble FROM wsr_mq_messages"
 EXPIRED = "SELECT id FROM wsr_mq_messages WHERE cause LIKE '%expired%'"
+KEYED = "SELECT id FROM wsr_mq_sim_flow WHERE what = 'keyed' ORDER BY rowid"
+LIMITS = ({"rate": Rate(1, per=20)}, {"max_in_flight": 1}, {"rate": None, "max_in_flight": None})
 RETRIES = {"max_deliveries": 2, "backoff": 2}
 BODIES = ("plain", "plain", "flaky", "broken", "declined", "unpriced", "bounces")
 
@@ -38,6 +43,16 @@ def shop(qm):
     qm.create_queue("replies", **RETRIES)
     qm.create_queue("unserved", on_expiry="discard")
     qm.listen("replies", lambda message, context: 1 / (message.body != "bounces"))
+    qm.create_queue("digest", **RETRIES)
+    qm.listen("digest", lambda message, context: 1 / (message.body != "broken"))
+    qm.create_topic("news")
+    qm.subscribe("news", "to_billing")
+    qm.subscribe("news", "digest")
+
+
+def scheduling_shop(qm):
+    shop(qm)
+    qm.schedule("tick", "to_billing", "flaky", every=300, correlation_id=ORDERS[1])
 
 
 def hub(qm):
@@ -72,7 +87,7 @@ def billing(qm):
     qm.create_queue("mail", dead_queue=None)  # so what it rejects is parked
     qm.create_transfer_queue("to_hub", manager="hub", queue="requests", **RETRIES)
     qm.listen("charges", charge)
-    qm.listen("stock", lambda message, context: message.reply_to and context.reply("held"))
+    qm.listen("stock", reserve)
     qm.listen("mail", lambda message, context: message.body == "bounces" and context.reject("no address"))
 
 
@@ -80,6 +95,11 @@ def quote(request):
     if request.body == "unpriced":
         raise ApplicationError("not for sale")
     return request.body
+
+
+def reserve(message, context):
+    if message.reply_to and message.body != ["unanswered"]:
+        context.reply("held")
 
 
 def charge(message, context):
@@ -117,7 +137,15 @@ class Truth:
             and not any(key.endswith(header["properties"]["CSCStepID"]) for key in keys)
         }
         self.withdrawn = over.intersection(id for (id,) in simulation.query("billing", EXPIRED))
-        for id, successor in successors.items():
+        keyed = [id for (id,) in simulation.query("shop", KEYED)]  # all have one key
+        replacements = {
+            id: later
+            for id, later in itertools.pairwise(keyed)
+            if ("shop", id) not in {*rows, *purged} and id not in {*committed, *successors}
+        }
+        self.open_steps = {id for id, header in self.headers.items() if "reply_to" in header} - over
+        self.unanswered = {id for id in self.open_steps & committed if not self.children[id]}
+        for id, successor in (*successors.items(), *replacements.items()):
             self.children.setdefault(id, []).append(successor)
         for id, (name, queue) in homes.items():
             if (name, id) in rows:
@@ -126,7 +154,9 @@ class Truth:
                 state = "discarded"
             elif id in instances:  # its request was taken from the dead queue
                 state = "dead"
-            elif id in successors:
+            elif id in self.unanswered:
+                state = "waiting"
+            elif id in successors or id in replacements:
                 continue
             elif id in over and name == "hub":  # withdrawing deleted it
                 state = "completed"
@@ -179,8 +209,10 @@ class Run:
         self.ids, self.sagas = [], []
         self.successors, self.purged = {}, set()
         self.seen = Counter()
-        for setup in (shop, hub, billing):
-            simulation.add(setup.__name__, setup)
+        self.is_varied = seed % 5 in (1, 2)
+        setups = scheduling_shop if self.is_varied else shop, hub, billing
+        for name, setup in zip(MANAGERS, setups, strict=True):
+            simulation.add(name, setup)
 
     def requester(self):
         return Requester(self.simulation["shop"], "to_hub", reply_via="to_shop", replies="replies")
@@ -197,6 +229,52 @@ class Run:
         self.ids.append(call := self.requester().send(target, body, **options))
         if target == "saga":
             self.sagas.append(call)
+
+    def vary(self):
+        pick, shop = self.chance.choice, self.simulation["shop"]
+        name, queue = pick(
+            [("shop", "to_hub"), ("shop", "digest"), ("hub", "to_stock"), ("billing", "stock")]
+        )
+        self.simulation[name].alter_queue(queue, **pick(LIMITS))
+        kind = pick(["publish", "collapse", "reserve"])
+        if kind == "reserve":
+            self.ids.append(self.requester().send(pick(["reserve", "saga"]), pick(["plain", "unanswered"])))
+        elif kind == "publish":
+            self.ids.append(order := pick(ORDERS))
+            shop.send("news", pick(BODIES), correlation_id=order)
+        else:
+            for order in self.chance.sample(ORDERS, 2):
+                self.ids.append(order)
+                shop.send("digest", pick(["plain", "broken"]), correlation_id=order, collapse_key="k")
+
+    def back_up(self):
+        """The witnesses come last, as putting a row back sets off their triggers."""
+        names = self.simulation.query("billing", "SELECT name FROM sqlite_master WHERE type = 'table'")
+        tables = sorted((name for (name,) in names), key=lambda name: "_sim_" in name)
+        return {table: self.simulation.query("billing", f"SELECT * FROM {table}") for table in tables}
+
+    def restore_and_look(self, backup):
+        """A call whose open step was lost with billing's store points there, unless worse happened."""
+        before = Truth(self.simulation, self.successors, self.purged)
+        for table, rows in backup.items():
+            self.simulation.query("billing", f"DELETE FROM {table}")
+            for row in rows:
+                self.simulation.query(
+                    "billing", f"INSERT INTO {table} VALUES ({','.join('?' * len(row))})", row
+                )
+        self.simulation.crash("billing")
+        known = {id for name in ("hub", "billing") for id, *_ in self.simulation.query(name, ROWS)}
+        known.update(id for id, *_ in backup["wsr_mq_sim_arrivals"])
+        at_hub = {id for id, *_ in self.simulation.query("hub", "SELECT * FROM wsr_mq_sim_arrivals")}
+        for id in sorted(before.open_steps - known):
+            if at_hub.intersection(before.children.get(id, ())) or ("hub", id) in self.purged:
+                continue  # its reply has come, or it never left
+            if id in self.successors or before.places[id].manager != "billing":
+                continue
+            answer = self.ask(before.headers[id]["properties"]["CSCCorrelationID"], MANAGERS)
+            is_named = (answer.manager, answer.role) == ("billing", "component") and "restored" in str(answer)
+            assert is_named or answer.state in TROUBLE, f"{id} was lost in a restore, but\n{answer}"
+            self.seen["restores"] += is_named
 
     def intervene(self):
         """What an operator or a requester may do while the managers stand still."""
@@ -247,6 +325,10 @@ class Run:
         names = self.chance.sample(MANAGERS, 3)
         answer = self.ask(id, names)
         require(answer.state == worst and is_true(answer), names, answer)
+        if worst == "waiting" and id not in ORDERS and truth.unanswered.intersection(places):
+            require(answer.manager == "billing" or "has waited" not in answer.cause, names, answer)
+        if answer.state in ("dead", "retrying") and answer.queue in ("charges", "mail", "digest"):
+            require(answer.case in ("1", "2") or not answer.error, names, answer)
 
         if worst in TROUBLE and id not in ORDERS:  # an order may leave the shop in two directions
             self.walk(id, require)
@@ -259,6 +341,9 @@ class Run:
             require(answer.manager not in names, names, answer)
             names.append(answer.manager)
             self.seen["referrals"] += 1
+        if "hub" not in names and answer.state == "completed" and truth.unanswered.intersection(places):
+            require("no reply to it is on record" in str(answer), names, answer)
+            return  # only the hub knows that the step is still open
         place = places.get(answer.message_id)
         # A sender cannot know that a message arrived if the receipt was lost, nor what the hub calls a reply.
         blind = answer.manager in names and (not place or place.manager not in names)
@@ -281,14 +366,20 @@ class Run:
 
 
 def run_diagnoses(seed):
-    """Returns how often each state was the right answer, and how many referrals were followed."""
+    """Returns how often each state was the right answer, and how many referrals and restores were met."""
     with Simulation(seed, None if seed % 4 else []) as simulation:
         run = Run(simulation, seed)
+        backups = []
         for stop in range(5):
             if stop < 3:
                 run.send()
+            if stop < 3 and run.is_varied:
+                backups.append(run.back_up())
+                run.vary()
             simulation.run(steps=run.chance.choice([1, 2, 3, 5, 8, 20]))
             run.look()
             run.intervene()
         run.look()
+        if backups:
+            run.restore_and_look(run.chance.choice(backups))
     return run.seen

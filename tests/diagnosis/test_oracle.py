@@ -14,4 +14,4 @@ MORE_SEEDS = [*range(24, 200), 2045, 3534, 3913]  # the last three reach rare tu
 @pytest.mark.slow
 def test_a_diagnosis_agrees_with_the_disks_and_its_referrals_lead_to_the_trouble(seeds):
     seen = sum(map(run_diagnoses, seeds), Counter())
-    assert set(seen) == {*WORST_FIRST, "referrals"}
+    assert set(seen) == {*WORST_FIRST, "referrals", "restores"}

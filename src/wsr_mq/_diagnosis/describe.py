@@ -51,12 +51,13 @@ def describe(event: Event) -> str:
     posted = f", in a post from {fact('posted_by')}" if fact("posted_by") else ""
     text = {
         events.SENT: f"sent to {queue}"
+        + _as_input(event)
         + posted
         + (", as a started call" if fact("started") else "")
         + (f", by the schedule {fact('schedule')}" if fact("schedule") else "")
         + (f", as a copy from {fact('topic')}" if fact("topic") else "")
         + (f", in place of {fact('successor_of')}" if fact("successor_of") else ""),
-        events.ACCEPTED: f"arrived on {queue} from {fact('sender')}",
+        events.ACCEPTED: f"arrived on {queue} from {fact('sender')}" + _as_input(event),
         events.PUBLISHED: f"published to {queue}"
         + (f" from {fact('sender')}" if fact("sender") else "")
         + posted
@@ -95,6 +96,12 @@ def _by_peer(event: Event) -> str:
         if peer:
             return f" ({verb} by {peer})"
     return ""
+
+
+def _as_input(event: Event) -> str:
+    if "signal" in event.facts:
+        return f", as the signal {event.facts['signal']!r}"
+    return ", as a cancel" if event.facts.get("cancel") else ""
 
 
 def _end_of_step(event: Event) -> str:

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import get_args
 
 import attrs
 
 from wsr_mq._diagnosis.journey import Journey
+from wsr_mq._diagnosis.remedies import SIGNAL_CAME_LATE
 from wsr_mq._diagnosis.sources import Sources
 from wsr_mq._diagnosis.story import Story, to_steer_by
 from wsr_mq._diagnosis.trace import events_of, trace_ids
@@ -19,6 +21,8 @@ from wsr_mq._model.message import error_info
 from wsr_mq._model.text import quoted
 
 _OTHERS = 5  # how many other troubled messages, and how many earlier calls, are named
+_ALIKE = 20  # of the messages that wait in the same way, so many are looked up on their queue
+ALSO = "also, "  # begins a check that names another message, which is not completed
 _REPLACEMENTS = 10_000  # how many it follows; then it names the next, to be diagnosed in its turn
 
 
@@ -30,41 +34,59 @@ def diagnose(id_or_exception: str | JMSException, *managers: Inspectable) -> Dia
     """
     if isinstance(id_or_exception, JMSException):
         return _refused(id_or_exception)
-    sources = Sources(managers)
-    verdict, events = _judge(id_or_exception, sources)
-    if verdict.state != "completed" or verdict.message_id is None:
-        return verdict
-    replacement = _last_replacement(verdict.message_id, events, sources)
-    if replacement is None:
-        return verdict
-    verdict, _ = _judge(replacement, sources)
-    cause = f"it was replaced by {replacement}, a later message with the same collapse_key: {verdict.cause}"
-    return attrs.evolve(verdict, cause=cause)
+    return diagnosis_from(id_or_exception, Sources(managers))
 
 
-def _last_replacement(id: str, events: Sequence[Event], sources: Sources) -> str | None:
-    """The message that now stands for one that has been replaced. It may have been replaced in its turn."""
-    latest = None
-    for _ in range(_REPLACEMENTS):
-        replaced = [event for event in events if event.kind == REPLACED and event.message_id == id]
-        if not replaced:
-            break
-        latest = id = str(replaced[-1].facts.get("replaced_by"))
-        events = sources.named(id)
-    return latest
+def diagnosis_from(id: str, sources: Sources) -> Diagnosis:
+    """A message that has been replaced is judged by the one that now stands for it."""
+    verdict, events = _judge(id, sources)
+    for replaced, replacement in _last_replacements(events, sources).items():
+        other, _ = _judge(replacement, sources)
+        if _badness(other) < _badness(verdict) or verdict.message_id == replaced:
+            cause = f"it was replaced by {replacement}, a later message with the same collapse_key"
+            verdict = attrs.evolve(other, cause=f"{cause}: {other.cause}")
+    return verdict
+
+
+def _badness(verdict: Diagnosis) -> int:
+    """The worst is the least."""
+    return get_args(State).index(verdict.state)
+
+
+def _last_replacements(events: Sequence[Event], sources: Sources) -> dict[str, str]:
+    """By replaced message, the one that stands for it now. That may have been replaced in its turn.
+
+    Where several lead to the same one, only the latest of them is listed.
+    """
+    found: dict[str, str] = {}
+    followed: set[str] = set()
+    for event in reversed(events):
+        if event.kind != REPLACED:
+            continue
+        followed.add(event.message_id)
+        id = str(event.facts.get("replaced_by"))
+        while id not in followed:
+            followed.add(id)
+            again = [each for each in sources.named(id) if each.kind == REPLACED and each.message_id == id]
+            if not again or len(followed) > _REPLACEMENTS:
+                found[event.message_id] = id
+                break
+            id = str(again[-1].facts.get("replaced_by"))
+    return found
 
 
 def _judge(id: str, sources: Sources) -> tuple[Diagnosis, list[Event]]:
-    """With the events by which it judged."""
+    """With the events of the messages that the id covers."""
     found = [to_steer_by(event) for event in sources.named(id)]
     traces, earlier = _split(id, found)
-    events = [to_steer_by(event) for trace_id in traces for event in events_of(trace_id, sources)]
+    events = [to_steer_by(event) for event in events_of(traces, found, sources)]
     story = Story(events, {event.message_id for event in found})
     verdict = _worst(id, story, sources) or _unheard_of(id, sources)
-    checks = (*verdict.checks, *_mention(earlier))
+    checks = (*verdict.checks, *_unfinished(earlier, sources), *_mention(earlier))
+    covered = [event for event in events if event.message_id in story.journeys]
     if verdict.state == "unknown":
-        return attrs.evolve(verdict, checks=(*sources.unreachable, *checks)), events
-    return attrs.evolve(verdict, checks=(*checks, *sources.unreachable)), events
+        return attrs.evolve(verdict, checks=(*sources.unreachable, *checks)), covered
+    return attrs.evolve(verdict, checks=(*checks, *sources.unreachable)), covered
 
 
 def _split(id: str, found: Sequence[Event]) -> tuple[list[str], list[Event]]:
@@ -82,6 +104,19 @@ def _split(id: str, found: Sequence[Event]) -> tuple[list[str], list[Event]]:
     return [t for t in traces if t not in past], [calls[t] for t in traces[:latest] if t in calls]
 
 
+def _unfinished(earlier: Sequence[Event], sources: Sources) -> list[str]:
+    """What the earlier calls with this id have left on a queue."""
+    traces = [first.trace_id for first in earlier]
+    events = [to_steer_by(event) for event in events_of(traces, earlier, sources)]
+    story = Story(events, {first.message_id for first in earlier})
+    left = [each for each in _ranked("", story, sources) if each.state in ("dead", "retrying", "waiting")]
+    return [
+        f"{ALSO}{each.message_id}, of an earlier call with this id, is {each.state} on {each.manager!r}: "
+        f"{each.cause}"
+        for each in left[:_OTHERS]
+    ]
+
+
 def _mention(earlier: Sequence[Event]) -> list[str]:
     if not earlier:
         return []
@@ -90,20 +125,34 @@ def _mention(earlier: Sequence[Event]) -> list[str]:
     return [f"this is the latest call, but the id was also used for {count}: diagnose {ids}"]
 
 
-def _worst(asked: str, story: Story, sources: Sources) -> Diagnosis | None:
+def _ranked(asked: str, story: Story, sources: Sources) -> list[Diagnosis]:
+    """Of the story's messages, the worst first."""
     # A publication that matched nobody is no failure of the call that made it.
     ids = [id for id in story.journeys if id == asked or story.copies.get(id) != 0] or list(story.journeys)
-    journeys = [Journey(id, story, sources) for id in reversed(ids)]
-    ranked = [(_rank(v := each.diagnosis(), each), v) for each in journeys if not each.was_sent_again]
+    alike: Counter[object] = Counter()
+    ranked = []
+    for id in reversed(ids):
+        journey = Journey(id, story, sources)
+        likeness = journey.likeness
+        alike[likeness] += 1
+        if not journey.was_sent_again and (likeness is None or alike[likeness] <= _ALIKE):
+            verdict = journey.diagnosis()
+            ranked.append((_rank(verdict, journey), verdict))
+    ranked.sort(key=lambda pair: pair[0])
+    return [verdict for _, verdict in ranked]
+
+
+def _worst(asked: str, story: Story, sources: Sources) -> Diagnosis | None:
+    ranked = _ranked(asked, story, sources)
     if not ranked:
         return None
-    ranked.sort(key=lambda pair: pair[0])
-    worst, *others = (verdict for _, verdict in ranked)
+    worst, *others = ranked
     for other in others:  # the step's message comes first, and a child before its parent
         if worst.state == other.state == "waiting" and other.cause.startswith("the process "):
             worst = attrs.evolve(worst, cause=f"{other.cause}; {worst.cause}")
     also = [
-        f"also, {other.message_id} is {other.state} on {other.manager!r}: {other.cause}"
+        f"{ALSO}{other.message_id} is {other.state} on {other.manager!r}: {other.cause}"
+        + "".join(f"; {check}" for check in other.checks if check.startswith(SIGNAL_CAME_LATE))
         for other in others
         if other.state != "completed"
     ]
@@ -129,7 +178,7 @@ def _refused(error: JMSException) -> Diagnosis:
     info = error_info(error)
     cause = f"the call raised {info.type} ({error.error_code}): {info.text}"
     checks = (info.text, *general_checks("requester"))
-    return Diagnosis("refused", error.manager, "requester", cause, checks, error.queue, None, info)
+    return Diagnosis("refused", error.manager, "requester", cause, checks, error.queue, None, info, "6")
 
 
 def _unheard_of(id: str, sources: Sources) -> Diagnosis:

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import attrs
 
 from wsr_mq._diagnosis import remedies
+from wsr_mq._diagnosis.cases import case_of_failure, case_of_fault
 from wsr_mq._diagnosis.describe import at_hub, fault_of, is_fault, is_refusal
 from wsr_mq._diagnosis.sources import Sources
 from wsr_mq._diagnosis.story import Story
@@ -19,6 +20,7 @@ from wsr_mq._model.message import ErrorInfo
 
 _FAILED = (kinds.DELIVERY_FAILED, kinds.TRANSFER_FAILED)
 _PROGRESS = (kinds.STEP, kinds.WAITING, kinds.FILED)  # after which earlier failures are over
+_STAYING = (*kinds.ARRIVALS, *_FAILED, kinds.DEFERRED, kinds.RETURNED, kinds.WAITING)
 _ENDS = {"max_deliveries": "reached max_deliveries", "expired": "expired", "rejected": "was rejected"}
 _LOST = "ConsumerLost"
 
@@ -41,6 +43,7 @@ class Journey:
         self._is_instance = any(event.kind == kinds.STARTED for event in events)
         self._step_id = story.step_of(id)
         self._is_child = "for_step" in story.origin(id).facts and not self._is_steps_call
+        self._signal = story.origin(id).facts.get("signal")  # its name
         self._successor = story.successors.get(id)
         self._has_steps = any(event.kind == kinds.STEP for event in events)
         # Only its last manager counts, and there only what has happened since it came or was redriven.
@@ -94,6 +97,14 @@ class Journey:
         return self._has_expired and self._is_steps_call and self._step_ended
 
     @property
+    def likeness(self) -> tuple[object, ...] | None:
+        """The same for messages that wait on one queue in one state. None for any other."""
+        last = self._last
+        if last.kind not in _STAYING or self._death or "copies" in last.facts:
+            return None
+        return last.manager, last.queue, last.kind, bool(self._failure), self._is_reply, self.is_aside
+
+    @property
     def _has_expired(self) -> bool:
         return (self._death or self._last).facts.get("reason") == "expired"
 
@@ -103,7 +114,7 @@ class Journey:
         if last.kind != kinds.TRANSFERRED:
             return _OPEN
         if self._sources.answers(last.facts.get("peer", "")):
-            return _FORGOTTEN
+            return _OPEN if self._caller_without_reply() else _FORGOTTEN
         return _REPLIED if self._is_reply else _ANSWERED if self._story.is_answered(last) else _OPEN
 
     def _role(self) -> Role:
@@ -163,17 +174,26 @@ class Journey:
             error = last.facts["replied_with"]
             cause = f"the handler on {last.queue!r} refused it, and replied with a fault: {error}"
             checks = [f"the handler on {last.queue!r} refused the message: {error}"]
-            return self._says("fault", cause, [*checks, *general_checks("component")], "component")
+            verdict = self._says("fault", cause, [*checks, *general_checks("component")], "component")
+            return attrs.evolve(verdict, case="1")
         if last.kind == kinds.CONSUMED:
             if last.facts.get("withdrawn"):
                 return self._says("completed", "its step was withdrawn, so the call was not made")
             if last.facts.get("late"):
                 return self._says("completed", "it came after its step was withdrawn, and the hub took it")
+            caller = self._caller_without_reply() if self._is_steps_call else None
+            if caller:
+                return self._unanswered(caller)
             if self._failure and self._failure.facts.get("committed"):
                 return self._troubled("completed", f"it was committed on {last.queue!r} despite an error", [])
-            return self._says("completed", f"it was consumed from {last.queue!r}")
+            checks = [remedies.MAY_BE_UNANSWERED] if self._may_be_unanswered else []
+            return self._says("completed", f"it was consumed from {last.queue!r}", checks)
         if self._is_reply and not self._peer and not self._failure:
             return self._says("completed", f"its reply is ready on {last.queue!r}")
+        if self._is_late_signal:
+            return self._late_signal("retrying", "no retry can succeed", "purge it")
+        if self._signal and last.kind == kinds.FILED:
+            return self._unread_signal()
         count = self._failure.facts.get("deliveries", 1) if self._failure else 0
         why, checks = why_waiting(self._sources, last, count)
         if self._step_ended:
@@ -190,6 +210,40 @@ class Journey:
         return self._troubled(
             "retrying", f"{route} {'failed' if self._error else 'was rolled back'}; {why}", checks
         )
+
+    @property
+    def _may_be_unanswered(self) -> bool:
+        """Of a consumed message. Without the hub's store, nothing shows whether its step is still open."""
+        is_step = "step_id" in self._start.facts and not (self._from_hub or at_hub(self._last))
+        return is_step and not self._story.has_reply(self._step_id)
+
+    def _unanswered(self, caller: Instance) -> Diagnosis:
+        queue = self._last.queue
+        cause = f"it was consumed from {queue!r}, but no reply to it is on record"
+        checks = [
+            f"unless it answers later, does the handler on {queue!r} call context.reply() on every path?",
+            remedies.resolve_or_cancel(caller.client_correlation_id),
+        ]
+        return self._says("waiting", cause, [*checks, *general_checks("component")], "component")
+
+    def _unread_signal(self) -> Diagnosis:
+        signal, wait = f"the signal {self._signal!r}", self._story.wait_of(self._call_id)
+        cause = f"{signal} is kept until its instance reads it"
+        if "the signal " in wait and signal not in wait:
+            cause = f"{signal} is kept unread, as its instance waits for {wait}: is it mistyped?"
+        return self._says("waiting", cause, general_checks("requester"), "requester")
+
+    @property
+    def _is_late_signal(self) -> bool:
+        """Whether the hub has refused it because its instance had ended."""
+        is_late = self._step_ended or self._story.came_late(self._last.message_id)
+        return self._is_signal and is_late and self._failure is not None and at_hub(self._failure)
+
+    def _late_signal(self, state: State, fate: str, check: str) -> Diagnosis:
+        """Its recorded error would mislead, as that knows only that no instance has the id."""
+        what = f"the signal {self._signal!r}" if self._signal else "the signal"
+        when = "was still unread when" if self._step_ended else "came after"
+        return self._says(state, f"{what} {when} its instance ended, and {fate}", [check], self._role())
 
     def _gone(
         self, state: State, cause: str, first: Sequence[str] = (), last: Sequence[str] = ()
@@ -213,6 +267,12 @@ class Journey:
             return None
         found = self._sources.status(start)
         return found.instance if found else None
+
+    def _caller_without_reply(self) -> Instance | None:
+        """The live instance that lacks a reply: to this step's message, or this reply itself."""
+        if self._is_steps_call and self._story.has_reply(self._step_id):
+            return None
+        return None if self._is_hubs_own else self._stranded_caller()
 
     def _for_the_gone(self) -> list[str]:
         if self._is_child:
@@ -278,6 +338,8 @@ class Journey:
         may_redrive = False
         if self._is_signal and self._is_past:
             checks.append(f"{remedies.SIGNAL_CAME_LATE}, so remove it, {remedies.purge(end)}")
+            if end.kind == kinds.DEAD and self._is_late_signal:
+                return self._late_signal("dead", f"is in {dead_queue!r}", checks[-1])
         elif self._may_be_undone and not self._is_steps_call:
             checks.append(remedies.REPLY_IS_OWED_AN_UNDO)
             may_redrive = True
@@ -315,7 +377,8 @@ class Journey:
             cause += f"; last error: {self._error}"
             first, hint = self._first_check(self._failure, self._error)
             checks = [first, *checks]
-        return self._says(state, cause, [*checks, *general_checks(role, hint)], role)
+        verdict = self._says(state, cause, [*checks, *general_checks(role, hint)], role)
+        return attrs.evolve(verdict, case=case_of_failure(self._failure, role) if self._failure else None)
 
     def _first_check(self, failure: Event, error: ErrorInfo) -> tuple[str, str]:
         """What the error itself points to, and a hint for ordering the general checks."""
@@ -354,6 +417,9 @@ class Journey:
         last = self._last
         cause = f"the trail leads from {last.manager!r} to the manager {peer!r}, "
         checks: tuple[str, ...]
+        caller = self._caller_without_reply() if self._sources.answers(peer) else None
+        if caller:
+            return self._lost(peer, caller)
         if self.closure != _FORGOTTEN:
             failed = self._sources.failures
             cause += "which is not among those that answered" if failed else "whose store was not given"
@@ -372,6 +438,22 @@ class Journey:
                 f"if it is too recent for that, was the store of {peer!r} replaced or restored?",
             )
         return Diagnosis("unknown", peer, None, cause, checks, last.facts.get("peer_queue"), last.message_id)
+
+    def _lost(self, peer: str, caller: Instance) -> Diagnosis:
+        """A step's message or its reply, which the peer took and no longer knows."""
+        last, id = self._last, caller.client_correlation_id
+        what = "the message of its step" if self._is_steps_call else "the reply to its step"
+        cause = (
+            f"the process {caller.process!r} (call {id}) waits for {caller.waiting_for}; {what} "
+            f"went from {last.manager!r} to {peer!r}, which has no record of it"
+        )
+        checks = (
+            f"was the store of {peer!r} replaced or restored? Then it is lost, and no reply will come",
+            f"if it is older than the history of {peer!r}, it may have been consumed and not answered",
+            f"reconcile with the component what was done; {remedies.resolve_or_cancel(id)}",
+        )
+        role: Role = "component" if self._is_steps_call else "hcsc"
+        return Diagnosis("unknown", peer, role, cause, checks, last.facts.get("peer_queue"), last.message_id)
 
     def _fault(self) -> Diagnosis:
         fact, fault = self._last.facts.get, fault_of(self._last)
@@ -399,7 +481,8 @@ class Journey:
         if fact("never_started"):
             cause = f"the call of {fact('service')!r} was cancelled before it started, so nothing was done"
         verdict = self._says("fault", cause, (check, *general_checks(role, hint)), role)
-        return attrs.evolve(verdict, error=ErrorInfo("ServiceFault", fact("fault", "")))
+        case = case_of_fault(origin, self._story.is_listeners_fault(self._last.message_id, service))
+        return attrs.evolve(verdict, error=ErrorInfo("ServiceFault", fact("fault", "")), case=case)
 
 
 def _fault_origin(event: Event) -> str:

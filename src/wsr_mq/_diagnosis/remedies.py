@@ -20,6 +20,7 @@ UNDOS_GIVEN_UP = (
 )
 CHILDS_UNDOS_GIVEN_UP = "the child's undos and compensations were never invoked: reconcile its steps"
 SEND_AGAIN_IF_DISTINCT = "only if it is no repeat of the earlier call, send it again with an id of its own"
+MAY_BE_UNANSWERED = "it is the message of a step, and no reply to it is on record: its process may still wait"
 SIGNAL_CAME_LATE = "its call has ended without reading it"
 
 

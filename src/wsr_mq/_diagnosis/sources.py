@@ -17,7 +17,7 @@ T = TypeVar("T")
 
 
 class Sources:
-    """It serves one trace or diagnosis, so that a remote that fails costs one timeout."""
+    """It serves one trace or diagnosis: history is read once, and a failing remote costs one timeout."""
 
     def __init__(self, targets: Sequence[Inspectable]) -> None:
         if not targets:
@@ -27,6 +27,8 @@ class Sources:
         self._given = inspectors(targets)
         self._by_name: dict[str, Inspector] = {}
         self._queues: dict[tuple[str, str], tuple[Queue, int] | None] = {}
+        self._named: dict[str, list[Event]] = {}
+        self._records: dict[tuple[str, ...], list[list[Event]]] = {}
         self.failures: dict[str, JMSException] = {}  # by URL
 
     @property
@@ -42,16 +44,22 @@ class Sources:
         """The events of the messages that have this id, as their own or any other."""
         if not isinstance(id, str):
             raise ConfigurationError(f"the id is {quoted(id)}: give a str")
+        if id in self._named:
+            return self._named[id]
         found: dict[str, list[Event]] = {}
         for source, name, events in self._ask_all(lambda each: (each, each.name, each.events(id))):
             if not found.get(name):  # a manager may be given both as itself and as a remote
                 self._by_name[name], found[name] = source, events
         self._given = list(self._by_name.values())
-        return [event for events in found.values() for event in events]
+        self._named[id] = [event for events in found.values() for event in events]
+        return self._named[id]
 
-    def records(self, trace_id: str) -> list[list[Event]]:
-        """Each manager's events of the trace."""
-        return self._ask_all(lambda each: each.trace_events(trace_id))
+    def records(self, trace_ids: Sequence[str]) -> list[list[Event]]:
+        """Each manager's events of these traces."""
+        key = tuple(trace_ids)
+        if key not in self._records:
+            self._records[key] = self._ask_all(lambda each: each.events_of_traces(list(key)))
+        return self._records[key]
 
     def status(self, event: Event) -> MessageStatus | None:
         found = self._ask(

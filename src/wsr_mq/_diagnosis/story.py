@@ -15,13 +15,14 @@ from wsr_mq._model.events import (
     SENT,
     STARTED,
     STEP,
+    WAITING,
     Event,
     without_annotations,
 )
 
 _TEXTS = (
     *("parent", "successor_of", "sender", "peer", "peer_queue", "dead_queue", "reason"),
-    *("client_correlation_id", "step_id", "for_step", "error_code", "fault"),
+    *("client_correlation_id", "step_id", "for_step", "error_code", "fault", "signal"),
 )
 _TYPES: dict[str, type] = {**dict.fromkeys(_TEXTS, str), "deliveries": int}
 
@@ -75,14 +76,35 @@ class Story:
         self.senders = {e.facts["sender"] for e in arrivals if "sender" in e.facts}
         self._heard = {(_call(e), e.facts.get("sender")) for e in arrivals}
         self._answered = {(e.manager, e.facts["step_id"]) for e in arrivals if "step_id" in e.facts}
+        # A step's message has the same facts as its reply, but only the hub takes the reply.
+        inputs = {id for id, first in self._origins.items() if first.facts.get("input")}
+        inputs -= {e.message_id for e in events if e.kind == CONSUMED and not at_hub(e)}
+        self._replied = {self.step_of(id) for id in inputs if not self.is_for_component(id)}
+        self._latest_progress = {_call(e): e for e in events if e.kind in (STEP, WAITING)}
+        self._queued_steps = {self.step_of(id) for id in self._origins if self.is_for_component(id)}
         self._ended_calls = {
             _call(e) for e in handled if e.kind == CONSUMED and self.is_request(e.message_id)
         }
+        self._late_arrivals = self._arrivals_after_the_end(events)
         self._asked = {
             (_call(e), e.manager, e.facts.get("peer"))
             for e in events
             if e.kind == SENT and self.is_request(e.message_id)
         }
+
+    def _arrivals_after_the_end(self, events: Sequence[Event]) -> set[str]:
+        ended: set[tuple[str, str]] = set()
+        late = set()
+        for event in events:
+            if event.kind == CONSUMED and at_hub(event) and self.is_request(event.message_id):
+                ended.add((event.manager, _call(event)))
+            elif event.kind in (SENT, ACCEPTED) and (event.manager, _call(event)) in ended:
+                late.add(event.message_id)
+        return late
+
+    def came_late(self, id: str) -> bool:
+        """Whether it reached the hub after the hub had finished with its call's request."""
+        return id in self._late_arrivals
 
     def origin(self, id: str) -> Event:
         """The first event of the message, of the dead one whose place it took, or of its publication."""
@@ -106,9 +128,27 @@ class Story:
         return bool(facts.get("input")) and "step_id" not in facts
 
     def is_steps_call(self, id: str) -> bool:
-        facts = self._origins[id].facts
-        is_for_component = self.is_from_hub(id) and "step_id" in facts and not self.is_hubs_own(id)
-        return is_for_component or bool(facts.get("started"))
+        return self.is_for_component(id) or bool(self._origins[id].facts.get("started"))
+
+    def is_for_component(self, id: str) -> bool:
+        """Whether it is a step's message, which a listener is to answer."""
+        return self.is_from_hub(id) and "step_id" in self._origins[id].facts and not self.is_hubs_own(id)
+
+    def has_reply(self, step_id: str) -> bool:
+        """Whether a reply to the step has been sent, wherever it is now."""
+        return step_id in self._replied
+
+    def is_listeners_fault(self, id: str, service: str | None) -> bool:
+        """Whether the service's latest fault, among the steps of this request, was a listener's reply."""
+        for event in reversed(self.journeys[id]):
+            if event.kind == STEP and event.facts.get("step_name") == service and "step_fault" in event.facts:
+                return event.facts.get("step_id") in self._queued_steps
+        return False
+
+    def wait_of(self, call_id: str) -> str:
+        """What the call's instance sleeps for, or "" if it does not."""
+        latest = self._latest_progress.get(call_id)
+        return str(latest.facts.get("waiting_for", "")) if latest else ""
 
     def step_of(self, id: str) -> str:
         """The id of the step whose call, child or reply it is, if any."""

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 from collections import Counter, deque
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from wsr_mq._diagnosis.describe import is_failure, sender_of
 from wsr_mq._diagnosis.fold import describe_folded, folded
 from wsr_mq._diagnosis.sources import Sources
 from wsr_mq._inspection import Inspectable
-from wsr_mq._model.events import PUBLISHED, SENT, Event
+from wsr_mq._model.events import PUBLISHED, SENT, Event, without_annotations
 from wsr_mq._model.text import printable
+
+_BATCH = 100  # traces that a manager is asked for at once
 
 
 class Trace(list[Event]):
@@ -41,11 +43,15 @@ def trace(id: str, *managers: Inspectable) -> Trace:
     If no event is found and a remote did not answer, it raises that remote's error.
     """
     sources = Sources(managers)
-    found = Trace(
-        event for trace_id in trace_ids(sources.named(id)) for event in events_of(trace_id, sources)
-    )
+    found = trace_from(id, sources)
     if sources.failures and not found:
         raise sources.failures[min(sources.failures)]
+    return found
+
+
+def trace_from(id: str, sources: Sources) -> Trace:
+    named = sources.named(id)
+    found = Trace(events_of(trace_ids(named), named, sources))
     found.unreachable = sources.unreachable
     return found
 
@@ -64,8 +70,54 @@ def _is_not_origin(event: Event) -> bool:
     return event.kind not in (SENT, PUBLISHED) or bool(sender_of(event)) or event.message_id != event.trace_id
 
 
-def events_of(trace_id: str, sources: Sources) -> list[Event]:
-    return list(_merged({events[0].manager: deque(events) for events in sources.records(trace_id) if events}))
+def events_of(traces: Sequence[str], named: Sequence[Event], sources: Sources) -> Iterator[Event]:
+    """One call after another. `named` has the events by which the traces were found."""
+    for calls in _batches(_calls(traces, named)):
+        places = {trace_id: place for place, call in enumerate(calls) for trace_id in call}
+        records: list[dict[str, deque[Event]]] = [{} for _ in calls]
+        for events in sources.records(list(places)):
+            # A message is in the answer for the trace that it began, or for one that an event of it names.
+            homes = {event.message_id: places[event.trace_id] for event in events if event.trace_id in places}
+            for event in events:
+                place = homes.get(event.message_id, places.get(event.message_id, 0))
+                records[place].setdefault(event.manager, deque()).append(event)
+        for record in records:
+            yield from _merged(record)
+
+
+def _calls(traces: Sequence[str], named: Sequence[Event]) -> list[list[str]]:
+    """The traces of each call.
+
+    A signal, a cancel or a reply may have a trace of its own. It goes with the call before it, or else with
+    the first, so that it is shown before the steps that it caused.
+    """
+    inputs = {
+        event.trace_id
+        for event in named
+        if event.message_id == event.trace_id and without_annotations(event).facts.get("input")
+    }
+    calls: list[list[str]] = [[]]
+    has_request = False
+    for trace_id in traces:
+        if trace_id not in inputs:
+            if has_request:
+                calls.append([])
+            has_request = True
+        calls[-1].append(trace_id)
+    return calls if traces else []
+
+
+def _batches(calls: Sequence[list[str]]) -> Iterator[list[list[str]]]:
+    batch: list[list[str]] = []
+    size = 0
+    for call in calls:
+        batch.append(call)
+        size += len(call)
+        if size >= _BATCH:
+            yield batch
+            batch, size = [], 0
+    if batch:
+        yield batch
 
 
 def _merged(records: Mapping[str, deque[Event]]) -> Iterable[Event]:

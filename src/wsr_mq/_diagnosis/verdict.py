@@ -12,6 +12,7 @@ from wsr_mq._model.text import printable
 # Worst first.
 State = Literal["dead", "discarded", "retrying", "fault", "refused", "unknown", "waiting", "completed"]
 Role = Literal["requester", "hcsc", "component"]
+Case = Literal["1", "2", "3", "4a", "4b", "4c", "4d", "5", "6", "7"]
 
 
 @attrs.frozen
@@ -19,6 +20,7 @@ class Diagnosis:
     """Where a call stands. `checks` says what to look at, most likely first.
 
     If the trail leads to a manager that was not passed, `state` is "unknown" and `manager` names it.
+    `case` is the number of the failure in the manual's table, or None if it is none of those.
     """
 
     state: State
@@ -29,6 +31,7 @@ class Diagnosis:
     queue: str | None = None
     message_id: str | None = None
     error: ErrorInfo | None = None
+    case: Case | None = None
 
     def __str__(self) -> str:
         place = (f" on {self.manager}" if self.manager else "") + (f" ({self.role})" if self.role else "")

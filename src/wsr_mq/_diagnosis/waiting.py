@@ -7,7 +7,9 @@ from wsr_mq._diagnosis.sources import Sources
 from wsr_mq._model.clock import SECOND, to_datetime
 from wsr_mq._model.events import DEFERRED, RETURNED, Event, WorkerInfo
 from wsr_mq._model.flow import Limit, limits_in_words, wait_in_words
-from wsr_mq._model.inspection import MessageStatus
+from wsr_mq._model.inspection import MOST_AHEAD, MessageStatus
+
+_MORE_WORKERS = "raise the listener's concurrency, or start more processes"
 
 
 def why_waiting(sources: Sources, event: Event, failures: int) -> tuple[str, list[str]]:
@@ -18,6 +20,9 @@ def why_waiting(sources: Sources, event: Event, failures: int) -> tuple[str, lis
     if found is None:
         return f"it has just left {event.queue!r}", ["ask again"]
     why, checks = _reason(found, event, failures > 0)
+    if found.ahead:
+        count = f"{'at least ' * (found.ahead >= MOST_AHEAD)}{found.ahead:,} message{'s' * (found.ahead > 1)}"
+        why += f"; it is behind a backlog, with {count} ahead of it"
     queue = found.queue
     if queue.max_deliveries and failures >= queue.max_deliveries:
         room = make_room(queue.name, queue.dead_queue)
@@ -94,6 +99,12 @@ def _reason(found: MessageStatus, last: Event, failed: bool) -> tuple[str, list[
             f"it waits its turn on {name!r}, which has a {' and a '.join(limits.values())}",
             [f"if the queue does not move: does a listener's selector on {name!r} match it?"],
         )
+    if listeners:  # a worker is between two messages, or its selector leaves this one
+        worker = next(info for info, stalled in listeners if not stalled)
+        checks = [f"if the queue does not move: does a listener's selector on {name!r} match it?"]
+        if found.ahead:
+            checks.insert(0, _MORE_WORKERS)
+        return f"it waits its turn on {name!r}, where pid {worker.pid} on {worker.host} listens", checks
     again = " again" if failed else ""
     if last.kind == RETURNED:
         again = " since a shutdown cut its delivery short, and returned it uncounted"
@@ -124,4 +135,4 @@ def _all_busy(queue: str, worker: WorkerInfo, stalled: bool) -> tuple[str, list[
         return why, [f"restart {where}, and give the calls that its handler makes a timeout"]
     longest = min(worker.handling, key=worker.handling.__getitem__)
     why = f"all workers on {queue!r} are busy; {where} has had {longest} the longest"
-    return why, [f"diagnose {longest}", "raise the listener's concurrency, or start more processes"]
+    return why, [f"diagnose {longest}", _MORE_WORKERS]

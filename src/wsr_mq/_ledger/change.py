@@ -42,7 +42,7 @@ import attrs
 
 from wsr_mq._ledger.identity import Identity, holder_of_row, is_for_several
 from wsr_mq._ledger.views import header_of
-from wsr_mq._model.calls import CALL_TOKEN, STEP_ID, call_id_of, input_of, is_started_call
+from wsr_mq._model.calls import CALL_TOKEN, SIGNAL, STEP_ID, call_id_of, input_of, is_started_call
 from wsr_mq._model.clock import Clock
 from wsr_mq._model.codec import DEFAULT_PRIORITY, Header, dumps
 from wsr_mq._model.errors import InvalidDestinationError
@@ -548,6 +548,10 @@ def _call_facts(row: Row, properties: Mapping[str, Any]) -> Facts:
         facts["input"] = True
         if STEP_ID in properties:
             facts["step_id"] = cut(str(properties[STEP_ID]), 2000)
+        elif SIGNAL in properties:
+            facts["signal"] = cut(str(properties[SIGNAL]), 200)
+        else:
+            facts["cancel"] = True
     elif STEP_ID in properties:
         facts["for_step"] = cut(str(properties[STEP_ID]), 2000)
     return facts

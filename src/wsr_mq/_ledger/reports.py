@@ -313,8 +313,8 @@ def instances(ledger: Ledger, reception: str | None) -> Iterator[Instance]:
         yield from ledger.read(partial(instances_of, rows=own), snapshot=True)
 
 
-def trace_events(ledger: Ledger, trace_id: str) -> list[Event]:
-    rows = ledger.store.read(lambda tx: tx.events(("message_id", "trace_id"), trace_id))
+def trace_events(ledger: Ledger, *trace_ids: str) -> list[Event]:
+    rows = ledger.store.read(lambda tx: tx.events(("message_id", "trace_id"), *trace_ids))
     return [event_of(ledger.name, row) for row in rows]
 
 

@@ -17,6 +17,7 @@ from wsr_mq._model.queue import Queue
 
 State = Literal["in flight", "ready", "delayed", "blocked", "parked", "asleep"]
 Position = tuple[int, int]  # in a queue's order
+MOST_AHEAD = 10_000  # so far the messages ahead of another are counted
 
 
 @attrs.frozen
@@ -94,6 +95,7 @@ class MessageStatus:
     listeners: list[Listening]  # of its queue
     limited_by: Limit | None = None  # which lets nothing out of its queue just now
     opens: int = 0  # when that limit next will, if time alone decides that
+    ahead: int = 0  # ready messages that come before it, if it is ready itself
 
 
 @attrs.frozen
@@ -144,6 +146,9 @@ class Inspector(Protocol):
         """As `QueueManager.events`."""
 
     def trace_events(self, trace_id: str) -> list[Event]: ...
+
+    def events_of_traces(self, trace_ids: list[str]) -> list[Event]:
+        """Of all these traces together, oldest first."""
 
     def status(self, queue: str, id: str) -> MessageStatus | None:
         """None if the message is not on that queue."""

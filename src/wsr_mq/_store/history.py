@@ -43,11 +43,17 @@ class History(Statements):
     def _events(self, where: str, values: Sequence[Any]) -> list[EventRow]:
         return [event for _, event in self._numbered_events(where, values)]
 
-    def events(self, columns: Sequence[str], key: str) -> list[EventRow]:
-        """All events, oldest first, of the messages that have one with `key` in one of the columns."""
-        ids = [self._find_events("message_id", f"{name} = ? AND {name} <> ''", [key]) for name in columns]
-        among = self.among.format(" UNION ".join(sql for sql, _ in ids))
-        return self._events(f"message_id {among}", [value for _, values in ids for value in values])
+    def events(self, columns: Sequence[str], *keys: str) -> list[EventRow]:
+        """All events, oldest first, of the messages that have one with such a key in one of the columns."""
+        found: dict[int, EventRow] = {}
+        for marks, some in self._pages(keys):
+            ids = [
+                self._find_events("message_id", f"{name} {marks} AND {name} <> ''", some) for name in columns
+            ]
+            among = self.among.format(" UNION ".join(sql for sql, _ in ids))
+            bound = [value for _, values in ids for value in values]
+            found.update(self._numbered_events(f"message_id {among}", bound))
+        return [found[number] for number in sorted(found)]
 
     def events_after(self, number: int) -> list[tuple[int, EventRow]]:
         """With their numbers, in order."""

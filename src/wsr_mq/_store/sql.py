@@ -412,6 +412,13 @@ class Tx(History):
         rows = f"SELECT 1 FROM wsr_mq_messages {self._on_queue} LIMIT {limit}"
         return int(self.query(f"SELECT COUNT(*) FROM ({rows}) AS some_rows", (queue,))[0][0])
 
+    def count_ahead(self, row: Row, limit: int) -> int:
+        """Of the ready rows that come before this one in its queue's order, up to `limit`."""
+        ready = f"SELECT 1 FROM wsr_mq_messages {self._on_queue} AND state = {READY}"
+        rows = f"{ready} AND rank < ? UNION ALL {ready} AND rank = ? AND seq < ? LIMIT {limit}"
+        values = row.queue, row.rank, row.queue, row.rank, row.seq
+        return int(self.query(f"SELECT COUNT(*) FROM ({rows}) AS some_rows", values)[0][0])
+
     def counts(self, queue: str) -> dict[int, int]:
         """By state. Unlike `state_counts`, it reads only an index."""
         sql = f"SELECT COUNT(*) FROM wsr_mq_messages {self._on_queue} AND state ="

@@ -25,7 +25,7 @@ import attrs
 from wsr_mq._model import errors
 from wsr_mq._model.clock import Duration
 from wsr_mq._model.errors import ConfigurationError, JMSException, StoreError
-from wsr_mq._model.events import Instance, QueueStats, ScheduleInfo, WorkerInfo
+from wsr_mq._model.events import Event, Instance, QueueStats, ScheduleInfo, WorkerInfo
 from wsr_mq._model.inspection import Held, Inspector, InstancePage, InstanceQuery, Listening, Vitals
 from wsr_mq._model.log import log
 from wsr_mq._model.message import error_info
@@ -197,6 +197,15 @@ class RemoteInspector:
             if _NO_SUCH_CALL in str(error):
                 return None
             raise
+
+    def events_of_traces(self, trace_ids: list[str]) -> list[Event]:
+        """One trace after another, if the server is of 0.2.0 or the answer would be too long."""
+        try:
+            return list(self._ask("events_of_traces", trace_ids))
+        except JMSException as error:
+            if _NO_SUCH_CALL not in str(error) and error.error_code != "too_large":
+                raise
+        return [event for trace_id in trace_ids for event in self._ask("trace_events", trace_id)]
 
     def __getattr__(self, name: str) -> Callable[..., Any]:
         if name not in members():

@@ -8,8 +8,11 @@ from typing import cast
 import attrs
 from flask import Blueprint, render_template, request
 
-from wsr_mq._diagnosis import Diagnosis, diagnose, is_failure, trace
+from wsr_mq._diagnosis import Diagnosis, is_failure
+from wsr_mq._diagnosis.diagnose import ALSO, diagnosis_from
 from wsr_mq._diagnosis.fold import describe_folded, folded
+from wsr_mq._diagnosis.sources import Sources
+from wsr_mq._diagnosis.trace import trace_from
 from wsr_mq._diagnosis.verdict import general_checks
 from wsr_mq._model.errors import JMSException
 from wsr_mq._model.events import DEAD, FINAL, PUBLISHED, Event
@@ -18,7 +21,7 @@ from wsr_mq.console._sites import Site, current
 
 pages = Blueprint("calls", __name__)
 
-_FIRST, _LAST = 40, 160  # rows of a timeline
+_ROWS = 200  # on a page of a timeline
 
 
 @attrs.frozen
@@ -27,18 +30,28 @@ class Step:
     text: str
     failed: bool
     number: int  # of its message, within the timeline
-    skipped: int  # steps left out before it
 
 
-def timeline(events: Sequence[Event]) -> list[Step]:
+@attrs.frozen
+class Timeline:
+    """One page of it."""
+
+    rows: list[Step]
+    start: int
+    total: int
+    size: int = _ROWS
+
+
+def timeline(events: Sequence[Event], start: int = 0) -> Timeline:
+    """A `start` past the end means the last page."""
     numbers = {id: n for n, id in enumerate(dict.fromkeys(event.message_id for event in events), 1)}
     entries = folded(events)
-    skipped = max(0, len(entries) - _FIRST - _LAST)
-    del entries[_FIRST : _FIRST + skipped]
-    return [
-        Step(e, describe_folded(e, count), is_failure(e), numbers[e.message_id], skipped * (at == _FIRST))
-        for at, (e, count) in enumerate(entries)
+    start = max(0, min(start, len(entries) - 1)) // _ROWS * _ROWS
+    rows = [
+        Step(event, describe_folded(event, count), is_failure(event), numbers[event.message_id])
+        for event, count in entries[start : start + _ROWS]
     ]
+    return Timeline(rows, start, len(entries))
 
 
 @attrs.frozen
@@ -58,13 +71,17 @@ class _Silent:
 
 @pages.get("/search")
 def search() -> str:
-    if not (id := request.args.get("q", "").strip()):
+    id = request.args.get("q", "")
+    if not id.strip():
         return render_template("search.html")
     answers = current().ask_all(lambda look: look.now())
     targets = [_Silent(a.site.url or a.site.name, a.problem) if a.problem else a.site for a in answers]
-    verdict = diagnose(id, *targets)
-    events = trace(id, *targets) if verdict.message_id else []
-    steps = timeline(events)
+    sources = Sources(targets)
+    if not sources.named(id):  # an id may have spaces around it, but mostly they were pasted with it
+        id = id.strip()
+    verdict = diagnosis_from(id, sources)
+    events = trace_from(id, sources)
+    steps = timeline(events, request.args.get("start", 0, int))
     general = general_checks(verdict.role) if verdict.role else []
     site, queue = _whereabouts(verdict, events)
     unsettled = verdict.state in ("waiting", "retrying", "unknown")
@@ -76,8 +93,9 @@ def search() -> str:
         checks=[c for c in verdict.checks if c not in general and " could not be asked: " not in c],
         general=[check.removeprefix("check ") for check in verdict.checks if check in general],
         silent=[answer for answer in answers if answer.problem],
+        has_more_trouble=any(check.startswith(ALSO) for check in verdict.checks),
         steps=steps,
-        lanes=list(dict.fromkeys(step.event.manager for step in steps)),
+        lanes=list(dict.fromkeys(step.event.manager for step in steps.rows)),
         site=site,
         queue=queue,
         follows="watch" in request.args and unsettled,

@@ -1,3 +1,4 @@
+import json
 import shutil
 import subprocess
 import sys
@@ -41,6 +42,12 @@ def test_the_demo_diagnoses_the_refused_send_and_leaves_no_files(cli, tmp_path, 
     result = cli("demo")
     assert result.out.split("case-6")[1].splitlines()[1].startswith("refused on shop (requester)")
     assert (result.err, list(tmp_path.iterdir())) == ("", [])
+
+
+def test_each_case_of_the_demo_is_diagnosed_with_its_number(cli, folder):
+    cases = ["1", "2", "3", "4a", "4b", "4c", "4d", "5", "7"]
+    answers = [cli("diagnose", f"case-{case}", *folder.iterdir(), "--json").out for case in cases]
+    assert [json.loads(answer)["case"] for answer in answers] == cases
 
 
 def test_the_demo_keeps_out_of_existing_stores(refused, folder):

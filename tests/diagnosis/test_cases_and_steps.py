@@ -5,7 +5,7 @@ import threading
 import pytest
 from support import eventually
 
-from wsr_mq import ApplicationError, QueueManager, diagnose, run_until_idle, trace
+from wsr_mq import ApplicationError, JMSException, QueueManager, diagnose, run_until_idle, trace
 from wsr_mq.hcsc import QueueAdapter
 
 
@@ -31,6 +31,12 @@ def test_a_listeners_failure_has_its_case_without_a_hub(qm, handler, policy, cas
     id = qm.send("jobs", 1)
     run_until_idle(qm)
     assert diagnose(id, qm).case == case
+
+
+def test_a_send_that_raised_is_case_6(qm):
+    with pytest.raises(JMSException) as raised:
+        qm.send("nowhere", 1)
+    assert diagnose(raised.value, qm).case == "6"
 
 
 @pytest.fixture

@@ -196,7 +196,7 @@ def test_annotations_are_shown_but_steer_nothing(jobs, facts):
 
 
 @pytest.mark.parametrize("replies", [False, True])
-def test_an_instance_is_judged_alike_after_other_managers_have_forgotten_it(system, connect, clock, replies):
+def test_a_forgotten_step_counts_only_if_it_was_not_answered(system, connect, clock, replies):
     system.billing.create_transfer_queue("to_hub", manager="hub", queue="requests")
     connect(system.billing, system.hub)
     system.billing.listen("invoices", lambda message, context: replies and context.reply("paid"))
@@ -208,7 +208,7 @@ def test_an_instance_is_judged_alike_after_other_managers_have_forgotten_it(syst
         run_until_idle(*system.managers)
     assert system.billing.events("k") == []
     found = diagnose("k", *system.managers)
-    assert (found.state, found.manager) == ("waiting", "hub")
+    assert (found.state, found.manager) == (("waiting", "hub") if replies else ("unknown", "billing"))
     if replies:
         system.requester.signal("k", "go", 1)
         run_until_idle(*system.managers)

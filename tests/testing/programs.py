@@ -309,11 +309,15 @@ class World:
         rows = {(name, id): queue for name in MANAGERS for id, queue in self.simulation.query(name, sql)}
         states = {each.client_correlation_id: each.state for each in self.hcsc.instances()}
         answers, reception = self.answers("hub", "to_shop"), self.arrivals("hub", "requests")
+        silent = "SELECT id FROM wsr_mq_sim_commits WHERE queue = 'work' AND sent = ''"
+        unanswered = {id for (id,) in self.simulation.query("partner", silent)}
         for call in self.calls:
             found = diagnose(call, *managers)
             self.seen["diagnoses"] += 1
             queue = rows.get((found.manager, found.message_id))
-            if found.state in ("waiting", "retrying"):
+            if found.state == "waiting" and found.message_id in unanswered:
+                is_right = found.manager == "partner" and states.get(call) in ("waiting", "running")
+            elif found.state in ("waiting", "retrying"):
                 is_right = queue == found.queue and states.get(call) != "dead"
             elif found.state == "dead":
                 properties = reception.get(found.message_id, {}).get("properties", {})

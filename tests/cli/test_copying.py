@@ -222,6 +222,7 @@ class LosingAnswers:
         raise ConnectionError("the answer was lost")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("moved", ["shop", "hub"])
 def test_a_transfer_in_doubt_arrives_once(source, target, moved, new_file, copy, open_manager, clock):
     stores = {"shop": new_file(), "hub": new_file(), moved: source}
@@ -352,6 +353,37 @@ def test_mistakes_change_nothing(source, new_file, refused, tmp_path):
     assert not {"typo.db", "new.db"} & {path.name for path in tmp_path.iterdir()}
 
 
+KILLED_CONSUMER = """
+import os, sys, wsr_mq
+session = wsr_mq.QueueManager("shop", sys.argv[1], lease=1).session()
+session.receive("work")
+os.kill(os.getpid(), 9)
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.posix("SIGKILL")
+@pytest.mark.parametrize("kinds", ["sqlite postgres", "postgres sqlite"])
+def test_a_message_in_flight_at_a_crash_returns_in_the_copy(kinds, make, copy, open_manager):
+    source, target = map(make, kinds.split())
+    with open_manager("shop", source) as qm:
+        qm.create_queue("work", ordered=True, backoff=0)
+        for body in ("held", "behind"):
+            qm.send("work", body)
+    assert subprocess.run([sys.executable, "-c", KILLED_CONSUMER, source], timeout=60).returncode == -9
+    if "://" in source:
+        with psycopg.connect(source, autocommit=True) as connection:
+            leases = "SELECT 1 FROM wsr_mq_owners WHERE expires > EXTRACT(EPOCH FROM now()) * 1e6"
+            eventually(lambda: not connection.execute(leases).fetchall())
+    copy(source, target)
+    new = open_manager("shop", target)
+    messages = [new.receive("work", timeout=30) for _ in range(2)]
+    assert [(message.body, message.redelivered) for message in messages] == [
+        ("held", True),
+        ("behind", False),
+    ]
+
+
 KILLED_COPY = """
 import os, sys, pytest, internals
 from wsr_mq.__main__ import main
@@ -408,6 +440,13 @@ def test_a_damaged_body_stays_damaged(target, new_file, copy, open_manager):
     copy(source, target)
     new = open_manager("shop", target)
     assert (drain(new, "work"), new.depth("DMQ")) == (["sound"], 1)
+
+
+def test_a_backup_before_an_upgrade_keeps_the_old_format(new_file, cli):
+    store, backup = shutil.copy(DATA / "format_2.db", new_file()), new_file()
+    rows = contents(store)
+    cli("backup", store, backup)
+    assert contents(store) == contents(backup) == rows
 
 
 @pytest.mark.parametrize("live", [False, True])

@@ -11,7 +11,7 @@ from typing import Any, BinaryIO, get_args
 import click
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
 
-from wsr_mq import QueueManager, Rate, _inspection
+from wsr_mq import QueueManager, Rate, _copying, _inspection
 from wsr_mq._cli import bodies, opening, options, output
 from wsr_mq._cli.output import count, say
 from wsr_mq._inspection import Filters, Local
@@ -162,6 +162,7 @@ def backup(store: str, copy: str, force: bool) -> None:
     """Make a consistent copy of a live SQLite store."""
     if ("://" in store and not opening.is_url(store)) or "://" in copy:
         raise click.ClickException("backup copies a SQLite file to a file: for PostgreSQL, use pg_dump")
-    qm = opening.open_manager(store, None)
+    opening.check_store(store)
+    name = _copying.only_manager(store)
     _inspection.backup(Path(store), Path(copy), replace=force)
-    say(f"Copied the manager {qm.name} to {copy}.")
+    say(f"Copied the manager {name} to {copy}.")

@@ -40,11 +40,9 @@ class Copied(NamedTuple):
 def copy_manager(source: str, target: str, name: str | None, progress: Progress) -> Copied:
     """Without a name, copies the only manager that the source holds."""
     with open_bulk(source, create=False) as old:
-        schema.find_manager(old.tx, name, old.where, create=False)  # raises unless the name fits one
-        managers = schema.managers_in(old.tx, old.where)
-        name = name or next(iter(managers))
+        name, old_number = _find_manager(old, name)
         _look_at_target(target, name)
-        _take_source(old, name, managers[name])
+        _take_source(old, name, old_number)
         counts = {table: tables.count_rows(old, table) for table in tables.COPIED}
         with open_bulk(target, create=True) as new:
             offset = _make_room(new, name, old.highest_number())
@@ -59,6 +57,20 @@ def copy_manager(source: str, target: str, name: str | None, progress: Progress)
                         progress(done, sum(counts.values()))
             new.commit()
     return Copied(name, counts[tables.MESSAGES], counts[tables.INSTANCES], counts[tables.EVENTS])
+
+
+def only_manager(store: str) -> str:
+    """Its name. Unlike opening the manager, this does not migrate the store."""
+    with open_bulk(store, create=False) as bulk:
+        name, _ = _find_manager(bulk, None)
+    return name
+
+
+def _find_manager(bulk: Bulk, name: str | None) -> tuple[str, int]:
+    schema.find_manager(bulk.tx, name, bulk.where, create=False)  # raises unless the name fits one
+    managers = schema.managers_in(bulk.tx, bulk.where)
+    name = name or next(iter(managers))
+    return name, managers[name]
 
 
 def _look_at_target(target: str, name: str) -> None:

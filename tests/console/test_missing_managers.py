@@ -63,7 +63,7 @@ def far():
         thread.join()
 
 
-@pytest.mark.parametrize("path", ["/", "/dead", "/workers", "/instances"])
+@pytest.mark.parametrize("path", ["/", "/dead", "/workers", "/instances", "/search?q=order"])
 def test_a_page_names_a_remote_whichever_of_its_answers_fails(qm, far, path):
     def ask():
         with Remote(far.url, TOKEN, timeout=60) as remote:

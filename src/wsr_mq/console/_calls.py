@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from datetime import datetime
 from typing import cast
 
 import attrs
@@ -17,7 +18,7 @@ from wsr_mq._diagnosis.verdict import general_checks
 from wsr_mq._model.errors import JMSException
 from wsr_mq._model.events import DEAD, FINAL, PUBLISHED, Event
 from wsr_mq._model.inspection import Inspector
-from wsr_mq.console._sites import Site, current
+from wsr_mq.console._sites import Answer, Site, current
 
 pages = Blueprint("calls", __name__)
 
@@ -92,7 +93,7 @@ def search() -> str:
         verdict=verdict,
         checks=[c for c in verdict.checks if c not in general and " could not be asked: " not in c],
         general=[check.removeprefix("check ") for check in verdict.checks if check in general],
-        silent=[answer for answer in answers if answer.problem],
+        silent=_silent(answers, sources),
         has_more_trouble=any(check.startswith(ALSO) for check in verdict.checks),
         steps=steps,
         lanes=list(dict.fromkeys(step.event.manager for step in steps.rows)),
@@ -100,6 +101,16 @@ def search() -> str:
         queue=queue,
         follows="watch" in request.args and unsettled,
     )
+
+
+def _silent(answers: Sequence[Answer[datetime]], sources: Sources) -> list[Answer[datetime]]:
+    """Those that failed the first question, or any later one."""
+    silent = []
+    for answer in answers:
+        failure = answer.problem or sources.failures.get(answer.site.url)
+        if failure:
+            silent.append(attrs.evolve(answer, problem=str(failure)))
+    return silent
 
 
 def _whereabouts(verdict: Diagnosis, events: Sequence[Event]) -> tuple[Site | None, str | None]:

@@ -5,7 +5,7 @@ from diagnosis.oracle import WORST_FIRST, run_diagnoses
 
 pytestmark = pytest.mark.usefixtures("logs")  # printing every traceback would take most of the time
 
-MORE_SEEDS = [*range(24, 200), 2045, 3534, 3913]  # the last three reach rare turns of a journey
+MORE_SEEDS = [*range(24, 200), 909, 2045, 3534, 3913]  # the last four reach rare turns of a journey
 
 
 @pytest.mark.parametrize(

@@ -82,9 +82,7 @@ class Story:
         self._replied = {self.step_of(id) for id in inputs if not self.is_for_component(id)}
         self._latest_progress = {_call(e): e for e in events if e.kind in (STEP, WAITING)}
         self._queued_steps = {self.step_of(id) for id in self._origins if self.is_for_component(id)}
-        self._ended_calls = {
-            _call(e) for e in handled if e.kind == CONSUMED and self.is_request(e.message_id)
-        }
+        self._ended_calls = {_call(e) for e in handled if self._ends_call(e)}
         self._late_arrivals = self._arrivals_after_the_end(events)
         self._asked = {
             (_call(e), e.manager, e.facts.get("peer"))
@@ -92,11 +90,18 @@ class Story:
             if e.kind == SENT and self.is_request(e.message_id)
         }
 
+    def _ends_call(self, event: Event) -> bool:
+        """The hub also consumes signals and replies, which have the call's id as its request does."""
+        first = self._origins[event.message_id]
+        return (
+            event.kind == CONSUMED and at_hub(event) and _is_request(first) and not first.facts.get("input")
+        )
+
     def _arrivals_after_the_end(self, events: Sequence[Event]) -> set[str]:
         ended: set[tuple[str, str]] = set()
         late = set()
         for event in events:
-            if event.kind == CONSUMED and at_hub(event) and self.is_request(event.message_id):
+            if self._ends_call(event):
                 ended.add((event.manager, _call(event)))
             elif event.kind in (SENT, ACCEPTED) and (event.manager, _call(event)) in ended:
                 late.add(event.message_id)

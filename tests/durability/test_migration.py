@@ -10,6 +10,7 @@ import sqlite3
 import subprocess
 import sys
 import threading
+import time
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -19,6 +20,7 @@ import pytest
 from support import bodies, drain, eventually
 
 from wsr_mq import QueueFullError, StoreError, run_until_idle
+from wsr_mq.hcsc import Hcsc, Requester
 
 pytestmark = [
     pytest.mark.slow,
@@ -68,6 +70,32 @@ class Peer:
         raise ConnectionError
 sender.connect("main", Peer())
 run_until_idle(sender)
+"""
+# The transfer leads to its own manager, so one store holds both the message in doubt and its arrival.
+UNFINISHED = """
+from wsr_mq.hcsc import Hcsc, Requester
+for name in ("arrived", "failing", "east", "west", "requests", "replies"):
+    qm.create_queue(name, max_deliveries=1)
+class Forgetful:
+    def accept(self, parcels):
+        qm.accept(parcels)
+        raise ConnectionError
+qm.create_transfer_queue("away", manager="main", queue="arrived", backoff=3600)
+qm.connect("main", Forgetful())
+qm.send("away", "in doubt")
+qm.listen("failing", lambda message, context: 1 / 0)
+qm.send("failing", "dead")
+qm.create_topic("news")
+qm.subscribe("news", "east")
+qm.subscribe("news", "west")
+qm.send("news", "before")
+@Hcsc(qm).process("order", persistent=True)
+def order(request, process):
+    return [process.step("reserve", lambda: "the first hold"), process.receive("paid")]
+Requester(qm, "requests", reply_via="replies", replies="replies").send("order", 1, client_correlation_id="A1")
+run_until_idle(qm)
+assert qm.depth("away") == qm.depth("arrived") == qm.depth("DMQ") == 1
+qm.close()
 """
 # Opens the store, and acts once the migration's transaction has run so many statements.
 INTERRUPT = """
@@ -207,6 +235,33 @@ def test_a_migration_that_is_killed_at_any_point_leaves_the_store_whole(
         assert old.do("assert [message.body for message in qm.browse('q')] == [1, 2]") == "ok"
     assert statements > 3
     assert_whole(open_manager("main", store))
+
+
+@pytest.mark.parametrize("format", [2], indirect=True)
+def test_unfinished_work_goes_on_after_a_killed_migration(old, start, store, open_manager, clock):
+    assert old.do(UNFINISHED) == "ok"
+    opener = start()
+    opener.do(INTERRUPT.format(statements=4, action="os.kill(os.getpid(), 9)"))
+    assert (opener.child.wait(), format_of(store)) == (-signal.SIGKILL, 2)
+
+    clock.advance(time.time() - clock.now().timestamp() + 7200)  # past the transfer's back-off
+    qm = open_manager("main", store, clock=clock)
+
+    @Hcsc(qm).process("order", persistent=True)
+    def order(request, process):
+        return [process.step("reserve", lambda: "a second hold"), process.receive("paid")]
+
+    requester = Requester(qm, "requests", reply_via="replies", replies="replies")
+    requester.signal("A1", "paid", 5)
+    qm.connect("main", qm)
+    qm.send("news", "after")
+    run_until_idle(qm)
+    assert requester.reply("A1", timeout=0).body == ["the first hold", 5]
+    assert (qm.depth("away"), drain(qm, "arrived")) == (0, ["in doubt"])
+    assert drain(qm, "east") == drain(qm, "west") == ["before", "after"]
+    [cause] = qm.stats("DMQ").by_cause
+    assert cause.startswith("ZeroDivisionError")
+    assert (qm.redrive(cause=cause), drain(qm, "failing")) == (1, ["dead"])
 
 
 def test_openers_wait_for_a_migration_however_long_it_holds_the_lock(

@@ -1,6 +1,6 @@
 """The seeded flows of the test suite, in turn, for many more seeds.
 
-Most runs are of one call, which takes a fraction of the time of a full flow.
+A full flow takes long, so most runs are of two or three calls in flight together, or of one.
 """
 
 import functools
@@ -16,6 +16,7 @@ from longrun import ROOT
 # The file, and its table of the kinds of call.
 _FLOWS = [("flow.py", "ENDS"), ("saga_flow.py", "ANSWERS"), ("paced_flow.py", "PARTS")]
 _FULL_SIZE = 1 / 50
+_SIZES = [1, 1, 2, 2, 2, 3]  # calls in a run that is not of full size
 
 
 @functools.cache
@@ -26,7 +27,9 @@ def _names(file):
 def _faults(seed):
     file, table = _FLOWS[seed % len(_FLOWS)]
     chance, names = random.Random(f"size {seed}"), _names(file)
-    kinds = None if chance.random() < _FULL_SIZE else [chance.choice(list(names[table]))]
+    kinds = None
+    if chance.random() >= _FULL_SIZE:
+        kinds = chance.sample(list(names[table]), chance.choice(_SIZES))
     return Counter(fault.kind for fault in names["run_flow"](seed, kinds=kinds).faults)
 
 

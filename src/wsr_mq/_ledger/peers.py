@@ -1,6 +1,8 @@
 """The rule that a peer is answered only on a queue that it may write to, or one that leads back to it.
 
 `admitted` applies it as a message arrives, and `check_reply` at a send. `_model/access.py` says why.
+
+Over a link in one process, a name that was not allowed must lead back to the forwarding manager.
 """
 
 from __future__ import annotations

@@ -1,6 +1,9 @@
 """`POST /queues/NAME`: what its path and headers mean, and how a refusal is answered.
 
 It does no I/O, and checks only what HTTP adds. The values are checked by the send, as any other's are.
+
+A request is such a post if its path has `/queues/` and it has no `SOAPAction`. A query in the URL is
+refused, and so is a repeated `WSR-MQ-Options` or `Idempotency-Key`.
 """
 
 from __future__ import annotations

@@ -267,7 +267,16 @@ class Process(abc.ABC):
         undo: str | None = None,
         attempts: int | None = None,
     ) -> Pending:
-        """Like `invoke`, but it returns at once, and the call goes on beside the process."""
+        """Like `invoke`, but it returns at once, and the call goes on beside the process.
+
+        A success that comes after the step was withdrawn is undone by a one-way request. If that ends in a
+        fault, or the reply fails `transform_reply`, it dies, and a redrive invokes it again. A started call
+        whose late success cannot be stored dies too. A redrive repeats it under its key, and then undoes
+        it.
+
+        A step with no `undo` that is open when the process returns goes on. Its reply goes to the dead
+        queue only if it is a fault.
+        """
         _not_persistent("start()")
 
     def expect(self, name: str) -> Pending:
@@ -298,7 +307,10 @@ class Process(abc.ABC):
         _not_persistent("now()")
 
     def patched(self, name: str) -> bool:
-        """False for an instance that had passed this point before the call was added, and otherwise true."""
+        """False for an instance that had passed this point before the call was added, and otherwise true.
+
+        A name has one answer in an instance. A recorded answer that the code does not ask for is skipped.
+        """
         _not_persistent("patched()")
 
 

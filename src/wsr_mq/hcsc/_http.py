@@ -19,6 +19,13 @@ class HttpAdapter(Adapter):
     """A synchronous service behind a URL, which may be a function of the request.
 
     It makes one request for each delivery. Bodies go and come back as JSON, text or bytes.
+
+    A body of None is no content, unless `method` is POST, PUT or PATCH. A computed URL with `#`, or with a
+    segment `.` or `..`, fails the send. Errors show only the URL's scheme, host and port.
+
+    An answer's text is decoded by its byte order mark, else its charset, else as UTF-8. JSON with a
+    repeated key, NaN or a number that a float would round counts as undecodable. A one-way call does not
+    keep the content of a 4xx.
     """
 
     def __init__(

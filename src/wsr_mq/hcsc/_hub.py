@@ -102,17 +102,28 @@ class Hcsc:
 
     @located
     def retry(self, id: str) -> None:
-        """Redrives a dead instance's request, from the instance's copy if it is gone."""
+        """Redrives a dead instance's request, from the instance's copy if it is gone.
+
+        The instance goes on from its last step. A compensation that faulted is invoked again.
+        """
         _operating.retry(self._manager, id)
 
     @located
     def resolve(self, id: str, result: Any) -> None:
-        """Ends the step or compensation at which the instance died or waits, as if it had returned that."""
+        """Ends the step or compensation at which the instance died or waits, as if it had returned that.
+
+        It raises `no_single_step` if there is no such step, or more than one. Resolving undoes nothing. The
+        step's child ends where it is and keeps its steps, unless it is already undoing them. A service's
+        late reply to a resolved step goes to the dead queue.
+        """
         _operating.resolve(self._manager, id, result)
 
     @located
     def check(self) -> list[ChangedInstance]:
-        """Replays the live instances on this code, and returns those that no longer match. No step runs."""
+        """Replays the live instances on this code, and returns those that no longer match. No step runs.
+
+        It also returns those whose recorded undo or compensation names a service that is gone.
+        """
         changed = []
         for instance in self.instances():
             try:

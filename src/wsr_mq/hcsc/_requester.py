@@ -135,7 +135,11 @@ class Requester:
 
     @located
     def reply(self, call_id: str, timeout: Duration | None = None) -> Reply | None:
-        """Receives the reply of the latest call with that id, or returns None at the timeout. None waits."""
+        """Receives the reply of the latest call with that id, or returns None at the timeout. None waits.
+
+        A second send with the id is the latest call, even if the hub rejects it because a live instance has
+        that id. The first call's reply then stays on the queue, where `receive` can take it.
+        """
         if self._replies is None:
             raise IllegalStateError("this Requester is one-way: give it reply_via and replies")
         check_call_id(call_id, MessageFormatError)

@@ -29,6 +29,10 @@ class SoapAdapter(Adapter):
     """A synchronous service behind a SOAP endpoint. It posts once for each delivery.
 
     The request's body is XML for the SOAP Body, or a whole envelope. The reply is the Body's content.
+
+    A request that is not XML is never posted. Each element of the reply declares the namespaces in scope. A
+    fault counts with any status but a redirect, and its fields are read in either version's words. Its
+    detail is XML, or plain text if it has no element.
     """
 
     def __init__(

@@ -21,6 +21,13 @@ class Xslt:
 
     `stylesheet` is text, bytes or a path; a str with no "<" in it is a path. One given as a path may read
     the files under its own folder. None can read other files, write, or use the network.
+
+    Includes and imports are read once, here. `document()` reads its file on each call, and its argument
+    must percent-encode spaces and letters that are not ASCII. `document('')` works in every stylesheet. A
+    symbolic link out of the folder is refused.
+
+    An error quotes nothing of the body, but passes on the text of an `xsl:message` that terminates. XML
+    output in Windows-31J is declared as Shift_JIS.
     """
 
     def __init__(

@@ -24,6 +24,14 @@ def instrument(
     """Has the manager make spans and metrics until it closes. The providers default to the global ones.
 
     Calling it again replaces the providers.
+
+    A send's parent is the current span, or else the send of the message being handled. A receive's is the
+    current span, or else the send of its only message. A transfer makes no span, nor does a send that is
+    refused for its arguments, nor a receive that is empty or raises.
+
+    The gauges read every queue once in a collection. On SQLite, the process's other reads wait meanwhile. A
+    queue's counters start at 0 in the first collection after it is declared. Refused sends, the histograms
+    and the error types of the application's own exceptions have no series at 0.
     """
     check_managers([manager])
     for name, provider, kind in [

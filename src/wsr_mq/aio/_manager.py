@@ -47,7 +47,10 @@ class AsyncQueueManager:
     async def send(
         self, queue: str, body: Any, *, connection: Any = None, **options: Unpack[SendOptions]
     ) -> str:
-        """As `QueueManager.send`. If it is cancelled, the message may be stored all the same."""
+        """As `QueueManager.send`. If it is cancelled, the message may be stored all the same.
+
+        With SQLAlchemy's async `connection=`, the body is encoded on the loop, and a cancel cuts it short.
+        """
         if hasattr(connection, "session_factory"):  # SQLAlchemy's scoped sessions go by thread or task
             connection = connection()
         if hasattr(connection, "run_sync"):  # SQLAlchemy's, which awaits each statement on this loop

@@ -95,7 +95,10 @@ def _needs_a_file(settings: Settings) -> ConfigurationError:
 
 
 def manager() -> QueueManager:
-    """This process's manager. Ask each time: in tests, each flush replaces it."""
+    """This process's manager. Ask each time: in tests, each flush replaces it.
+
+    On PostgreSQL it opens at its first use. On SQLite it opens with Django's first connection.
+    """
     settings = read_settings()
     if settings.in_memory:
         raise _needs_a_file(settings)

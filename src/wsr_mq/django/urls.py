@@ -1,4 +1,8 @@
-"""The console, for active staff: `path("mq/", include("wsr_mq.django.urls"))`. Needs the console extra."""
+"""The console, for active staff: `path("mq/", include("wsr_mq.django.urls"))`. Needs the console extra.
+
+A visitor who is not signed in goes to the admin's login page, or else to `LOGIN_URL`. Other users get 403.
+Forms carry Django's CSRF token. Behind a proxy, links follow `SCRIPT_NAME` or `FORCE_SCRIPT_NAME`.
+"""
 
 from __future__ import annotations
 

@@ -150,6 +150,7 @@ class Simulation:
         Only with `duration` does the clock move on to a schedule's ticks.
 
         With `raise_errors`, a handler's own exception is raised here, unless it was raised from a fault.
+        A service with `on_send_error="fault"` turns its exception into a fault reply even then.
         """
         __tracebackhide__ = True
         if steps is not None:

@@ -160,19 +160,30 @@ class QueueManager:
 
     @_public
     def create_queue(self, name: str, **options: Unpack[QueueOptions]) -> None:
-        """Declares a local queue. Only the options that differ from the last declaration are applied."""
+        """Declares a local queue. Only the options that differ from the last declaration are applied.
+
+        When `ordered` is turned on, nothing goes out until the messages that are being handled have ended.
+        Lowering `max_in_flight` takes none back. A `dedup_window` of 0 remembers no key.
+        """
         definitions.declare(self._ledger, queues.local_queue(name, options))
 
     @_public
     def create_transfer_queue(
         self, name: str, *, manager: str, queue: str, **options: Unpack[QueueOptions]
     ) -> None:
-        """Declares a queue whose messages go to `queue` on another `manager`, once that is connected."""
+        """Declares a queue whose messages go to `queue` on another `manager`, once that is connected.
+
+        Each process keeps the back-off in memory, so each probes the peer, and a restart or a new `connect`
+        tries at once. A remote queue that stays full, or is full at the first request after `connect`, fails
+        the first message in line once for each back-off. In between, the sender looks for room at intervals
+        that double.
+        """
         definitions.declare(self._ledger, queues.transfer_queue(name, manager, queue, options))
         self._runtime.refresh()
 
     @_public
     def create_dead_queue(self, name: str, *, capacity: int | None = None) -> None:
+        """A dead queue delivers by priority, and then in the order of the first sends. It has no groups."""
         definitions.declare(self._ledger, queues.dead_queue(name, capacity))
 
     @_public
@@ -182,12 +193,19 @@ class QueueManager:
 
     @_public
     def reset_queue(self, name: str) -> None:
-        """Returns the queue's options to what was last declared."""
+        """Returns the queue's options to what was last declared.
+
+        On a migrated store, until the first declaration, that is what they were at the migration.
+        """
         definitions.reset(self._ledger, name)
 
     @_public
     def delete_queue(self, name: str, force: bool = False) -> None:
-        """Only `force` deletes a queue that holds messages."""
+        """Only `force` deletes a queue that holds messages.
+
+        That includes messages that are being handled. A long deletion pauses sends and goes in steps, so
+        repeat one that was interrupted. The queue's subscriptions end.
+        """
         admin.delete(self._ledger, name, force)
         self._receiver.forget(name)
 
@@ -198,13 +216,20 @@ class QueueManager:
 
     @_public
     def resume(self, queue: str, side: Side = "both") -> None:
+        """Resuming the receiving side also ends a deferral of the whole queue."""
         definitions.set_paused(self._ledger, queue, side, False)
 
     # Topics
 
     @_public
     def create_topic(self, name: str, *, dedup_window: Duration = timedelta(days=1)) -> None:
-        """Declares a topic. A send to it gives a copy to each queue that subscribes."""
+        """Declares a topic. A send to it gives a copy to each queue that subscribes.
+
+        A copy's id is the publication's plus a suffix. It has its queue's `ttl`, unless the send gave one. A
+        `dedup_key` counts on the topic, and not on the queues. A publication that matches nobody, or reaches
+        the topic a second time, is only recorded. A topic on a manager of release 0.2.0 cannot recognise a
+        publication, so what comes from it is not copied back to that manager.
+        """
         definitions.declare(self._ledger, queues.topic(name, dedup_window))
 
     @_public
@@ -264,7 +289,10 @@ class QueueManager:
 
     @_public
     def purge(self, queue: str, **filters: Unpack[Filters]) -> int:
-        """Deletes messages, except those that a live consumer is handling, and returns how many."""
+        """Deletes messages, except those that a live consumer is handling, and returns how many.
+
+        A message in doubt keeps its dedup key, because a purge cannot take back the peer's copy.
+        """
         count = sum(admin.purge(self._ledger, queue, filters))
         self._receiver.housekeeper.keep_up()
         return count
@@ -285,6 +313,10 @@ class QueueManager:
 
         With `body`, exactly one must match. It keeps its id, and gets that body. With `rate`, they all
         return at once, but come due at that many a second.
+
+        They go in the order of their first sends, and lose their collapse keys. One whose queue is full or
+        gone stays dead, and is not counted. A request to the hub that gets a new body gets new idempotency
+        keys.
         """
         return sum(admin.redrive(self._ledger, dead_queue, filters, limit, dry_run, body, rate, priority))
 
@@ -301,7 +333,10 @@ class QueueManager:
 
     @_public
     def browse(self, queue: str, **filters: Unpack[Filters]) -> Iterator[Message]:
-        """Streams every message on the queue, delayed and held ones too."""
+        """Streams every message on the queue, delayed and held ones too.
+
+        It goes by priority and then send order, also within a group. It reads in pages, so it is no snapshot.
+        """
         return reports.messages(self._ledger, reports.matching(self._ledger, queue, filters))
 
     @_public
@@ -341,7 +376,10 @@ class QueueManager:
         tz: str = "UTC",
         **send_options: Unpack[SendOptions],
     ) -> None:
-        """Has `body` sent at each tick, under `start` or `run_until_idle`: once, however many declare it."""
+        """Has `body` sent at each tick, under `start` or `run_until_idle`: once, however many declare it.
+
+        The body and options are not stored, so a tick has those of the process that sends it.
+        """
         check_name(name, "the schedule's name")
         times = checked_times(cron, every, tz, self._ledger.clock._time())
         schedule = schedules.Schedule(self._ledger, name, queue, body, times, send_options)
@@ -404,7 +442,13 @@ class QueueManager:
         self._runtime.start()
 
     def stop(self, timeout: Duration | None = None) -> None:
-        """Takes no new messages, and waits for running handlers."""
+        """Takes no new messages, and waits for running handlers.
+
+        `timeout` ends the wait and not the handlers, so a later `stop` or `close` waits again. Neither waits
+        for an abandoned handler, or when a running handler calls it. Nor do they wait in a signal handler
+        that interrupted one of the library's calls, except that `close` does if that call was asleep. `close`
+        waits at most 1 s for a handler that has called `acknowledge`, as only its transaction decides.
+        """
         self._stop(timeout, interrupted_a_call=in_call.get() != "no")
 
     @located
@@ -421,6 +465,9 @@ class QueueManager:
         """Starts, blocks until SIGINT, SIGTERM or `stop()`, and lets running handlers finish.
 
         Those that still run after `grace` are abandoned, and their messages return uncounted.
+
+        A handler that has called `acknowledge` is not cancelled, as only its transaction decides. If the
+        store cannot be written, the delivery counts as a crash. A second signal has its usual effect.
         """
         run_together([self], grace)
 

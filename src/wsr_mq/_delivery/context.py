@@ -37,7 +37,17 @@ _FACTS = 256  # of one delivery, each of whose events and log lines holds them a
 
 
 class Context:
-    """A handler's second argument. Its sends and enlisted writes commit together with the receive."""
+    """A handler's second argument. Its sends and enlisted writes commit together with the receive.
+
+    It is valid until the handler returns, or its time is up. Each delivery has its own context variables.
+    Threads are made on demand and shared between listeners, so a `threading.local` may not last from one
+    message to the next. Handlers that still run from before a `stop` count toward `concurrency` after the
+    next `start`.
+
+    An instance of a handler class has one message at a time. It is replaced after a system exception, a
+    timeout or a failed commit. An instance of a plain class stays on the thread that made it, so it may keep
+    a connection there. It is dropped after 60 s idle.
+    """
 
     def __init__(
         self, ledger: Ledger, transaction: Transaction, queue: Queue, is_stopping: Callable[[], bool]
@@ -119,6 +129,8 @@ class Context:
 
         That is no failure: the message keeps its place and its `delivery_count`. With `whole_queue`, no
         process takes any other message of the queue for that long either.
+
+        Of this and `set_rollback_only`, the later call decides. A timeout overrides a deferral.
         """
         self._open()
         check_choice(whole_queue, "whole_queue", Literal[True, False])
@@ -132,7 +144,11 @@ class Context:
 
     @located
     def annotate(self, /, **facts: object) -> None:
-        """Adds facts to this delivery's log lines and events, whether or not it commits."""
+        """Adds facts to this delivery's log lines and events, whether or not it commits.
+
+        A fact never replaces one of the library's keys. If structlog or `logging` uses its name, such as
+        `event`, `level` or `name`, it is logged with an underscore after it. Control characters are escaped.
+        """
         self._check_live()
         own = self._transaction.facts
         _check_names({*own.get(ANNOTATIONS, {}), *facts})

@@ -59,13 +59,25 @@ class Session:
 
     @located
     def send(self, queue: str, body: Any, **options: Unpack[SendOptions]) -> str:
-        """As `QueueManager.send`, but nobody sees the message until the commit."""
+        """As `QueueManager.send`, but nobody sees the message until the commit.
+
+        It is checked at the call, and again at the commit.
+        """
         return self._open().send(queue, body, options)
 
     def receive(
         self, queue: str, *, timeout: Duration | None = None, selector: str | Selector | None = None
     ) -> Message | None:
-        """The next message, held until the commit or rollback; or None at the timeout."""
+        """The next message, held until the commit or rollback; or None at the timeout.
+
+        A message whose stored form is damaged is rejected unseen. A body is decoded after its delivery has
+        been counted, so running out of memory or stack there fails that delivery alone.
+        `QueueManager.receive` decodes before its one commit, so it raises and leaves the message waiting.
+
+        When thousands of delays end at once, a receive readies only a few pages of them, and still takes the
+        first in order. One with a selector readies them all first. A message behind an expired one of its
+        group waits until that has been removed.
+        """
         messages = self.receive_many(queue, 1, timeout=timeout, selector=selector)
         return messages[0] if messages else None
 
@@ -88,7 +100,12 @@ class Session:
 
     @located
     def enlist(self, fn: Callable[[Any], object]) -> None:
-        """Runs `fn(connection)` inside the commit's own database transaction."""
+        """Runs `fn(connection)` inside the commit's own database transaction.
+
+        `fn` must not change anything through the manager. On SQLite, foreign keys are enforced on its
+        connection. Its pragmas, temporary tables, attached databases and SQL functions do not outlast the
+        commit. Setting any of them makes the store open a new connection, and ":memory:" copy itself.
+        """
         self._open().enlist(fn)
 
     @located

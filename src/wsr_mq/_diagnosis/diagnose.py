@@ -31,6 +31,16 @@ def diagnose(id_or_exception: str | JMSException, *managers: Inspectable) -> Dia
 
     It covers the messages that the id names and all that were sent while handling them. A client
     correlation id that was used for several calls means the latest. A publication stands for its copies.
+
+    - The checks name the earlier calls with that id, and any that is dead or unfinished.
+    - A dead message that was received and sent again, as a `Message`, is judged by the new one.
+    - A copy's own id asks about that copy alone. A publication that matched no subscription is `discarded` by
+      its own id, and does not count against the call that published it.
+    - Where the trail leaves the given stores, an open branch is followed before one that has been answered.
+    - A message that its last manager has forgotten counts as completed if it was a call's reply or was
+      answered. Otherwise it is `unknown`, as a restored store would look the same.
+    - A `Remote` that does not answer is named in the checks, and the diagnosis goes on without it.
+    - Annotations change no diagnosis.
     """
     if isinstance(id_or_exception, JMSException):
         return _refused(id_or_exception)

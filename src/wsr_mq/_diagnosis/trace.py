@@ -41,6 +41,9 @@ def trace(id: str, *managers: Inspectable) -> Trace:
 
     `id` is a client correlation id, a common id, a message id or a correlation id.
     If no event is found and a remote did not answer, it raises that remote's error.
+
+    It shows each invoke of the hub and how it ended, in rolled-back deliveries too. It also shows the queued
+    sends that a fault dropped.
     """
     sources = Sources(managers)
     found = trace_from(id, sources)

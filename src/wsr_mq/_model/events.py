@@ -48,7 +48,21 @@ FINAL = frozenset({PUBLISHED, REPEATED, CONSUMED, TRANSFERRED, DISCARDED, PURGED
 
 @attrs.frozen
 class Event:
-    """One thing that happened to a message. `facts` holds the particulars, and any annotations."""
+    """One thing that happened to a message. `facts` holds the particulars, and any annotations.
+
+    The hub adds these facts:
+
+    - To `message.sent`: `call_token` for an id that was used before, and `for_step` for a child or a started
+      call.
+    - To `message.consumed`: `input` (a reply, signal or cancel), `late` (its step was withdrawn),
+      `never_started` (a cancelled call) and `withdrawn` (a started call that did not begin).
+    - To `delivery.failed`: `step_ended` (no step will take this reply or signal), `one_way_fault`,
+      `id_in_use` (by a live instance) and `body_lost` (an undo needs `resolve`).
+    - To `delivery.deferred`: `try_failed`, the error of a try under `attempts`.
+    - To `message.purged`: `withdrawn`, if it was deleted with its step.
+    - To `process.step`: `step_undo` (for a late success), `resolved` (by an operator), and a peer's name as
+      `signalled_by`, `cancelled_by` or `answered_by`.
+    """
 
     kind: str
     at: datetime
@@ -87,6 +101,9 @@ class QueueStats:
     rejected messages that wait for room in the dead queue. `oldest_age` is the time since the oldest
     send, and `oldest_ready_age` the longest that a message has been free to go out, both in seconds.
     `limited_by` names the limit that holds its ready messages back just now.
+
+    A delay, a back-off, a wait for its group and a redrive each start a message's ready age afresh. A
+    transfer's back-off belongs to its destination, so its messages count as ready.
     """
 
     queue: str

@@ -101,6 +101,10 @@ class DeadInfo:
     """Why a message is in a dead queue. `in_doubt` means that a peer may have a copy.
 
     `cause` is a short text that is the same for one bug, and differs between bugs.
+
+    A cause has the error's type, its text without the words that have a digit, and the application's file,
+    line and function. With no error, it is the `reason`. `error` is the last failure that had a cause. A
+    message that died on a transfer queue is in doubt if any attempt was counted.
     """
 
     reason: Reason
@@ -117,6 +121,13 @@ class Message:
     """A body with its headers. The fields from `id` on are filled in when it is received.
 
     Its `repr` leaves out the body, because that is what tracebacks and careless log lines show.
+
+    A subclass of `str` or `int` that equals its plain value, such as a Django choice, is sent as that value,
+    also as a key or a property. Properties and headers are stored as JSON, so a surrogate pair that is
+    written there as two code points comes back as one character.
+
+    Delays and lifetimes go by the wall clock, so they survive a restart. A clock that steps back lengthens
+    them, and one that steps forward shortens them.
     """
 
     body: Any = attrs.field(repr=False)
@@ -143,5 +154,15 @@ class Message:
         return self.delivery_count > 1
 
     def body_as(self, cls: builtins.type[T], /) -> T:
-        """The body as that type. A mismatch raises `MessageFormatError` with the code `wrong_type`."""
+        """The body as that type. A mismatch raises `MessageFormatError` with the code `wrong_type`.
+
+        An unknown key is ignored, unless the model forbids it. An `int` is taken for a `float` or `Decimal`
+        that holds it exactly. With the extra `typed`, `cls` may be a type such as `list[Charge]`.
+
+        A typed object may be sent wherever a body may, or inside a dict or list. Its fields may also be
+        `Decimal`, `datetime`, `date`, `time`, `timedelta`, `UUID`, enums, sets, tuples, dicts with `int`
+        keys, unions and other such classes. A send reads it back as its type, and raises `bad_message` unless
+        that is equal. A pydantic model is dumped by alias. A `datetime` keeps its instant and offset, and not
+        its zone.
+        """
         return body_as(self.body, cls)

@@ -111,7 +111,11 @@ def _period(value: Duration) -> float:
 
 @attrs.frozen
 class Rate:
-    """`count` in each `per` seconds, evenly spread. After a pause, up to `burst` may go at once."""
+    """`count` in each `per` seconds, evenly spread. After a pause, up to `burst` may go at once.
+
+    `count` may be a fraction, and `burst` is a whole number. Each message of a `receive_many` or of a
+    transfer counts, so `burst` bounds a batch. A clock that steps back holds a rate up for at most 5 s.
+    """
 
     count: float
     per: float = attrs.field(default=1, converter=_period)

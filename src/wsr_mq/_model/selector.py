@@ -30,6 +30,14 @@ class Selector:
     """A condition on a message's headers and properties, such as `region = 'east' AND JMSPriority > 4`.
 
     An empty selector matches every message. Text that is not a selector raises `InvalidSelectorError`.
+
+    - Comparing a missing property gives unknown, as does dividing by zero. Only true matches.
+    - Values of unlike types compare false, even under `<>`. The string '5' is not the number 5.
+    - Only numbers have an order. `name < 'm'` is refused, and `<` between two string properties is false.
+    - Integers are Java's `long`: division truncates, overflow wraps round, and a leading zero means octal.
+    - `x = NULL` is refused, so write `x IS NULL`. So is arithmetic that is compared with nothing.
+    - `JMSMessageID` and `JMSTimestamp` are NULL for a `Message` that was not sent.
+    - For a receive or a listener, `JMSXDeliveryCount` includes the delivery that is being decided.
     """
 
     __slots__ = ("_evaluate", "_pin", "_text")

@@ -71,6 +71,11 @@ class AsyncQueueManager:
         """As `QueueManager.receive`. If it is cancelled, the message keeps its place and its count.
 
         The acknowledgement is written just after the caller has the message.
+
+        Other processes see the message in flight for a moment. The manager's next call, the end of
+        `asyncio.run` and a normal exit each write the acknowledgement first. A send with `connection=` does
+        not, as your transaction may hold the write lock. While the store fails, it is tried again every
+        second.
         """
         messages = await bridge_of(self._manager).receive(queue, 1, timeout, selector)
         return messages[0] if messages else None
@@ -80,7 +85,12 @@ class AsyncQueueManager:
         return AsyncSession(self._manager)
 
     async def start(self) -> None:
-        """As `QueueManager.start`, but async listeners run on this loop. If it ends, the manager stops."""
+        """As `QueueManager.start`, but async listeners run on this loop. If it ends, the manager stops.
+
+        On this loop, a blocking stop or close waits only 2 s for plain handlers, as they may need the loop
+        too. `SystemExit` in a task that a handler started ends this loop, as in any task here. It does not
+        end a loop of the manager's own.
+        """
         await finish(apart(partial(self._start, BorrowedLoop())))
 
     @located

@@ -34,6 +34,10 @@ class QueueAdapter(Adapter):
 
     With `reply_via`, the component's queue that leads to the reception, a persistent process waits for its
     reply. Unless `inherit_expiry` is false, the component's message expires when the request would have.
+
+    That message has the request's priority and group. It has its own queue's `ttl` if the request has no
+    expiry, if `inherit_expiry` is false, or if a persistent process sent it. A step's message expires at the
+    step's deadline at the latest.
     """
 
     queue: str = attrs.field(validator=lambda _, __, name: check_name(name, "the adapter's queue"))

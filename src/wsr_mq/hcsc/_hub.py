@@ -65,6 +65,28 @@ class Hcsc:
 
         A persistent one can wait. It is run again from the top over its recorded steps, so between steps
         it must be deterministic.
+
+        A service or process that returns a coroutine or a generator has not run, so its request fails.
+
+        For an instance of a persistent process:
+
+        - One delivery at a time runs it, however many workers there are.
+        - It belongs to one request. A second request with its id is rejected to the dead queue while it
+          lives, and never gets its steps.
+        - It dies if it passes 1,000 steps. Undos, compensations and `patched` do not count.
+        - A step gives plain JSON, on its first run as on a replay. `Message(result).body_as(cls)` types it.
+        - A reply or signal that reached the reception in time beats the timeout, even if it is handled later.
+        - Its request's `ttl` and group end when it starts. The request stays stored, but `depth`, `stats` and
+          `browse` do not see it while the instance waits.
+        - The reception's `ttl` spares its replies, signals and cancels. Such a message's own `ttl` holds.
+        - Its timers, continuations, started calls and children are outside the reception's order, `ttl`,
+          `capacity` and pause for sending.
+        - If a child's request or a started call is purged or discarded, that step ends in the fault
+          `abandoned`.
+        - A late fault for a withdrawn step with an `undo` is consumed, as there is nothing to undo.
+        - A step that 0.2.0 recorded matches any operation, and its compensation takes the code's. If the code
+          does not reach that compensation, a cancel leaves the instance dead.
+        - It keeps its history while it lives, however old. Once finished, it leaves only its history.
         """
 
         def register(function: F) -> F:

@@ -54,7 +54,11 @@ class Request:
     idempotency_key: str = ""
 
     def body_as(self, cls: type[T], /) -> T:
-        """As `Message.body_as`."""
+        """As `Message.body_as`.
+
+        A `CallAdapter` or plain process that is invoked directly is handed a typed object itself as `body`.
+        This reads either form.
+        """
         return body_as(self.body, cls)
 
 

@@ -100,7 +100,13 @@ class Requester:
         connection: Any = None,
         session: Session | Context | None = None,
     ) -> None:
-        """Gives `body` to the call's `process.receive(name)`. One that comes early is kept."""
+        """Gives `body` to the call's `process.receive(name)`. One that comes early is kept.
+
+        A signal or cancel belongs to the latest call with its id that reached the reception before it, or
+        else to the first that comes. A finished call counts for as long as history has it. One that overtakes
+        its request is kept until a day after that was due, if a `Requester` sent it. Any other for no call is
+        retried, and dies. A signal that is still unread at the end is rejected to the dead queue.
+        """
         name = check_name(name, "the signal's name", MessageFormatError)
         self._send_input(call_id, {SIGNAL: name}, body, dedup_key, connection, session)
 
@@ -113,7 +119,14 @@ class Requester:
         connection: Any = None,
         session: Session | Context | None = None,
     ) -> None:
-        """Keeps the call from starting, or has its next step or wait raise the fault `cancelled`."""
+        """Keeps the call from starting, or has its next step or wait raise the fault `cancelled`.
+
+        It finds its call as `signal` does, and even from the dead queue it keeps that call from starting. A
+        cancel of a live instance that uses up `max_deliveries` stays on the reception, and is retried.
+
+        It never interrupts a compensation. If it interrupts `result` or `first`, nothing is withdrawn until
+        the function ends. Cancels that wait together count as one.
+        """
         self._send_input(call_id, {CANCEL: "true"}, None, dedup_key, connection, session)
 
     def _send_input(

@@ -33,6 +33,9 @@ class SoapAdapter(Adapter):
     A request that is not XML is never posted. Each element of the reply declares the namespaces in scope. A
     fault counts with any status but a redirect, and its fields are read in either version's words. Its
     detail is XML, or plain text if it has no element.
+
+    A reply may be several elements, as with Axis and `multiRef`. A stylesheet sees each as a child of
+    `/`. A 1xx status is skipped. Only gzip and deflate are decompressed, and must be whole.
     """
 
     def __init__(

@@ -28,6 +28,13 @@ class Xslt:
 
     An error quotes nothing of the body, but passes on the text of an `xsl:message` that terminates. XML
     output in Windows-31J is declared as Shift_JIS.
+
+    The next `Xslt` or `SoapAdapter` reads any result. A stylesheet sees a result with no element, and the
+    reply "", as the content of one element, `<text>`.
+
+    Three kinds of result do not say how to read them: plain text, HTML that is not XML, and bytes without an
+    XML declaration. Pass these straight to the next step, unchanged. After a queue or another `Xslt` call,
+    they are refused like any body that is not XML.
     """
 
     def __init__(

@@ -79,6 +79,8 @@ class QueueManager:
     stored too, and None is no bound. With `create=False` the manager must exist, and `name` may be None to
     open the only one in the store. On PostgreSQL, a process that has been silent for `lease` loses
     the messages that it holds.
+
+    History past `history_events` is trimmed in the background, a hundredth of the bound at a time.
     """
 
     def __init__(

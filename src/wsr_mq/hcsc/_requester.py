@@ -125,7 +125,7 @@ class Requester:
         cancel of a live instance that uses up `max_deliveries` stays on the reception, and is retried.
 
         It never interrupts a compensation. If it interrupts `result` or `first`, nothing is withdrawn until
-        the function ends. Cancels that wait together count as one.
+        the function ends. Cancels that wait together count as one. A finished instance ignores a cancel.
         """
         self._send_input(call_id, {CANCEL: "true"}, None, dedup_key, connection, session)
 

@@ -67,7 +67,7 @@ class Job(abc.ABC):
 class Consumer(abc.ABC):
     queue: str
     selector: Selector | None = None
-    capacity: int = 1  # jobs at once
+    concurrency: int = 1  # its slots: how many jobs it runs at once
     shares_limits = False  # whether the end of one of its jobs may let another consumer go on
     shares_cycles = False  # whether it can claim with no look at the queue first, beside settlements
 
@@ -91,7 +91,7 @@ class Consumer(abc.ABC):
         return jobs
 
     def free_slots(self) -> int:
-        free = self.capacity - len(self.jobs)
+        free = self.concurrency - len(self.jobs)
         if self.claims:
             for claim in tuple(self.claims):
                 free -= claim.slots
@@ -137,7 +137,7 @@ class Claim:
             self.exhausted = not (probe.ready or probe.unplaced or 0 < probe.wake <= change.now)
             self._receiver.housekeeper.expect(queue, probe.next_due)
             if self.exhausted and self.claimed and not probe.next_due:
-                change.stirred.discard(queue)
+                change.to_wake.discard(queue)
 
     def take_after_a_look(self, waiter: Waiter | None) -> None:
         """In writes of its own, which can sweep, search by a selector, and pass over a suspect."""

@@ -121,7 +121,7 @@ class Listener(Consumer):
         self.number = number  # among its manager's listeners
         self.queue = options.queue
         self.selector = options.selector
-        self.capacity = options.concurrency
+        self.concurrency = options.concurrency
         self.shares_cycles = options.selector is None
         self.running: dict[Delivery, None] = {}  # those whose handlers have begun and not ended, oldest first
         self.abandoned: set[Delivery] = set()  # those that have been settled, and whose handlers still run
@@ -165,7 +165,7 @@ class Listener(Consumer):
     @property
     def stalled(self) -> bool:
         # All of an async listener's tasks may be cancelled together, and need a moment to end.
-        return len(self.abandoned) >= MOST_ABANDONED + (self.capacity if self.is_async else 0)
+        return len(self.abandoned) >= MOST_ABANDONED + (self.concurrency if self.is_async else 0)
 
     def is_held_up(self) -> bool:
         return bool(self.abandoned) and self.stalled

@@ -212,7 +212,7 @@ class Runtime:
             return
         try:
             listeners = [
-                workers.Started(listener.number, listener.queue, listener.capacity, listener.stalled)
+                workers.Started(listener.number, listener.queue, listener.concurrency, listener.stalled)
                 for listener in self.listeners
                 if self.started or listener.jobs
             ]

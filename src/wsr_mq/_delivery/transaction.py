@@ -247,7 +247,7 @@ class Transaction:
             self._check_in_time()
             external = unwrap(connection)
             acknowledgement = Acknowledgement(self._ledger, external)
-            self._ledger.join(external, write)
+            self._ledger.write_unannounced(external, write)
         except BaseException as error:
             self.refusal = self.refusal or error_info(error)
             raise

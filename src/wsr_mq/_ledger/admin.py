@@ -77,7 +77,7 @@ def _delete_step(change: Change, name: str, force: bool) -> bool:
             return False
     subscriptions.drop(change.tx, queue=name)
     change.tx.drop_queue(name)
-    change.stirred.add(name)
+    change.to_wake.add(name)
     forget_queue(queue)
     return True
 

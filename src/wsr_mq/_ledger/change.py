@@ -106,9 +106,9 @@ class Change:
         self.identity = identity
         self.now = clock._time()
         self.thread = thread
-        self.stirred: set[str] = set()  # queues whose waiters must look again
+        self.to_wake: set[str] = set()  # queues whose waiters must look again
         self.on_commit: list[Wakeup] = []  # set once it has committed
-        self.lines: list[tuple[str, str, Facts, ErrorInfo | None]] = []  # logged once it has committed
+        self.log_lines: list[tuple[str, str, Facts, ErrorInfo | None]] = []  # logged once it has committed
         self.finished = 0  # messages, whose history can then be pruned
         self.last_values: dict[str, str] = {}  # stored last, by key
         self.subscriptions: dict[str, dict[str, str]] = {}  # as read, by topic
@@ -156,7 +156,7 @@ class Change:
     def define(self, queue: Queue) -> None:
         self.tx.put_queue(queue)
         self._queues[queue.name] = queue
-        self.stirred.add(queue.name)
+        self.to_wake.add(queue.name)
 
     def lock(self, places: Iterable[tuple[str, str]], keys: Iterable[str] = ()) -> None:
         """Locks (queue, lane) pairs, the counters of those queues, and other keys.
@@ -315,7 +315,7 @@ class Change:
         row.ready_at = wake
         self.update(row)
         if wake:
-            self.stirred.add(row.queue)
+            self.to_wake.add(row.queue)
 
     def wake_up(self, row: Row) -> None:
         """Readies a sleeping row before its time."""
@@ -340,7 +340,7 @@ class Change:
             if queue.capacity and not row.exempt:
                 self.grow(queue, -1)
             if queue.max_in_flight and row.holder:
-                self.stirred.add(queue.name)
+                self.to_wake.add(queue.name)
             if row.lane:
                 self.vacate(row)
             if row.parts and not keep_bodies:
@@ -349,7 +349,7 @@ class Change:
     def _free_slot(self, row: Row) -> None:
         """The row is held no more, if it was. Another message may have been waiting for that."""
         if row.holder and self.queue(row.queue).max_in_flight:
-            self.stirred.add(row.queue)
+            self.to_wake.add(row.queue)
         row.holder = ""
 
     def _schedule(self, row: Row, blocked: bool) -> None:
@@ -366,7 +366,7 @@ class Change:
         else:
             row.state = READY
             row.ready_at = row.ready_at or self.now
-        self.stirred.add(row.queue)
+        self.to_wake.add(row.queue)
 
     # Changes to a row that leave its state alone.
 
@@ -441,11 +441,11 @@ class Change:
 
     def log(self, level: str, kind: str, row: Row, facts: Facts, error: ErrorInfo | None) -> None:
         keys = {**flattened(facts), **log_keys(row, self.thread)}
-        self.lines.append((level, kind, keys, error))
+        self.log_lines.append((level, kind, keys, error))
 
     def log_queue(self, level: str, kind: str, queue: str, facts: Facts) -> None:
         """A line about a whole queue."""
-        self.lines.append((level, kind, {"queue": queue, **facts}, None))
+        self.log_lines.append((level, kind, {"queue": queue, **facts}, None))
 
     # Writing.
 
@@ -471,7 +471,7 @@ class Change:
                 self._unblock_heads()
             elif self._vacated:
                 tx.leave_unplaced(self._vacated)
-                self.stirred.update(queue for queue, _ in self._vacated)
+                self.to_wake.update(queue for queue, _ in self._vacated)
             for name, by in self._growth.items():
                 tx.move_counter(name, by)
             self._vacated = set()

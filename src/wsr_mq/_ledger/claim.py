@@ -20,7 +20,7 @@ from wsr_mq._ledger.housekeeping import sweep, sweep_front
 from wsr_mq._ledger.identity import holder_of_row
 from wsr_mq._ledger.ledger import Ledger
 from wsr_mq._ledger.settle import finish
-from wsr_mq._ledger.suspects import CrashGate, Passage, Risk, risk_of
+from wsr_mq._ledger.suspects import CrashGate, Entrant, Risk, risk_of
 from wsr_mq._ledger.views import as_next_delivery, body_or_bytes, decoded, message_of
 from wsr_mq._model.clock import SECOND
 from wsr_mq._model.errors import InvalidDestinationError, MessageFormatError
@@ -66,7 +66,7 @@ class Gated:
 
     row: Row
     risk: Risk
-    obstacle: Passage
+    obstacle: Entrant
     max_deliveries: int | None
 
 

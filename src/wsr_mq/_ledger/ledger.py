@@ -102,18 +102,18 @@ class Ledger:
             change, result = self.store.write(transaction, sync=sync, own_commit=own_commit)
         else:
             change, result = self.store.within(unwrap(connection), transaction)
-            change.stirred.clear()  # it has not committed yet: the housekeeper's poll finds it when it has
+            change.to_wake.clear()  # it has not committed yet: the housekeeper's poll finds it when it has
         self.announce(change)
         return result
 
     def _let_waiters_join(self, change: Change) -> None:
-        for queue in tuple(change.stirred):
+        for queue in tuple(change.to_wake):
             line = self.waiters.lines.get(queue)
             waiter = line.first_asleep() if line else None
             if waiter:
                 waiter.join_commit(change)
 
-    def join(self, connection: ExternalConnection, work: Callable[[Change], object]) -> None:
+    def write_unannounced(self, connection: ExternalConnection, work: Callable[[Change], object]) -> None:
         """Like a `write` on a connection, but it is for the caller to announce the change."""
         thread = threading.get_ident()
         self.store.within(connection, lambda tx: work(Change(tx, self.clock, self.identity, thread)))
@@ -123,12 +123,12 @@ class Ledger:
         self.finished += change.finished
         for wakeup in change.on_commit:
             wakeup.set()
-        if change.stirred:
-            self.store.signal(change.stirred)
+        if change.to_wake:
+            self.store.signal(change.to_wake)
             if self.waiters.lines:
-                for queue in change.stirred:
+                for queue in change.to_wake:
                     self.waiters.notify(queue)
-        for level, event, keys, error in change.lines:
+        for level, event, keys, error in change.log_lines:
             log(level, event, {**keys, "manager": self.name}, error)
             if self.observer is not None:
                 self.observer.note(event, keys, error)

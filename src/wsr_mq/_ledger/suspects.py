@@ -48,7 +48,7 @@ def risk_of(row: Row, max_deliveries: int | None) -> Risk:
 
 
 @attrs.frozen
-class Passage:
+class Entrant:
     """A delivery that is in the gate, or wants to be. It lasts as long as its holder."""
 
     message_id: str
@@ -59,10 +59,10 @@ class Passage:
     began: int  # by `clock`
     really_began: float = attrs.Factory(time.monotonic)
 
-    def excludes(self, other: Passage) -> bool:
+    def excludes(self, other: Entrant) -> bool:
         return (self.risk.suspect and other.risk.last) or (self.risk.last and other.risk.suspect)
 
-    def holds_up(self, other: Passage) -> bool:
+    def holds_up(self, other: Entrant) -> bool:
         young = self.clock._monotonic() - self.began < HEAD_START * SECOND
         return self.excludes(other) or (young and self.risk.suspect and other.risk.suspect)
 
@@ -74,14 +74,14 @@ class CrashGate:
 
     def reset(self) -> None:
         self._lock = threading.RLock()
-        self._inside: dict[str, Passage] = {}  # by holder
-        self._suspects: dict[str, Passage] = {}  # those of them that are suspects
-        self._first: Passage | None = None  # in line
+        self._inside: dict[str, Entrant] = {}  # by holder
+        self._suspects: dict[str, Entrant] = {}  # those of them that are suspects
+        self._first: Entrant | None = None  # in line
         self._waiters: set[Waiter] = set()
 
-    def enter(self, change: Change, holder: str, row: Row, risk: Risk) -> Passage | None:
+    def enter(self, change: Change, holder: str, row: Row, risk: Risk) -> Entrant | None:
         """Returns the delivery that this one must wait for, if any. Repeating the call does no harm."""
-        new = Passage(row.id, row.queue, risk, change.identity, change.clock, change.clock._monotonic())
+        new = Entrant(row.id, row.queue, risk, change.identity, change.clock, change.clock._monotonic())
         with self._lock:
             self._remove(holder)
             first = self._first_in_line(but=new)
@@ -97,15 +97,15 @@ class CrashGate:
                 self._suspects[holder] = new
             return None
 
-    def _possible_obstacles(self, passage: Passage) -> list[Passage]:
+    def _possible_obstacles(self, entrant: Entrant) -> list[Entrant]:
         """Thousands of last deliveries may be inside, and each need only look at the suspects."""
-        among = self._inside if passage.risk.suspect else self._suspects
+        among = self._inside if entrant.risk.suspect else self._suspects
         for holder, other in list(among.items()):
             if not other.identity.holds(holder):
                 self._remove(holder)
         return list(among.values())
 
-    def _first_in_line(self, but: Passage) -> Passage | None:
+    def _first_in_line(self, but: Entrant) -> Entrant | None:
         """A stream of last deliveries must not starve a suspect, nor the other way round.
 
         One that waits for a delivery that may have hung keeps nobody else waiting.
@@ -142,8 +142,8 @@ class CrashGate:
         with self._lock:
             if self._first and self._first.identity is identity:
                 self._first = None
-            for holder, passage in list(self._inside.items()):
-                if passage.identity is identity:
+            for holder, entrant in list(self._inside.items()):
+                if entrant.identity is identity:
                     self._remove(holder)
             self._waiters = {waiter for waiter in list(self._waiters) if waiter.asleep}
 
@@ -156,7 +156,7 @@ def _notes(queue: str, risk: Risk) -> str:
     return f"{queue_keys(queue)}\x02waits {risk.suspect:d}{risk.last:d} "
 
 
-def note_wait(change: Change, row: Row, risk: Risk, obstacle: Passage) -> None:
+def note_wait(change: Change, row: Row, risk: Risk, obstacle: Entrant) -> None:
     """Logs the wait once, and keeps a short-lived note of it for a diagnosis in any process."""
     other = f"{obstacle.message_id} on {obstacle.queue!r}"
     if risk.last and obstacle.risk.suspect:

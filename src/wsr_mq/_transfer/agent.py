@@ -24,7 +24,7 @@ from wsr_mq._model.message import ErrorInfo, error_info
 from wsr_mq._model.queue import Queue
 from wsr_mq._model.transfer import Parcel, Peer, Receipt
 from wsr_mq._store.rows import Row
-from wsr_mq._transfer.destination import Destination
+from wsr_mq._transfer.pacing import Pacing
 
 _GATHER = 0.02  # seconds
 _REQUESTS = 8  # to one peer at once, as each has a thread
@@ -40,7 +40,7 @@ class Link:
         self.reset()
 
     def reset(self) -> None:
-        self.destinations: weakref.WeakValueDictionary[str, Destination] = weakref.WeakValueDictionary()
+        self.pacings: weakref.WeakValueDictionary[str, Pacing] = weakref.WeakValueDictionary()
         self.claimers: set[Agent] = set()  # each that is busy, and some that have finished since
 
     def busy_agents(self) -> list[Agent]:
@@ -74,7 +74,7 @@ class Agents:
 class Agent(Consumer):
     shares_limits = True
     link: Link
-    destination: Destination
+    pacing: Pacing
 
     def __init__(self, runtime: Runtime, route: Queue) -> None:
         super().__init__(runtime.workers)
@@ -83,7 +83,7 @@ class Agent(Consumer):
         self.queue = route.name
 
     def use(self, link: Link) -> None:
-        self.destination = link.destinations.setdefault(self.route.remote_queue, Destination())
+        self.pacing = link.pacings.setdefault(self.route.remote_queue, Pacing())
         self.link = link
 
     def _waits_for_another(self) -> bool:
@@ -91,16 +91,16 @@ class Agent(Consumer):
         if len(busy) >= _REQUESTS:
             return True
         # One request at a time finds out whether the trouble is over.
-        in_trouble = self.destination.retry_at is not None
-        return in_trouble and any(agent.destination is self.destination for agent in busy)
+        in_trouble = self.pacing.retry_at is not None
+        return in_trouble and any(agent.pacing is self.pacing for agent in busy)
 
     def is_held_up(self) -> bool:
-        retry_at = self.destination.retry_at
+        retry_at = self.pacing.retry_at
         backs_off = retry_at is not None and self.ledger.clock._monotonic() < retry_at
         return backs_off or self._waits_for_another()
 
     def held_up_for(self) -> int | None:
-        retry_at = self.destination.retry_at
+        retry_at = self.pacing.retry_at
         if retry_at is None or self._waits_for_another():
             return None
         return retry_at - self.ledger.clock._monotonic()
@@ -111,7 +111,7 @@ class Agent(Consumer):
 
     def request(self, slots: int) -> ClaimRequest:
         holder = self.ledger.identity.token()
-        return ClaimRequest(self.queue, self.destination.limit, holder, destination=self.route.destination)
+        return ClaimRequest(self.queue, self.pacing.limit, holder, destination=self.route.destination)
 
     def make_jobs(self, request: ClaimRequest, claimed: Claimed) -> Sequence[Job]:
         return [Transfer(self, claimed.rows, had_room=len(claimed.rows) < request.limit)]
@@ -156,11 +156,11 @@ class Transfer(Job):
 
     def _transfer(self) -> None:
         agent, clock = self._agent, self._ledger.clock
-        destination = agent.destination
-        full_counts = destination.full_counts(clock._monotonic())
+        pacing = agent.pacing
+        full_counts = pacing.full_counts(clock._monotonic())
         carried = self._carry(agent.link.peer, full_counts)
         if carried:
-            destination.note(carried, full_counts, clock)
+            pacing.note(carried, full_counts, clock)
             if self._had_room and carried.arrived == len(self._rows):
                 agent.gather()
 

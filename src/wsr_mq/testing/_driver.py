@@ -81,7 +81,7 @@ class Driver:
         unraced = {
             listener.queue
             for listener in listeners
-            if listener.capacity > 1 and (node.name, listener.queue) not in self._raced
+            if listener.concurrency > 1 and (node.name, listener.queue) not in self._raced
         }
         jobs: list[Job] = []
         errors: list[BaseException] = []
@@ -89,7 +89,7 @@ class Driver:
             stack.callback(setattr, self, "sparing", False)
             for listener in listeners:
                 self.sparing = listener.queue in unraced
-                for _ in range(listener.capacity):
+                for _ in range(listener.concurrency):
                     try:
                         job = inline.claim_one(runtime, listener)
                     except StoreError as error:  # one worker's failed claim does not stop the others

@@ -14,7 +14,7 @@ _MAX_PAUSE = 3600 * SECOND
 
 
 @attrs.define
-class Destination:
+class Pacing:
     """How a remote queue has been answering. The transfer queues that lead to it share this.
 
     Instants are by the monotonic clock.

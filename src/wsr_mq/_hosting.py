@@ -1,4 +1,10 @@
-"""The hub's one interface to the inside of a manager: a delivery's own facts, and persistent instances."""
+"""The hub's one interface to the inside of a manager: a delivery's own facts, and persistent instances.
+
+The hub is a listener, and `Host` is its view of one delivery. A handler commits once, but an instance must
+keep each step. So `Host.advance` commits a `Progress` while the request stays held. `sleep`, `end` and
+`file_input` write nothing at the call. They leave their work in the transaction's `before_commit`, which the
+delivery's settlement runs as `Commit.before`.
+"""
 
 from __future__ import annotations
 

@@ -15,6 +15,9 @@ A job that has ended is settled in one of three ways:
 
 A claim is made in one of three ways, too. It shares a cycle with settlements. Or it has a write of its own,
 after a look at the queue. Or it joins the commit that brings an idle consumer its message, and saves a sync.
+
+That last way needs a synced write of this process on SQLite. It leaves some messages for an ordinary claim: a
+suspect, a last delivery, one that is about to expire, and any for a listener with a selector.
 """
 
 from __future__ import annotations

@@ -7,6 +7,16 @@
 The timer never touches the store. A handler that is past its limit may be holding the write lock, and the
 other two would be waiting for it. None of the three runs the application's code. That is for the workers,
 which are made on demand, and for the event loop.
+
+The other threads are made when they are first needed. Each thread's name begins with `wsr_mq`.
+
+    worker                   runs a plain handler, or a request to a peer
+    settler                  does the blocking work of async deliveries: see `listener`
+    loop                     runs async handlers, unless the application has lent its loop
+    settlements              writes what is owed: see `owed`
+    unfinished               watches transactions that handlers left open: see `_ledger/acknowledgement.py`
+    send, receive, poller    serve asyncio's calls: see `aio/_bridge.py`
+    watch or heartbeat       the store's, for hints and leases
 """
 
 from __future__ import annotations

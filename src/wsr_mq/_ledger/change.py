@@ -22,6 +22,10 @@ is the head. It blocks the row and notes the lane as vacated, and `flush` then u
 in the store. That stays right however many of a lane's rows move in one write. An application's transaction
 on PostgreSQL locks no lane, so it leaves that last step to a later write: see `place`.
 
+A collapse key is dealt with in `flush`, after the send has inserted its row as usual. The earlier rows with
+that key are deleted if they were never claimed. Outside a lane, the latest then takes the first one's seq. So
+whatever finds a seq in one transaction and uses it in another must check that it is still the same message.
+
 Most transitions only change the `Row` in memory and note it. `flush` writes the rows as they are by then,
 with one statement for each kind of change. Call it before a query that must see them. Log lines and
 wake-ups are only collected, as a write may be rolled back or run again.
@@ -159,7 +163,7 @@ class Change:
         self.to_wake.add(queue.name)
 
     def lock(self, places: Iterable[tuple[str, str]], keys: Iterable[str] = ()) -> None:
-        """Locks (queue, lane) pairs, the counters of those queues, and other keys.
+        """Locks places, which are (queue, lane) pairs, the counters of those queues, and other keys.
 
         Naming them all in one call, before any row is locked, is what avoids deadlocks.
         """

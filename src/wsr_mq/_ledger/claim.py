@@ -3,6 +3,10 @@
 A claim counts a delivery and marks the row with its holder. It does not read the body. That comes after the
 commit, so a body that takes the process's memory or stack has been counted, and fails no other message.
 Only a receive that acknowledges at once decodes first, as afterwards the message would be gone.
+
+There are two ways in. `claim` is for a write of its own, and sweeps the queue if it must. `claim_in_passing`
+is for a write that has other work. Neither takes a row whose `wake` is past, which is what keeps an expired
+message from being delivered.
 """
 
 from __future__ import annotations

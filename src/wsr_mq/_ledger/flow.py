@@ -3,6 +3,9 @@
 `_model/flow.py` decides. A claim asks it under the queue's flow lock, before it takes any row. A look asks it
 too, so a queue that is held back seems to have nothing ready: nobody takes the write lock for it, and its
 waiters sleep until the instant at which it opens, or until a settlement frees a slot.
+
+Messages in flight are counted from the HELD rows, so a crash leaks no slot. A queue without limits can be
+deferred too. The store's `front` checks for that, so such a queue needs no further statement.
 """
 
 from __future__ import annotations

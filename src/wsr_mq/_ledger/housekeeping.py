@@ -1,7 +1,9 @@
 """What time and crashes do: delays end, messages expire and lost rows return.
 
-It does not know when to run, or who is alive: its callers do. Each function does at most a page of work in
-one write, so that no backlog keeps other writers waiting.
+The sweep deals with the rows of a queue whose `wake` is past: their delay, sleep or lifetime is over.
+
+This module does not know when to run, or who is alive: its callers do. Each function does at most a page of
+work in one write, so that no backlog keeps other writers waiting.
 
 The invariant: a row is looked at again once it is locked, as any process may be doing the same work.
 """

@@ -6,7 +6,8 @@
     owner.serial.listener.       a listener's claim of several rows
     owner.serial.listener.seq    the holder of one of them
 
-Nothing here is stored, so a store that is recreated or restored can never repeat a name.
+Nothing here is stored, so a store that is recreated or restored can never repeat a name. That goes for a
+transfer's (stream, number) too: a stream belongs to one owner and one transfer queue, and counts in memory.
 """
 
 from __future__ import annotations

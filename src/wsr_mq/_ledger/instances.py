@@ -11,6 +11,9 @@ step but its id. Two kinds of key say what a reply to that id means:
     late    the step has been withdrawn; the value is the hub's note of how to undo a success
             (or it is UNAWAITED: the step goes on, though its process has returned)
 
+A late key outlives its instance for as long as history does. A late success turns its note into the undo's
+request, and deletes the key in the same commit.
+
 Each change here holds the instance's lock, so a race needs no retry.
 """
 

@@ -1,4 +1,15 @@
-"""Runs changes against one manager's store, and tells waiters and the log once they have committed."""
+"""Runs changes against one manager's store, and tells waiters and the log once they have committed.
+
+A write's work may run twice, on another thread, or in one transaction with other threads' work. So whatever
+it does outside the store must be safe to repeat. Log lines and wake-ups are not, so they wait in the `Change`
+until `announce`. These effects do happen inside a write:
+
+- It draws transfer numbers and tokens from memory. A repeat at worst leaves a gap.
+- It fills in the drafts and rows that it was given.
+- A claim enters the `CrashGate`, and tells a cancellable receive that it is about to commit.
+- A claim that joins the commit reserves slots and a worker. If the write is undone, that worker frees them.
+- It calls enlisted functions. Such work has its `own_commit`, so they never run twice for one commit.
+"""
 
 from __future__ import annotations
 

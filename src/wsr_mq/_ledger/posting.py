@@ -1,4 +1,4 @@
-"""Stores the hub's messages to itself on its reception."""
+"""Stores the hub's messages to itself on its reception, and answers a step whose call was deleted."""
 
 from __future__ import annotations
 

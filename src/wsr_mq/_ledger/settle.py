@@ -277,6 +277,8 @@ def settle_transfer(
 ) -> Carried:
     """Only a receipt deletes a row; one without fails with `silence`.
 
+    The write must be synced. If a power cut could undo it, a message that had arrived might die here.
+
     Rows that found the remote queue full go back uncounted: the peer has said that it has no copy.
     With `full_counts`, the first of them fails instead, unless another row arrived.
     """

@@ -1,4 +1,10 @@
-"""The statements that read and prune events."""
+"""The statements that read and prune events.
+
+A commit writes each page that it touches whole, and wsr_mq_events has six indexes. So on SQLite new events
+wait in wsr_mq_new_events, which has none, and move over together: see `sqlite/tx.py`. That gives two rules.
+A lookup reads both tables in one statement, with `_find_events`, as two could miss an event that moves
+between them. A statement that changes or deletes events comes after `index_events`.
+"""
 
 from __future__ import annotations
 

@@ -2,6 +2,16 @@
 
 Those for queues, messages, keys and transfer numbers are here, and those for events are in `history`.
 A driver supplies the abstract methods.
+
+The ledger decides what becomes of a message. But a few of its rules are in the SQL, where one statement does
+the work of several:
+
+    front                                     the order, and that nothing goes out before a sweep that is due
+                                              or while the queue is deferred
+    collapsible                               only a row that has never been claimed can be replaced
+    hold                                      a claim counts a delivery
+    counter_shortfall, count, state_counts    which rows count towards a capacity or a depth
+    History.prune                             a live instance keeps its history
 """
 
 from __future__ import annotations
@@ -69,7 +79,7 @@ class Tx(History):
     types: ClassVar[Mapping[str, str]]  # the blanks in the schema; "own" is for tables that only it needs
     driver: ClassVar[Literal["sqlite", "postgres"]]
     many_managers: ClassVar[bool]
-    many_writers: ClassVar[bool]
+    many_writers: ClassVar[bool]  # writes overlap, as on PostgreSQL, so each must lock what it relies on
     # It is the application's, among many writers. It may stay open for long, so it locks no lane or counter.
     stays_open: ClassVar[bool] = False
     select: ClassVar[str] = f"SELECT {', '.join(_FIELDS)} FROM wsr_mq_messages"

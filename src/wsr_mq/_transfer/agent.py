@@ -2,6 +2,10 @@
 
 A message is claimed before it leaves and deleted only on its receipt, so a crash at any point can
 only repeat a request, and the peer recognises the repeat.
+
+An `Agent` is to a transfer queue what a listener is to a local one, and its job is a `Transfer`. Unlike a
+delivery, that job writes its own settlement, on its worker. It leaves one for a cycle only if it is
+abandoned.
 """
 
 from __future__ import annotations

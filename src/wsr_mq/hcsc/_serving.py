@@ -1,4 +1,12 @@
-"""One delivery on the reception: it takes a request, calls services and replies, all in one transaction."""
+"""One delivery on the reception. `_dispatch` tells three kinds of message apart.
+
+    an input          a reply, signal or cancel, which is filed for its instance
+    a started call    a step that runs in a delivery of its own, and is answered with an input
+    a request         calls a service or a process, and is answered on its reply queue
+
+A request's sends, its reply and its acknowledgement are one transaction. Only an instance commits on the way:
+see `_instance`.
+"""
 
 from __future__ import annotations
 

@@ -1,1 +1,1 @@
-"""Receiving: sessions, listeners, and the runner that steps the background jobs."""
+"""Receiving: sessions, listeners, and the dispatcher that claims and settles for them."""

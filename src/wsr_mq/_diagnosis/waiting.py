@@ -99,15 +99,19 @@ def _reason(found: MessageStatus, last: Event, failed: bool) -> tuple[str, list[
             f"it waits its turn on {name!r}, which has a {' and a '.join(limits.values())}",
             [f"if the queue does not move: does a listener's selector on {name!r} match it?"],
         )
+    since = ""
+    if last.kind == RETURNED:
+        since = " since a shutdown cut its delivery short, and returned it uncounted"
     if listeners:  # a worker is between two messages, or its selector leaves this one
         worker = next(info for info, stalled in listeners if not stalled)
         checks = [f"if the queue does not move: does a listener's selector on {name!r} match it?"]
         if found.ahead:
             checks.insert(0, _MORE_WORKERS)
-        return f"it waits its turn on {name!r}, where pid {worker.pid} on {worker.host} listens", checks
-    again = " again" if failed else ""
-    if last.kind == RETURNED:
-        again = " since a shutdown cut its delivery short, and returned it uncounted"
+        where = f"where pid {worker.pid} on {worker.host} listens"
+        if since:
+            where += f",{since}"
+        return f"it waits its turn on {name!r}, {where}", checks
+    again = since or (" again" if failed else "")
     return (
         f"nobody has taken it from {name!r}{again}",
         [f"is there a listener or receiver on {name!r}, whose selector matches it?", run],

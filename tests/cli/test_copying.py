@@ -8,6 +8,7 @@ from pathlib import Path
 import psycopg
 import pytest
 from internals import after_each_page_of_a_copy, tables_that_copy_knows
+from postgres.pooler import behind_pgbouncer
 from support import bodies, drain, eventually
 
 from wsr_mq import (
@@ -299,17 +300,51 @@ def test_a_source_in_use_is_refused(source, use, new_file, refused, copy, open_m
     session = qm.session()
     if use == "holding":
         session.receive("work", timeout=0)
-    if "://" in source:  # its heartbeat connects in the background
-        with connect_to(source) as connection:
-            eventually(
-                lambda: connection.execute("SELECT 1 FROM pg_locks WHERE locktype = 'advisory'").fetchall()
-            )
     assert "is in use: stop" in refused("copy", source, target, "--manager", "shop")
     assert not Path(target).exists()
     qm.send("work", 2)
     session.close()
     qm.close()
     copy(source, target)
+
+
+@pytest.mark.slow
+def test_a_source_that_is_open_and_has_done_nothing_is_refused(source, new_file, refused):
+    with QueueManager("shop", source):
+        assert "is in use: stop" in refused("copy", source, new_file(), "--manager", "shop")
+
+
+@pytest.mark.parametrize("kind", ["postgres"])
+def test_a_manager_that_opens_during_its_copy_is_refused(kind, make, copy, new_file, monkeypatch):
+    source, refusals = make(kind), []
+    QueueManager("shop", source).close()
+
+    def open_source():
+        with pytest.raises(StoreError, match="is being copied") as refusal:
+            QueueManager("shop", source)
+        refusals.append(refusal.value.error_code)
+
+    after_each_page_of_a_copy(monkeypatch, open_source)
+    copy(source, new_file())
+    assert set(refusals) == {"store_locked"}
+    QueueManager("shop", source).close()
+
+
+@pytest.mark.parametrize("kind", ["postgres"])
+@pytest.mark.slow
+def test_a_send_through_a_pooler_is_refused_during_the_copy(kind, new_schema, copy, new_file, monkeypatch):
+    refusals = []
+    with behind_pgbouncer(4) as source, QueueManager("shop", source) as qm:
+        qm.create_queue("work")
+
+        def send():
+            with pytest.raises(StoreError, match="is being copied") as refusal:
+                qm.send("work", 1)
+            refusals.append(refusal.value.error_code)
+
+        after_each_page_of_a_copy(monkeypatch, send)
+        copy(source, new_file())
+        assert (set(refusals), qm.depth("work")) == ({"store_locked"}, 0)
 
 
 @pytest.mark.parametrize("kind", ["postgres"])

@@ -180,7 +180,7 @@ def test_a_commit_may_name_more_keys_than_the_server_has_locks(shop):
             [],
             "SELECT COUNT(*) FROM pg_locks WHERE locktype = 'advisory' AND pid = pg_backend_pid()",
         )
-    assert (shop.depth("in"), held) == (700, [3])
+    assert (shop.depth("in"), held) == (700, [4])
 
 
 def test_many_threads_share_a_few_connections(open_shop, relay):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import time
 from collections.abc import Collection, Generator, Iterator, Sequence
 from typing import Any
 
@@ -18,6 +19,7 @@ from wsr_mq._store.postgres.tx import APPLICATIONS, OPEN, QUEUES, SEQUENCE, Sche
 from wsr_mq._store.sql import Tx
 
 _LOCK_TIMED_OUT = "55P03"
+_CLOSING_WAIT = 1  # seconds, for a connection that is about to close
 _SETTINGS = (
     "SELECT set_config('lock_timeout', '2s', true), "  # other managers' writes may queue behind a wait
     "set_config('statement_timeout', '0', true), "
@@ -67,8 +69,14 @@ class PostgresBulk:
         schema = attrs.evolve(schema_info(self.tx, manager), name="")
         self.tx = _BulkTx(schema, self._channel, snapshot=False)
         self.tx.open = True  # it goes on with the same transaction
+        # A wait in the lock's queue would turn away the new connections of a manager that is running.
+        deadline = time.monotonic() + _CLOSING_WAIT
+        while self.tx.query("SELECT pg_try_advisory_xact_lock(?)", (schema.lock_number(OPEN),)) != [(True,)]:
+            if time.monotonic() > deadline:
+                return False
+            time.sleep(0.05)
         try:
-            for key in (OPEN, APPLICATIONS, QUEUES):
+            for key in (APPLICATIONS, QUEUES):
                 self.tx.run("SELECT pg_advisory_xact_lock(?)", (schema.lock_number(key),))
         except psycopg.Error as error:
             if error.sqlstate == _LOCK_TIMED_OUT:

@@ -124,6 +124,7 @@ class Channel:
         self.session = int.from_bytes(os.urandom(8), "big") >> 1
         self.commits = 1  # the number of a session that was barred before it had committed
         self.direct = self.read_only = self.standby = False
+        self.announced = False  # whether it shares the lock by which a copy sees an open manager
         self.in_step = True  # False once an exchange has broken off: then it is good only for closing
         self._names = (b"wsr_mq_%d" % number for number in itertools.count())
         try:

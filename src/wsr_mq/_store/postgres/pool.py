@@ -38,6 +38,7 @@ class Pool:
     def __init__(self, address: Address) -> None:
         self.address = address
         self.closed = False
+        self.open_lock: int | None = None  # the number of the manager's `OPEN` lock, once that is known
         self.losses = 0
         self.lost_at = -float("inf")
         self._had_writer = self._had_standby = False
@@ -88,6 +89,7 @@ class Pool:
                 continue
             lost = channel.disturbed
             if not (lost or channel.expired):
+                self._announce(channel)
                 return channel
             self.give_back(channel, usable=False)
             if lost:
@@ -96,6 +98,22 @@ class Pool:
             f"all connections to {self.address.shown} stay busy: look for a slow enlisted function",
             error_code="store_locked",
         )
+
+    def _announce(self, channel: Channel) -> None:
+        """Keeps a copy from starting, and raises during one. Behind a pooler, no lock can be kept."""
+        if self.open_lock is None or channel.announced:
+            return
+        scope = "" if channel.direct else "_xact"
+        lock: Statement = (f"SELECT pg_try_advisory{scope}_lock_shared(?)", (self.open_lock,))
+        try:
+            if channel.exchange([lock], "") != [(True,)]:
+                raise being_copied(self.address)
+        except BaseException:
+            self.give_back(channel, usable=False)
+            raise
+        channel.announced = True
+        if channel.direct:
+            channel.settings.append(lock)
 
     def _pop(self) -> Channel | None:
         try:
@@ -183,6 +201,14 @@ class Pool:
     def close(self) -> None:
         self.closed = True
         self._drop_idle()
+
+
+def being_copied(address: Address) -> StoreError:
+    return StoreError(
+        f"the manager in {address.shown} is being copied, and the copy would lack this work: "
+        "when `wsr-mq copy` has ended, use the store that you keep",
+        error_code="store_locked",
+    )
 
 
 def _working(address: Address, session: int) -> bool:

@@ -27,7 +27,7 @@ from wsr_mq._store.postgres.channel import Channel
 from wsr_mq._store.postgres.external import within
 from wsr_mq._store.postgres.heartbeat import Heartbeat
 from wsr_mq._store.postgres.pipelined import STALE, ReadingTx, WritingTx
-from wsr_mq._store.postgres.pool import Pool
+from wsr_mq._store.postgres.pool import Pool, being_copied
 from wsr_mq._store.postgres.tx import (
     APPLICATIONS,
     AS_LOGIN,
@@ -36,6 +36,7 @@ from wsr_mq._store.postgres.tx import (
     HOLDERS_OF_EITHER,
     IDENTITY,
     NOW,
+    OPEN,
     QUEUES,
     SEQUENCE,
     SchemaInfo,
@@ -85,6 +86,8 @@ class PostgresStore:
             check_server(self._pool)
             number, self.name = open_manager(self, name, where, create=create, in_use=any_lease)
             self._schema = self.read(lambda tx: schema_info(tx, number))
+            self._pool.open_lock = self._schema.lock_number(OPEN)
+            self.read(lambda tx: None)  # so that a copy sees a manager that has done nothing yet
         except BaseException:
             self._pool.close()
             raise
@@ -169,11 +172,18 @@ class PostgresStore:
                 locked = error.sqlstate in _PASSING and time.monotonic() < deadline
                 if tx.enlisted or not (locked or STALE in str(error) or (lost and losses <= 2)):
                     raise
+                if locked and not channel.direct and self._is_being_copied():
+                    raise being_copied(self._address) from None
                 if locked and tx.gives_way:
                     raise GaveWay from None
                 if locked:
                     time.sleep(random.SystemRandom().random() * wait)
         return result
+
+    def _is_being_copied(self) -> bool:
+        """A write that waited for the copy's end would succeed, in a store that is no longer used."""
+        sql = "SELECT pg_try_advisory_xact_lock_shared(?)"
+        return self.read(lambda tx: tx.query(sql, (self._pool.open_lock,))) != [(True,)]
 
     def _committed(self, tx: WritingTx, session: int, cause: Exception) -> bool:
         """Ends the lost session, which may still hold locks, and bars it, so that the answer stands."""

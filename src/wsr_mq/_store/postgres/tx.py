@@ -19,7 +19,7 @@ from wsr_mq._store.sql import INSERTED, PAGE, Tx
 
 QUEUES = "queues"  # the key of the manager's lock
 APPLICATIONS = "applications"  # that of a lock which excludes nobody, and shows who may yet commit rows
-OPEN = "open"  # that of a lock which each heartbeat's connection shares, so that a copy sees who is there
+OPEN = "open"  # that of a lock which each connection of a manager shares, so that a copy sees who is there
 
 NOW = "(EXTRACT(EPOCH FROM clock_timestamp()) * 1000000)::bigint"  # by the database's clock
 IDENTITY = "current_database() || ' ' || stamp"  # from wsr_mq_meta

@@ -122,3 +122,16 @@ def test_a_transfer_that_keeps_failing_is_trouble_also_between_its_attempts(qm, 
     clock.advance(70)
     assert qm.stats("away").oldest_ready_age is None
     assert "waited 70.0 s: it has not reached hub/missing" in Desk(qm).get("/queue", m=0, queue="away").text
+
+
+def test_a_transfers_delay_does_not_count_as_its_wait(qm, open_manager, clock):
+    qm.create_transfer_queue(
+        "away", manager="hub", queue="missing", backoff=3600, max_deliveries=1, dead_queue=None
+    )
+    qm.connect("hub", open_manager("hub", clock=clock))
+    qm.send("away", 1, delay=600)
+    clock.advance(600)
+    run_until_idle(qm)
+    assert "1 queue to watch" in Desk(qm).get("/").text
+    clock.advance(70)
+    assert "waited 70.0 s" in Desk(qm).get("/queue", m=0, queue="away").text

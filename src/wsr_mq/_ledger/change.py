@@ -364,7 +364,9 @@ class Change:
             return
         if row.due > self.now:
             row.state = DELAYED
-            row.ready_at = row.due
+            is_retried_transfer = row.stream and row.deliveries and row.ready_at
+            if not is_retried_transfer:  # whose wait goes on through its back-offs
+                row.ready_at = row.due
             if not row.wake or row.due < row.wake:
                 row.wake = row.due
         else:

@@ -56,7 +56,7 @@ def _wait(ledger: Ledger, stats: QueueStats, first_timer: int | None) -> float |
 def _tried_since(change: Change, queue: str) -> list[int]:
     """A transfer that fails again and again is seldom ready: it is in an attempt, or in a back-off."""
     rows = [row for state in (HELD, DELAYED) for row in change.tx.page(queue, state, START, _FRONT)]
-    return [row.sent_at if row.state == DELAYED else row.ready_at for row in rows if row.trouble]
+    return [row.ready_at for row in rows if row.trouble and row.ready_at]
 
 
 def _held(ledger: Ledger, stats: QueueStats, listeners: Sequence[Listening]) -> list[Held]:

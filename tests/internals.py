@@ -11,6 +11,7 @@ import sys
 import weakref
 
 LIMITS = {
+    "counts of a dead queue": "wsr_mq._ledger.reports._MOST_COUNTS",
     "server's patience": "wsr_mq._wire.server.PATIENCE",
     "server's idle time": "wsr_mq._wire.server.IDLE",
     "server's connections": "wsr_mq._wire.server.MAX_CONNECTIONS",

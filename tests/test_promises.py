@@ -176,6 +176,16 @@ def test_the_first_declaration_on_a_migrated_store_applies_whole(open_kept):
         assert old.options("work")["capacity"] == capacity_after
 
 
+@pytest.mark.parametrize("name", ["format_1", "format_2"])
+def test_the_dead_of_an_older_store_get_their_causes(open_kept, name):
+    old = open_kept(name)
+    deaths = [message.dead for message in old.browse("DMQ")]
+    assert any(death.error for death in deaths)
+    for death in deaths:
+        assert death.cause.startswith(death.error.type if death.error else death.reason)
+        assert len(list(old.browse("DMQ", cause=death.cause))) == old.stats("DMQ").by_cause[death.cause]
+
+
 def test_a_store_of_format_2_opens_whole_and_carries_on(open_kept, clock):
     old = open_kept("format_2")
 

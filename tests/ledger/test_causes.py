@@ -1,16 +1,14 @@
 """A cause is the same for one bug, and differs between bugs."""
 
 import json
-import shutil
 import sys
 import traceback
-from pathlib import Path
 
 import pytest
 from console.desk import Desk
 from internals import set_limit
 
-from wsr_mq import QueueManager, diagnose, run_until_idle
+from wsr_mq import diagnose, run_until_idle
 from wsr_mq.hcsc import CallAdapter, Hcsc, Requester
 
 SITE = "/srv/venv/lib/python3.12/site-packages"
@@ -109,15 +107,11 @@ def test_a_call_adapters_function_is_the_place(qm):
     assert ", in quote)" in Desk(qm).get("/search", q="call-1").text
 
 
-@pytest.mark.parametrize("format", [1, 2])
-def test_the_dead_of_an_older_store_get_their_causes(tmp_path, format):
-    store = shutil.copy(Path(__file__).parents[1] / "data" / f"format_{format}.db", tmp_path)
-    with QueueManager(None, store, create=False) as qm:
-        deaths = [message.dead for message in qm.browse("DMQ")]
-        assert any(death.error for death in deaths)
-        for death in deaths:
-            assert death.cause.startswith(death.error.type if death.error else death.reason)
-            assert len(list(qm.browse("DMQ", cause=death.cause))) == qm.stats("DMQ").by_cause[death.cause]
+def test_the_statistics_keep_the_largest_of_very_many_causes(qm, monkeypatch):
+    set_limit(monkeypatch, "counts of a dead queue", 2)
+    kill(qm, buggy, *[["reject", word] for word in "abbccc"])
+    assert qm.stats("DMQ").by_cause == {"Rejected: c": 3, "Rejected: b": 2}
+    assert qm.purge("DMQ", cause="Rejected: a") == 1
 
 
 def test_the_console_opens_a_group_on_its_messages_and_purges_it_alone(qm, monkeypatch):

@@ -48,6 +48,7 @@ from wsr_mq._store.sql import START, Pin, Position, Tx
 _PAGE = 200
 _LAST_SEQ = 2**63 - 1
 _LONG = 20_000  # rows, past which `quick` statistics do not read the whole queue
+_MOST_COUNTS = 1000  # in each of a dead queue's `by_` statistics
 _CAUSE = ("source", "reason", "error_type", "cause")  # the fields of a Cause, each of which is a filter
 _IDS = ("message_id", "correlation", "call_id", "common_id")  # the columns by which an event is found
 
@@ -257,13 +258,13 @@ def stats(change: Change, queue: str, *, quick: bool = False) -> QueueStats:
 
 
 def _count_by(deaths: list[tuple[Cause, int]], field: str) -> dict[str, int]:
-    """The dead messages for each value of one field of their cause."""
+    """The dead messages for each value of one field of their cause. Errors' texts can vary without end."""
     counts: Counter[str] = Counter()
     for cause, rows in deaths:
         value = getattr(cause, field)
         if value is not None:
             counts[value] += rows
-    return dict(counts)
+    return dict(counts.most_common(_MOST_COUNTS))
 
 
 def _paused_side(queue: Queue) -> Side | None:

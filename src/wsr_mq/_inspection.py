@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import hashlib
+import socket
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from datetime import datetime
@@ -94,6 +95,11 @@ class Local:
         self._ledger = manager._ledger
         manager._receiver.owed.write_now()
         self.events, self.queues = manager.events, manager.queues
+
+    def fingerprint(self) -> str:
+        is_shared = self._ledger.store.read(lambda tx: tx.many_managers)
+        host = "" if is_shared else socket.gethostname()  # each host may have its own file at one path
+        return hashlib.sha256(ascii((self.identity, host)).encode()).hexdigest()
 
     def now(self) -> datetime:
         return self._ledger.clock.now()

@@ -22,6 +22,7 @@ class Far:
     """A manager's server that gives a number of answers, and then fails or freezes."""
 
     def __init__(self, manager):
+        self.manager = manager
         self.app = wsgi_app(manager, inspect_token=TOKEN)
         self.answers, self.refused, self.delay = 10**6, 0, 0
         self.thawed = threading.Event()
@@ -121,3 +122,15 @@ def test_a_remote_that_has_never_answered_is_drawn_once(qm, far):
         html = desk.client.get("/", headers=desk.headers).text
     assert set(re.findall(r"<title>(\S+): (?:No trouble|Unreachable|Not )", html)) == {"main", "far"}
     assert far.url in html
+
+
+def stores_in_metrics(desk):
+    return desk.client.get("/metrics", headers=desk.headers).text.count("wsr_mq_store_up{")
+
+
+def test_a_manager_given_as_a_store_and_as_a_url_is_shown_once(far):
+    with Remote(far.url, TOKEN, timeout=60) as remote, QueueManager("far", ":memory:") as namesake:
+        twice = Desk(remote, far.manager, allow_changes=True)
+        assert stores_in_metrics(twice) == 1
+        assert "Purge the group" in twice.follow(twice.get("/dead"), "1 message").text
+        assert stores_in_metrics(Desk(remote, namesake)) == 2

@@ -139,6 +139,9 @@ class Inspector(Protocol):
     def name(self) -> str:
         """The manager's."""
 
+    def fingerprint(self) -> str:
+        """The same by whatever way the manager is reached, and different for a namesake in another store."""
+
     def now(self) -> datetime:
         """By the manager's clock."""
 

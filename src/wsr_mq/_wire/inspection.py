@@ -165,6 +165,9 @@ class RemoteInspector:
 
     # A server of 0.2.0 lacks these calls.
 
+    def fingerprint(self) -> str:
+        return self._ask_if_known("fingerprint") or self.url
+
     def schedules(self) -> list[ScheduleInfo]:
         return self._ask_if_known("schedules") or []
 

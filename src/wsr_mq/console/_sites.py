@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import threading
 import time
+from collections import Counter
 from collections.abc import Callable, Sequence
 from concurrent import futures
 from concurrent.futures import Future
@@ -30,6 +32,7 @@ class Site:
     look: Inspector
     url: str  # a remote's
     name: str  # for a remote that has never answered, its URL
+    fingerprint: str = ""  # asked for only if another site has the same name
 
     @property
     def manager(self) -> QueueManager | None:
@@ -78,7 +81,25 @@ class Console:
         """Side by side, so that a manager which is silent costs the page a moment, and nothing else."""
         deadline = time.monotonic() + _PATIENCE
         asked = [_apart(site, question) for site in self.sites]
-        return [_answer(site, future, deadline) for site, future in zip(self.sites, asked, strict=True)]
+        answers = [_answer(site, future, deadline) for site, future in zip(self.sites, asked, strict=True)]
+        return _once_each(answers)
+
+
+def _once_each(answers: list[Answer[T]]) -> list[Answer[T]]:
+    """A manager may be given as a store and as a URL. Its store is preferred, unless that did not answer."""
+    names = Counter(answer.site.name for answer in answers)
+    chosen: dict[object, Site] = {}
+    for answer in sorted(answers, key=_preference):
+        site = answer.site
+        if names[site.name] > 1 and not (site.fingerprint or answer.problem):
+            with contextlib.suppress(JMSException):  # then both are shown, and it is asked again next time
+                site.fingerprint = site.look.fingerprint()
+        chosen.setdefault(site.fingerprint or site, site)
+    return [answer for answer in answers if answer.site in chosen.values()]
+
+
+def _preference(answer: Answer[Any]) -> tuple[bool, bool]:
+    return bool(answer.problem), bool(answer.site.url)
 
 
 def _apart(site: Site, question: Callable[[Inspector], T]) -> Future[T]:

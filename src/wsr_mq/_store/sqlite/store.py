@@ -46,7 +46,7 @@ class SqliteStore:
     def __init__(self, path: str, name: str | None, *, create: bool, sync: bool, where: str = "") -> None:
         check_version()
         self._path = path if path == MEMORY else os.path.realpath(path)
-        self.place = self._path
+        self.place = os.urandom(8).hex() if path == MEMORY else self._path
         self._where = where or repr(path)
         self._sync = sync
         self._closed = False

@@ -105,7 +105,7 @@ def test_the_tutorials_commands_print_what_it_shows(tmp_path):
         assert re.fullmatch(pattern, steady(result.stdout), re.DOTALL), f"$ {command}\n{result.stdout}"
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=lambda page: page.name)
 def test_a_pages_relative_links_resolve(page):
     broken = []
     for link in re.findall(r"\]\((?!\w+:)([^)\s]+)", re.sub(r"`[^`]*`", "", prose(page))):

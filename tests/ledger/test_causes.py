@@ -122,3 +122,19 @@ def test_the_console_opens_a_group_on_its_messages_and_purges_it_alone(qm, monke
     assert [id for id in ids if id in group.text] == ids[10:]
     desk.submit(desk.follow(group, "Purge the group"))
     assert qm.stats("DMQ").by_cause == {"Rejected: too old": 10}
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("注文1の在庫がありません", "注文の在庫がありません"),
+        ("注文A-２２の在庫がありません", "注文の在庫がありません"),
+        ("顧客2のVISAカードが期限切れです", "顧客のVISAカードが期限切れです"),
+        ("订单1,000库存不足。sku9 已下架", "订单库存不足。 已下架"),
+        ("ไม่พบ๑๒รายการ", "ไม่พบรายการ"),
+        ("HTTP 401 from café7 заказ-9 api", "HTTP from api"),
+    ],
+)
+def test_a_word_ends_where_a_script_without_spaces_begins(qm, text, words):
+    kill(qm, buggy, ["reject", text])
+    assert causes(qm) == [f"Rejected: {words}"]

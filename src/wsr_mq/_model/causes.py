@@ -26,6 +26,14 @@ _HEADING = "Traceback (most recent call last):"
 _FRAME = re.compile(r'  File "(.*)", line (\d+), in (.*)')
 _DIGIT = re.compile(r"\d")
 
+# Scripts that are written without spaces. A word also ends where one of these begins.
+_UNSPACED = (
+    r"\u0e00-\u109f\u1780-\u17ff"  # Thai, Lao, Tibetan, Myanmar and Khmer
+    r"\u3001-\u312f\u31f0-\u9fff\uf900-\ufaff\U00020000-\U0003ffff"  # Chinese and Japanese
+    r"\uff01\uff08\uff09\uff1a\uff1b\uff1f\uff61-\uff9f"  # their wide punctuation, and narrow kana
+)
+_WORD = re.compile(rf"(?:\d|[^\s{_UNSPACED}])+")  # some of those scripts have digits of their own
+
 _INSTALLED = re.compile(r".*/(?:site|dist)-packages/([^/]+)")
 _STANDARD = re.compile(r"/lib(?:64)?/(?:python|pypy)\d|/Lib/|^<(?:frozen|attrs) ")
 _OWN = re.compile(r"/wsr_mq/(?:_\w+|aio|django|hcsc|http|otel|testing)[/.]")
@@ -56,7 +64,7 @@ def cause_text(reason: str, error: ErrorInfo | None) -> str:
     if error is None:
         return reason
     cause = cut(str(error.type), _SHOWN)
-    words = " ".join(word for word in error.text.split() if not _DIGIT.search(word))
+    words = " ".join(_WORD.sub(_unless_it_has_a_digit, error.text).split())
     if words:
         cause += f": {cut(words, _SHOWN)}"
     if len(words) > _SHOWN:  # two texts may differ only in what was cut out
@@ -65,6 +73,10 @@ def cause_text(reason: str, error: ErrorInfo | None) -> str:
     if place:
         cause += f" ({place.path.rpartition('/')[2]}:{place.line} in {place.function})"
     return printable(cause)
+
+
+def _unless_it_has_a_digit(word: re.Match[str]) -> str:
+    return "" if _DIGIT.search(word[0]) else word[0]
 
 
 def place_of_error(error: ErrorInfo) -> Frame | None:

@@ -6,7 +6,8 @@ import pytest
 from support import eventually
 
 from wsr_mq import ApplicationError, JMSException, QueueManager, diagnose, run_until_idle, trace
-from wsr_mq.hcsc import QueueAdapter
+from wsr_mq._inspection import backup
+from wsr_mq.hcsc import Hcsc, QueueAdapter, Requester
 
 
 def refuse(message, context):
@@ -151,3 +152,38 @@ def test_a_replaced_message_counts_by_its_replacement_among_others_with_its_id(q
     run_until_idle(qm)
     found = diagnose("mine", qm)
     assert (found.state, found.message_id) == ("dead", replacement)
+
+
+@pytest.mark.parametrize("state", ["waiting", "dead"])
+def test_a_restored_step_that_was_answered_is_a_repeat(open_manager, tmp_path, state):
+    hub = open_manager("hub")
+    hub.create_queue("requests")
+    hub.create_transfer_queue("to_billing", manager="billing", queue="invoices")
+    hcsc = Hcsc(hub, reception="requests")
+    hcsc.add_service("book", QueueAdapter("to_billing", reply_via="to_hub"))
+    hcsc.process("trip", persistent=True)(lambda request, process: process.invoke("book", 1))
+    with QueueManager("billing", tmp_path / "billing.db") as billing:
+        billing.create_queue("invoices")
+        billing.create_transfer_queue("to_hub", manager="hub", queue="requests")
+        hub.connect("billing", billing)
+        billing.connect("hub", hub)
+        Requester(hub, "requests").send("trip", 1, client_correlation_id="k")
+        run_until_idle(hub, billing)
+        [step] = billing.browse("invoices")
+        if state == "dead":
+            with billing.session() as session:
+                session.reject(session.receive("invoices", timeout=0), "not yet")
+                session.commit()
+        assert "already answered" not in str(diagnose("k", hub, billing))
+        backup(tmp_path / "billing.db", tmp_path / "backup.db", replace=False)
+        billing.redrive()
+        billing.listen("invoices", lambda message, context: context.reply("booked"))
+        run_until_idle(hub, billing)
+
+    with QueueManager("billing", tmp_path / "backup.db") as restored:
+        found = diagnose("k", hub, restored)
+        text = str(trace("k", hub, restored))
+    assert (found.state, found.message_id) == (state, step.id) and "already answered" in found.cause
+    queue = "DMQ" if state == "dead" else "invoices"
+    assert f"purge({queue!r}, ids=[{step.id!r}])" in found.checks[0] and "listener" not in str(found)
+    assert text.index("arrived on invoices") < text.index("arrived on requests from billing")

@@ -194,6 +194,8 @@ class Journey:
             return self._late_signal("retrying", "no retry can succeed", "purge it")
         if self._signal and last.kind == kinds.FILED:
             return self._unread_signal()
+        if self._is_repeat:
+            return self._repeat("retrying" if self._failure else "waiting", last.queue)
         count = self._failure.facts.get("deliveries", 1) if self._failure else 0
         why, checks = why_waiting(self._sources, last, count)
         if self._step_ended:
@@ -209,6 +211,23 @@ class Journey:
         )
         return self._troubled(
             "retrying", f"{route} {'failed' if self._error else 'was rolled back'}; {why}", checks
+        )
+
+    @property
+    def _is_repeat(self) -> bool:
+        """Of a message that is still on a queue: whether the hub has its component's answer to it."""
+        story, last = self._story, self._last
+        if self._peer or not story.is_for_component(last.message_id):
+            return False
+        return story.has_reply(self._step_id) and story.is_answered(last)
+
+    def _repeat(self, state: State, queue: str) -> Diagnosis:
+        last = self._last
+        cause = (
+            f"it is on {queue!r}, but it was already answered and the hub has the reply, so it is a repeat"
+        )
+        return self._says(
+            state, cause, remedies.for_a_repeat(last.manager, queue, last.message_id), "component"
         )
 
     @property
@@ -335,6 +354,8 @@ class Journey:
                 return self._gone("dead", cause, checks)
             checks += [remedies.retry(end.manager, self._call_id), *by_hand]
             return self._troubled("dead", f"{cause}, but its instance stays, dead", checks)
+        if self._is_repeat:
+            return self._repeat("dead", str(dead_queue) if end.kind == kinds.DEAD else end.queue)
         may_redrive = False
         if self._is_signal and self._is_past:
             checks.append(f"{remedies.SIGNAL_CAME_LATE}, so remove it, {remedies.purge(end)}")

@@ -49,6 +49,15 @@ def for_a_duplicate(death: Event, call_id: str) -> list[str]:
     ]
 
 
+def for_a_repeat(manager: str, queue: str, id: str) -> list[str]:
+    """For a step's message whose answer the hub has already."""
+    return [
+        f"handling it would do the work a second time, so remove it, on {manager!r}: "
+        f"purge({queue!r}, ids=[{id!r}])",
+        f"was the store of {manager!r} restored? Then look for other repeats before you start it",
+    ]
+
+
 def for_a_lost_body(death: Event, call_id: str) -> list[str]:
     """For an instance whose undo or compensation is due, and has nothing to be invoked with."""
     return [

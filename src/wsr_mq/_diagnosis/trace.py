@@ -127,14 +127,26 @@ def _merged(records: Mapping[str, deque[Event]]) -> Iterable[Event]:
     """Keeps each manager's own order, and shows a message's arrival after what its sender did with it.
 
     If a lost acknowledgement makes that impossible, the arrival comes at least after the send.
+
+    A restored manager has no record of the replies that it sent since its backup. Such a reply comes after
+    the arrival there of what had been sent to it, as that may have caused the reply.
     """
     total = Counter((event.manager, event.message_id) for events in records.values() for event in events)
     shown: Counter[tuple[str, str]] = Counter()
 
+    def is_on_its_way(source: str, target: str) -> bool:
+        return any(shown[source, e.message_id] and sender_of(e) == source for e in records.get(target, ()))
+
     def reluctance(name: str) -> tuple[int, bool, bool, str]:
         event = records[name][0]
-        before = sender_of(event) or "", event.message_id
-        waits = 0 if shown[before] == total[before] else 1 if shown[before] else 2
+        sender = sender_of(event) or ""
+        before = sender, event.message_id
+        if not total[before]:
+            waits = 2 if is_on_its_way(name, sender) else 0
+        elif shown[before] == total[before]:
+            waits = 0
+        else:
+            waits = 1 if shown[before] else 3
         return waits, name != current, _is_not_origin(event), name
 
     current = ""

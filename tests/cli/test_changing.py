@@ -114,3 +114,21 @@ def test_a_calls_id_selects_its_messages_and_a_messages_id_only_that_one(cli, qm
     qm.send("orders", "call", properties={"CSCCorrelationID": "order-7"})
     cli("purge", store, "orders", "--yes", "--id", "order-7", "--id", first)
     assert [message.body for message in qm.browse("orders")] == ["reply"]
+
+
+@pytest.mark.parametrize("command", [["redrive"], ["purge", "--yes"], ["purge", "--dry-run"]])
+def test_a_filter_that_matches_nothing_gets_a_hint_and_is_no_error(cli, qm, store, command):
+    assert cli(*command, store, "DMQ").err == ""
+    result = cli(*command, store, "DMQ", "--source", "typo")
+    assert result.out.endswith(" 0 messages from DMQ.\n")
+    assert "Nothing in DMQ matches" in result.err and "wsr-mq dead" in result.err
+    assert "wsr-mq diagnose" in cli(*command, store, "DMQ", "--id", "typo").err
+
+
+def test_a_purge_tells_a_message_in_flight_from_no_match(cli, qm, store):
+    qm.create_queue("q")
+    id = qm.send("q", 1)
+    with qm.session() as session:
+        session.receive("q", timeout=0)
+        assert "is being handled" in cli("purge", store, "q", "--id", id).err
+        assert "wsr-mq browse" in cli("purge", store, "q", "--id", "typo").err

@@ -36,6 +36,18 @@ def _with_progress(steps: Iterable[int], total: int) -> int:
     return done
 
 
+def _explain_none(qm: QueueManager, queue: str, filters: Filters) -> None:
+    """For a command that has found no message to take. That is no error, as a script may run it twice."""
+    if next(qm.browse(queue, **filters), None):
+        say(f"What matches in {queue} is being handled: `wsr-mq workers` shows by whom.", err=True)
+    elif filters:
+        command = "dead" if Local(qm).definition(queue).kind == "dead" else "browse"
+        hint = f"`wsr-mq {command}` shows what it holds"
+        if "ids" in filters:
+            hint += ", and `wsr-mq diagnose` finds an id"
+        say(f"Nothing in {queue} matches the filters: {hint}.", err=True)
+
+
 def _new_body(
     qm: QueueManager, queue: str, filters: Filters, data: bytes, kind: bodies.Kind | None, encoding: str
 ) -> tuple[str, Any]:
@@ -100,12 +112,15 @@ def redrive(
     else:
         total = sum(1 for _ in Local(qm).free_ids(queue, filters))
         steps = Local(qm).redrive_in_steps(queue, filters, limit, dry_run, rate, priority)
+    has_found_none = total == 0
     total = total if limit is None else min(total, limit)
     moved = _with_progress(steps, total)
     pace = f", due at {rate_in_words(rate)}" if rate and moved else ""
     say(f"{'Would redrive' if dry_run else 'Redrove'} {count(moved)} from {queue}{pace}.")
     if moved < total:
         say(f"Left dead, because the source queue is full or gone: {count(total - moved)}.")
+    if has_found_none:
+        _explain_none(qm, queue, filters)
 
 
 @click.command()
@@ -117,7 +132,10 @@ def redrive(
 def purge(qm: QueueManager, queue: str, filters: Filters, dry_run: bool, yes: bool) -> None:
     """Delete messages, except those being handled."""
     if dry_run:
-        say(f"Would purge {count(sum(1 for _ in Local(qm).free_ids(queue, filters)))} from {queue}.")
+        total = sum(1 for _ in Local(qm).free_ids(queue, filters))
+        say(f"Would purge {count(total)} from {queue}.")
+        if not total:
+            _explain_none(qm, queue, filters)
         return
     # By id, so that what the application sends while the question waits is not deleted unseen.
     ids = list(Local(qm).free_ids(queue, filters))
@@ -127,6 +145,8 @@ def purge(qm: QueueManager, queue: str, filters: Filters, dry_run: bool, yes: bo
             raise click.ClickException("nothing was purged: answer y, or pass --yes")
     steps = (qm.purge(queue, ids=ids[start : start + _STEP]) for start in range(0, len(ids), _STEP))
     say(f"Purged {count(_with_progress(steps, len(ids)))} from {queue}.")
+    if not ids:
+        _explain_none(qm, queue, filters)
 
 
 def _say_paused(qm: QueueManager, queue: str) -> None:

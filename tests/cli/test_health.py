@@ -157,3 +157,40 @@ def test_after_the_grace_run_returns_the_hung_handlers_messages_on_every_manager
         assert (stats.depth, stats.in_flight, stats.last_error) == (1, 0, None)
         assert [message.delivery_count for message in qm.browse("hung")] == [0]
         assert bodies(qm, "out") == []
+
+
+@pytest.mark.parametrize(("ordered", "group"), [(True, None), (False, "g")])
+def test_a_wait_behind_a_failed_head_is_trouble(cli, past, store, ordered, group):
+    past.create_queue("q", ordered=ordered, backoff=86400)
+    head = past.send("q", 1, group=group)
+    past.listen("q", lambda message, context: 1 / 0)
+    run_until_idle(past)
+    assert cli("health", store, "--max-wait", 60).out.startswith("Healthy")
+    past.send("q", 2, group=group)
+    [problem] = cli("health", store, "--max-wait", 60, "--json", status=1).json()["problems"]
+    assert problem["message_id"] == head and f"behind {head}, which has failed" in problem["reason"]
+    assert cli("health", store, "--max-wait", 7200).out.startswith("Healthy")
+
+
+def test_a_wait_that_somebody_chose_is_no_trouble(cli, past, store):
+    for queue in ("delayed", "deferred", "next delayed"):
+        past.create_queue(queue, ordered=True, backoff=86400)
+        past.send(queue, 1, delay=86400 if queue == "delayed" else 0)
+        past.send(queue, 2, delay=86400 if queue == "next delayed" else 0)
+        past.send(queue, 3)
+    past.listen("deferred", lambda message, context: context.defer(86400))
+    past.listen("next delayed", lambda message, context: 1 / 0)
+    run_until_idle(past)
+    assert cli("health", store, "--max-wait", 60).out.startswith("Healthy")
+
+
+def test_the_wait_behind_a_head_counts_from_its_first_failure(cli, past, store, clock):
+    past.create_queue("q", ordered=True, backoff=1000)
+    past.send("q", 1, delay=1500)
+    past.send("q", 2)
+    past.listen("q", lambda message, context: 1 / 0)
+    for seconds in (1500, 1000, 1000):
+        clock.advance(seconds)
+        run_until_idle(past)
+    [problem] = cli("health", store, "--max-wait", 2000, "--json", status=1).json()["problems"]
+    assert 2100 <= problem["seconds"] < 3000

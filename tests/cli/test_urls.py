@@ -129,3 +129,13 @@ def test_only_a_url_needs_the_http_extra(shop, nobody):
     assert (local.returncode, remote.returncode) == (0, 1)
     [line] = remote.stderr.splitlines()
     assert 'pip install "lxml' in line
+
+
+def test_a_url_tells_of_a_failed_head(cli, qm, clock, served):
+    qm.create_queue("q", ordered=True, backoff=600)
+    head, _ = qm.send("q", 1), qm.send("q", 2)
+    qm.listen("q", lambda message, context: 1 / 0)
+    run_until_idle(qm)
+    clock.advance(61)
+    [problem] = cli("health", served(qm), "--max-wait", 60, "--json", status=1).json()["problems"]
+    assert (problem["message_id"], problem["seconds"]) == (head, 61)

@@ -11,13 +11,14 @@ from wsr_mq._ledger.change import Change
 from wsr_mq._ledger.identity import listener_of, process_of
 from wsr_mq._ledger.ledger import Ledger
 from wsr_mq._model.clock import SECOND
-from wsr_mq._model.events import QueueStats
-from wsr_mq._model.inspection import Held, Listening, Vitals
+from wsr_mq._model.events import ARRIVALS, DELIVERY_FAILED, QueueStats
+from wsr_mq._model.inspection import FailedHead, Held, Listening, Vitals
 from wsr_mq._store import instances
 from wsr_mq._store.rows import DELAYED, HELD
 from wsr_mq._store.sql import START
 
 _FRONT = 20  # rows of a transfer queue that show how long it has been failing
+_HEADS = 20  # failed heads whose history is read, to find the one that has held others up the longest
 
 
 def vitals_of(ledger: Ledger, queues: Sequence[QueueStats]) -> list[Vitals]:
@@ -37,6 +38,9 @@ def vitals_of(ledger: Ledger, queues: Sequence[QueueStats]) -> list[Vitals]:
             dead_instances=dead_instances,
             dead_instance=dead_instance,
             holds_replies=stats.ready > 0 and workers.is_reply_queue(ledger, stats.queue),
+            failed_head=_failed_head(ledger, stats.queue)
+            if stats.blocked and stats.kind == "local"
+            else None,
         )
         found.append(vitals)
     return found
@@ -57,6 +61,22 @@ def _tried_since(change: Change, queue: str) -> list[int]:
     """A transfer that fails again and again is seldom ready: it is in an attempt, or in a back-off."""
     rows = [row for state in (HELD, DELAYED) for row in change.tx.page(queue, state, START, _FRONT)]
     return [row.ready_at for row in rows if row.trouble and row.ready_at]
+
+
+def _failed_head(ledger: Ledger, queue: str) -> FailedHead | None:
+    """Only the time since its first failure counts. Until then, the others waited for their turn as usual."""
+    now = ledger.clock._time()
+    waiting_since = dict(ledger.store.read(lambda tx: tx.failed_heads(queue, now, _HEADS)))
+    if not waiting_since:
+        return None
+    failing_since: dict[str, int] = {}
+    for event in ledger.store.read(lambda tx: tx.events(("message_id",), *waiting_since)):
+        if event.kind in ARRIVALS:  # a redrive is a new start
+            failing_since.pop(event.message_id, None)
+        elif event.kind == DELIVERY_FAILED:
+            failing_since.setdefault(event.message_id, event.at)
+    since, id = min((max(since, failing_since.get(id, 0)), id) for id, since in waiting_since.items())
+    return FailedHead(id, max(0, now - since) / SECOND)
 
 
 def _held(ledger: Ledger, stats: QueueStats, listeners: Sequence[Listening]) -> list[Held]:

@@ -38,6 +38,14 @@ class Held:
 
 
 @attrs.frozen
+class FailedHead:
+    """A message that has failed, and has held up its group or its ordered queue for `seconds` since."""
+
+    message_id: str
+    seconds: float
+
+
+@attrs.frozen
 class Vitals:
     """All that the rule of trouble knows of a queue.
 
@@ -52,6 +60,7 @@ class Vitals:
     dead_instances: int = 0  # of which this queue is the reception
     dead_instance: str | None = None  # the client correlation id of one
     holds_replies: bool = False  # it has ready messages, and `Requester.reply` reads it
+    failed_head: FailedHead | None = None  # the one that has held others up the longest
 
     @property
     def workers(self) -> int:

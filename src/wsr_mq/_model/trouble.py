@@ -2,6 +2,7 @@
 
 A queue is in trouble when work on it is stuck: it could have moved on for longer than `max_wait`, or it
 never will without a person. A message that waits for its time, or an instance for its input, is not stuck.
+Nor is one whose turn comes after a delayed or deferred message. One that waits behind a failure is.
 Whatever else is worth a glance, such as a pause or a retry, is a finding of a lower level.
 """
 
@@ -69,6 +70,8 @@ class Health:
         waits = [held.seconds for held in self.vitals.held if held.by == "lost"]
         if self.vitals.wait is not None:
             waits.append(self.vitals.wait)
+        if self.vitals.failed_head:
+            waits.append(self.vitals.failed_head.seconds)
         return max(waits, default=None)
 
     @property
@@ -86,7 +89,12 @@ def judge(vitals: Vitals, max_wait: float, max_dead: int | None) -> Health:
     if vitals.stats.kind == "dead":
         trouble = [*_too_many_dead(vitals, max_dead)]
     else:
-        trouble = [*_long_waits(vitals, max_wait), *_long_holds(vitals, max_wait), *_dead_ends(vitals)]
+        trouble = [
+            *_long_waits(vitals, max_wait),
+            *_waits_behind_a_failure(vitals, max_wait),
+            *_long_holds(vitals, max_wait),
+            *_dead_ends(vitals),
+        ]
     return Health(vitals, [*trouble, *_notes(vitals)])
 
 
@@ -128,6 +136,16 @@ def _long_waits(vitals: Vitals, max_wait: float) -> Iterator[Finding]:
         if limits and not stats.limited_by:  # a limit opens for a moment before each claim
             reason += f" (the queue has a {' and a '.join(limits.values())})"
         yield Finding("bad", label, reason, wait)
+
+
+def _waits_behind_a_failure(vitals: Vitals, max_wait: float) -> Iterator[Finding]:
+    head = vitals.failed_head
+    if head and head.seconds > max_wait:
+        reason = (
+            f"a message has waited {head.seconds:,.1f} s behind {head.message_id}, "
+            "which has failed and must finish first: diagnose that one"
+        )
+        yield Finding("bad", "Held up by a failure", reason, head.seconds, head.message_id)
 
 
 def _awaits_callers(vitals: Vitals) -> bool:

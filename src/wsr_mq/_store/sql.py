@@ -31,6 +31,7 @@ from wsr_mq._model.queue import Queue, load_queue
 from wsr_mq._store.history import History
 from wsr_mq._store.rows import (
     ASLEEP,
+    DELAYED,
     HELD,
     PARKED,
     PART,
@@ -370,6 +371,24 @@ class Tx(History):
         """The lane's row that is not BLOCKED, or else its first."""
         rows = self.lane(queue, lane, 1)
         return rows[0] if rows else None
+
+    def failed_heads(self, queue: str, now: int, limit: int) -> list[tuple[str, int]]:
+        """(message id, since when) of the heads that have failed, and keep the next of their lane waiting.
+
+        The longest wait comes first. A delivery in progress is already counted, and is no failure yet.
+        """
+        next_is_due = (
+            f"SELECT CASE WHEN due > sent_at THEN due ELSE sent_at END FROM wsr_mq_messages {self._on_queue} "
+            "AND lane BETWEEN head.lane AND head.lane AND lane <> '' AND seq <> head.seq "
+            "AND (expires = 0 OR expires > ?) ORDER BY lane, seq LIMIT 1"
+        )
+        heads = (
+            f"SELECT id, ({next_is_due}) AS since FROM wsr_mq_messages head {self._on_queue} "
+            f"AND lane <> '' AND state IN ({HELD}, {READY}, {DELAYED}) "
+            f"AND deliveries > CASE WHEN state = {HELD} THEN 1 ELSE 0 END"
+        )
+        sql = f"SELECT id, since FROM ({heads}) heads WHERE since <= ? ORDER BY since LIMIT {limit}"
+        return self.query(sql, (queue, now, queue, now))
 
     def waking(self, queue: str, now: int, limit: int) -> list[Row]:
         where = f"{self._on_queue} AND wake <> 0 AND wake <= ? ORDER BY wake LIMIT {limit}"

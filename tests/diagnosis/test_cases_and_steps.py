@@ -182,6 +182,7 @@ def test_a_restored_step_that_was_answered_is_a_repeat(open_manager, tmp_path, s
 
     with QueueManager("billing", tmp_path / "backup.db") as restored:
         found = diagnose("k", hub, restored)
+        assert diagnose(step.id, hub, restored).checks[0] == found.checks[0]
         text = str(trace("k", hub, restored))
     assert (found.state, found.message_id) == (state, step.id) and "already answered" in found.cause
     queue = "DMQ" if state == "dead" else "invoices"

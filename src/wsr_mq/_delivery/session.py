@@ -105,6 +105,11 @@ class Session:
         `fn` must not change anything through the manager. On SQLite, foreign keys are enforced on its
         connection. Its pragmas, temporary tables, attached databases and SQL functions do not outlast the
         commit. Setting any of them makes the store open a new connection, and ":memory:" copy itself.
+
+        On PostgreSQL, its role and prepared statements end when it returns. Its settings, temporary tables,
+        cursors, advisory locks and `LISTEN` end with the commit or the rollback. A slow statement is not cut.
+        Every 5 s, one more connection asks whether the server is still running it. After 20 s with no sign of
+        that, the connection counts as lost.
         """
         self._open().enlist(fn)
 

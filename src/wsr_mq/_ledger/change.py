@@ -264,10 +264,11 @@ class Change:
 
     def hold(self, rows: Sequence[Row], holder: str) -> None:
         """Gives rows to their holder at once, and counts a delivery of each."""
-        self.tx.hold([row.seq for row in rows], holder, self.now, numbered=is_for_several(holder))
+        numbered = is_for_several(holder)
+        self.tx.hold([row.seq for row in rows], holder, self.now, numbered=numbered)
         for row in rows:
             row.state = HELD
-            row.holder = holder_of_row(holder, row.seq)
+            row.holder = holder_of_row(holder, row.seq) if numbered else holder
             row.deliveries += 1
             row.wake = 0
 

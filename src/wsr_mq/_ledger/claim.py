@@ -188,14 +188,15 @@ def _take(change: Change, queue: Queue, request: ClaimRequest, rows: list[Row]) 
         return _acknowledge(change, queue, rows)
     if request.destination:
         rows = _one_batch(_with_group_followers(change, rows, request.limit))
-    for place, row in enumerate(rows):
-        objection = _objection(change, queue, request, request.holder, row)
-        if objection is None:
-            continue
-        if place == 0:
-            return objection
-        rows = rows[:place]
-        break
+    if request.gate or request.routine_only:
+        for place, row in enumerate(rows):
+            objection = _objection(change, queue, request, request.holder, row)
+            if objection is None:
+                continue
+            if place == 0:
+                return objection
+            rows = rows[:place]
+            break
     change.hold(rows, request.holder)
     return Claimed(queue, rows)
 

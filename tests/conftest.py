@@ -29,14 +29,14 @@ POSTGRES_SMOKE = (
     "tests/test_promises.py",
 )
 
-# These files have tests with many costly cases. Of each test, all cases but the first and the last are slow.
+# These files and folders have tests with many costly cases. Of each test, all cases but the first and the last are slow.
 SAMPLED = (
     "tests/aio/test_cancelling.py",
     "tests/cli/test_changing.py",
     "tests/cli/test_command.py",
     "tests/cli/test_mending.py",
     "tests/cli/test_tracing.py",
-    "tests/console/test_changes.py",
+    "tests/console/",
     "tests/delivery/test_containment.py",
     "tests/delivery/test_flow.py",
     "tests/delivery/test_idle_cost.py",
@@ -44,6 +44,7 @@ SAMPLED = (
     "tests/delivery/test_listener.py",
     "tests/delivery/test_session.py",
     "tests/diagnosis/test_diagnose.py",
+    "tests/hcsc/",
     "tests/ledger/test_admission.py",
     "tests/ledger/test_operations.py",
     "tests/ledger/test_order.py",
@@ -69,10 +70,7 @@ SAMPLED = (
     "tests/transfer/test_arrival.py",
     "tests/transfer/test_pacing.py",
     "tests/transfer/test_transfer.py",
-    "tests/wire/test_client.py",
-    "tests/wire/test_format.py",
-    "tests/wire/test_remote.py",
-    "tests/wire/test_server.py",
+    "tests/wire/",
 )
 
 

@@ -6,7 +6,7 @@ root=$(realpath "$(dirname "$0")/..")
 home=${WSR_MQ_WINE:-${XDG_CACHE_HOME:-$HOME/.cache}/wsr_mq-wine}
 usr=$home/root/usr
 wheels="attrs structlog colorama pytest pytest-timeout hypothesis click rich lxml urllib3 cheroot trustme
-  flask cronsim cattrs cryptography==42.0.8 psycopg[binary] tzdata" # later cryptography wheels do not load under Wine
+  flask cronsim cattrs sqlalchemy cryptography==42.0.8 psycopg[binary] tzdata" # later cryptography wheels do not load under Wine
 
 wine() {
   # Wine's own C runtime gives a lock conflict no errno, so Python's is used.

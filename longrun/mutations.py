@@ -34,6 +34,12 @@ MUTATIONS = {
         "lanes = {row.seq: row.lane for row in rows}",
         "scenarios/test_crashes.py::test_an_owner_that_was_taken_for_dead_commits_nothing",
     ),
+    "settling-one-message-without-ownership": Mutation(
+        "Change.remove_if_held",
+        "removed = self.tx.delete_if_held(row)",
+        "removed = self.tx.delete_if_held(self.tx.rows('WHERE seq = ?', (row.seq,))[0])",
+        "scenarios/test_crashes.py::test_an_owner_that_was_taken_for_dead_commits_nothing",
+    ),
     "acknowledged-before-the-commit": Mutation(
         "_take",
         "if request.holder is None:",

@@ -67,9 +67,11 @@ def test_a_live_handler_keeps_its_message_for_ten_leases(main, open_file, clock)
     assert (deliveries, main.depth("in")) == (["owner"], 0)
 
 
-def test_an_owner_that_was_taken_for_dead_commits_nothing(live, spawn, path):
+@pytest.mark.parametrize("count", [1, 2])  # one message is settled by other statements than several
+def test_an_owner_that_was_taken_for_dead_commits_nothing(live, spawn, path, count):
     sql(path, "CREATE TABLE bills (body TEXT)")
-    live.send("in", "order")
+    for _ in range(count):
+        live.send("in", "order")
     child = spawn(
         """
         import runpy
@@ -77,7 +79,8 @@ def test_an_owner_that_was_taken_for_dead_commits_nothing(live, spawn, path):
 
         qm = open_main()
         session = qm.session()
-        session.send("out", session.receive("in").body)
+        for message in session.receive_many("in", 2):
+            session.send("out", message.body)
         session.enlist(lambda connection: connection.execute("INSERT INTO bills VALUES ('order')"))
         if "://" not in path:
             runpy.run_path(sys.argv[2])["lose_liveness_locks"](qm)
@@ -97,7 +100,7 @@ def test_an_owner_that_was_taken_for_dead_commits_nothing(live, spawn, path):
         child.send_signal(signal.SIGCONT)
         assert child.communicate("commit\n", timeout=20)[0] == "claim_lost\n"
         assert live.stats("in").in_flight == 1
-    assert (live.depth("in"), live.depth("out"), sql(path, "SELECT * FROM bills")) == (0, 0, [])
+    assert (live.depth("in"), live.depth("out"), sql(path, "SELECT * FROM bills")) == (count - 1, 0, [])
 
 
 def test_a_long_delay_survives_restarts_and_is_delivered_once_on_time(main, open_file, clock):

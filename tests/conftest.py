@@ -29,7 +29,7 @@ POSTGRES_SMOKE = (
     "tests/test_promises.py",
 )
 
-# These files and folders have tests with many costly cases. Of each test, all cases but the first and the last are slow.
+# The tests here have many costly cases. Of each test, all cases but the first and the last are slow.
 SAMPLED = (
     "tests/aio/test_cancelling.py",
     "tests/cli/test_changing.py",

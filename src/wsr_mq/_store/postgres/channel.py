@@ -29,7 +29,18 @@ DEFERRED = ("22", "23", "P0")  # what a deferred constraint or trigger raises
 _PREPARED = 300  # statements that a connection keeps planned
 _READ_ONLY_LIFE = 1  # seconds; then a new connection finds out whether the address leads to a writer
 _GREETING = "SELECT pg_backend_pid(), current_setting('transaction_read_only') = 'on', pg_is_in_recovery()"
-_ALWAYS_READ_COMMITTED: Statement = ("SET default_transaction_isolation = 'read committed'", ())
+# A queue's depth swings faster than its statistics, and a plan made while it was empty must not scan it.
+PLANNER = {
+    "enable_seqscan": "off",
+    "enable_bitmapscan": "off",
+    "jit": "off",
+    "plan_cache_mode": "force_generic_plan",
+}
+_SESSION = {"default_transaction_isolation": "read committed", **PLANNER}
+_SET_SESSION: Statement = (
+    "SELECT " + ", ".join(f"set_config('{name}', '{value}', false)" for name, value in _SESSION.items()),
+    (),
+)
 # For one transaction, as a pooler needs. `SET TRANSACTION` would warn where there is no `BEGIN`.
 _READ_COMMITTED: Statement = ("SET transaction_isolation = 'read committed'", ())
 
@@ -131,7 +142,7 @@ class Channel:
             [(pid, self.read_only, self.standby)] = self.exchange([(_GREETING, ())], "")
             # A pooler makes up the process id that it announces. Behind one, nothing outlasts a transaction.
             self.direct = pid == self._pg.backend_pid
-            self.settings = [_ALWAYS_READ_COMMITTED] if self.direct else []  # to be made again after a reset
+            self.settings = [_SET_SESSION] if self.direct else []  # to be made again after a reset
             if self.settings:
                 self.exchange(self.settings, "")
         except BaseException:

@@ -13,7 +13,7 @@ import psycopg
 
 from wsr_mq._model.queue import Queue, load_queue
 from wsr_mq._store.contract import LOCK_WAIT, enlist_failed
-from wsr_mq._store.postgres.channel import DEFERRED, Channel, Statement, ended_by_function
+from wsr_mq._store.postgres.channel import DEFERRED, PLANNER, Channel, Statement, ended_by_function
 from wsr_mq._store.postgres.tx import NOW, QUEUES, PostgresTx, SchemaInfo
 from wsr_mq._store.rows import Row
 
@@ -23,15 +23,8 @@ _WAITING = 1000  # statements
 _KNOWN_QUEUES = 2000  # definitions that a store remembers, at most
 _GUESSED_ROWS = 100  # the check compares each row with each
 
-# A queue's depth swings faster than its statistics, and a plan made while it was empty must not scan it.
-_PLANNER = {
-    "enable_seqscan": "off",
-    "enable_bitmapscan": "off",
-    "jit": "off",
-    "plan_cache_mode": "force_generic_plan",
-}
-_PLAN = "SELECT " + ", ".join(f"set_config('{name}', '{value}', true)" for name, value in _PLANNER.items())
-_UNPLAN = "SELECT " + ", ".join(f"set_config('{name}', NULL, true)" for name in _PLANNER)
+_PLAN = "SELECT " + ", ".join(f"set_config('{name}', '{value}', true)" for name, value in PLANNER.items())
+_UNPLAN = "SELECT " + ", ".join(f"set_config('{name}', NULL, true)" for name in PLANNER)
 _FOR_FUNCTION = f"{_UNPLAN}, set_config('lock_timeout', '{LOCK_WAIT}s', true)"
 _SETTINGS = (
     f"{_PLAN}, set_config('lock_timeout', ?, true), "
@@ -76,8 +69,12 @@ class ReadingTx(PostgresTx):
 
     def _opening(self) -> list[Statement]:
         self.open = self._snapshot
-        begin = ["BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"] if self._snapshot else []
-        return [(sql, ()) for sql in [*begin, _PLAN]]
+        statements: list[Statement] = []
+        if self._snapshot:
+            statements.append(("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY", ()))
+        if not self._channel.direct:  # otherwise its session has these settings
+            statements.append((_PLAN, ()))
+        return statements
 
     def _exchange(self) -> list[Any]:
         statements, self._waiting = self._waiting, []

@@ -1,5 +1,6 @@
 import collections
 import contextlib
+import gc
 import itertools
 import os
 import signal
@@ -135,6 +136,14 @@ def new_store(request):
 @pytest.fixture
 def store(new_store):
     return new_store()
+
+
+@pytest.fixture
+def no_collector():
+    """For a test that traces the library's calls, into which the collector would put finalizers."""
+    gc.disable()
+    yield
+    gc.enable()
 
 
 @pytest.fixture

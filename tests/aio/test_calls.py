@@ -188,6 +188,7 @@ async def test_the_loop_that_holds_the_stores_lock_can_go_on_and_release_it(qm, 
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("no_collector")
 async def test_neither_the_store_nor_a_64_mib_body_is_touched_on_the_loop(new_file):
     touched, body = set(), "x" * 2**26
 

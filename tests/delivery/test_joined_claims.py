@@ -193,6 +193,7 @@ def test_sends_that_share_a_commit_with_one_that_fails_are_delivered_once(qm, se
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("no_collector")
 def test_an_interrupt_anywhere_in_the_send_costs_the_listener_nothing(qm, seen, logs):
     def tripwire(frame, event, _):
         if frame.f_code.co_filename.startswith(PACKAGE) and next(entries) == step:

@@ -84,6 +84,7 @@ def test_no_selector_scans_twice_however_many_are_in_use(main, monkeypatch, sele
     assert look() == 0
 
 
+@pytest.mark.usefixtures("no_collector")
 def test_a_reject_costs_the_same_however_many_are_held(main):
     def cost(count):
         fill(main, "in", count)

@@ -12,7 +12,7 @@ import psycopg
 
 from wsr_mq._store.postgres.address import Address
 from wsr_mq._store.postgres.channel import Channel, Statement
-from wsr_mq._store.postgres.pipelined import ReadingTx
+from wsr_mq._store.postgres.pipelined import UNPLAN, ReadingTx
 from wsr_mq._store.postgres.pool import STALL, Pool
 from wsr_mq._store.postgres.store import any_lease, check_server, schema_info, with_lease
 from wsr_mq._store.postgres.tx import APPLICATIONS, OPEN, QUEUES, SEQUENCE, SchemaInfo
@@ -49,7 +49,11 @@ class _BulkTx(ReadingTx):
 
     def _opening(self) -> list[Statement]:
         self.open = True
-        return [("BEGIN ISOLATION LEVEL READ COMMITTED", ()), (_SETTINGS, (self._channel.session,))]
+        return [
+            ("BEGIN ISOLATION LEVEL READ COMMITTED", ()),
+            (UNPLAN, ()),  # it reads whole tables, which the session's settings would keep from scanning
+            (_SETTINGS, (self._channel.session,)),
+        ]
 
     def _wait_for(self, sql: str, values: Sequence[Any]) -> None:
         self.run(sql, values)

@@ -24,8 +24,8 @@ _KNOWN_QUEUES = 2000  # definitions that a store remembers, at most
 _GUESSED_ROWS = 100  # the check compares each row with each
 
 _PLAN = "SELECT " + ", ".join(f"set_config('{name}', '{value}', true)" for name, value in PLANNER.items())
-_UNPLAN = "SELECT " + ", ".join(f"set_config('{name}', NULL, true)" for name in PLANNER)
-_FOR_FUNCTION = f"{_UNPLAN}, set_config('lock_timeout', '{LOCK_WAIT}s', true)"
+UNPLAN = "SELECT " + ", ".join(f"set_config('{name}', NULL, true)" for name in PLANNER)
+_FOR_FUNCTION = f"{UNPLAN}, set_config('lock_timeout', '{LOCK_WAIT}s', true)"
 _SETTINGS = (
     f"{_PLAN}, set_config('lock_timeout', ?, true), "
     "set_config('idle_in_transaction_session_timeout', ?, true), set_config('synchronous_commit', ?, true), "

@@ -21,7 +21,9 @@ def why_waiting(sources: Sources, event: Event, failures: int) -> tuple[str, lis
         return f"it has just left {event.queue!r}", ["ask again"]
     why, checks = _reason(found, event, failures > 0)
     if found.ahead:
-        count = f"{'at least ' * (found.ahead >= MOST_AHEAD)}{found.ahead:,} message{'s' * (found.ahead > 1)}"
+        count = "1 message" if found.ahead == 1 else f"{found.ahead:,} messages"
+        if found.ahead >= MOST_AHEAD:
+            count = f"at least {count}"
         why += f"; it is behind a backlog, with {count} ahead of it"
     queue = found.queue
     if queue.max_deliveries and failures >= queue.max_deliveries:

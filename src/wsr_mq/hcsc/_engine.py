@@ -329,10 +329,14 @@ class Engine:
             step.deadline = self._host.now() + timeout
         self.note(step)
 
+    def _has_passed(self, deadline: int) -> bool:
+        """Until then, all that is here is in time, even if the clock has stepped back since it came."""
+        return 0 < deadline <= self._now
+
     def _end_without_result(self, step: Step, awaited: Sequence[Step]) -> None:
         """Its own time has run out, or a cancel has come, whichever was first."""
         cancel, timer = self._cancel_order(), (step.deadline, TIMER)
-        if cancel and not (0 < step.deadline <= self._now and timer < cancel):
+        if cancel and not (self._has_passed(step.deadline) and timer < cancel):
             self._raise_cancel(step)
         elif step.kind == "sleep":
             self.close(step, None, timer)
@@ -356,7 +360,7 @@ class Engine:
         cancel = self._cancel_order()
         # A step that has an outcome came before any cancel that is still to be raised.
         timely = [*ends, *(signal for signal in signals if not cancel or signal[0] < cancel)]
-        if deadline:
+        if self._has_passed(deadline):
             timely = [end for end in timely if end[0] < (deadline, TIMER)]
         if timely:
             order, _, step, signal = min(timely, key=lambda end: end[:2])
@@ -367,7 +371,7 @@ class Engine:
                 if mark:  # otherwise `first` commits it with its own record
                     self._commit()
             return step
-        if cancel or 0 < deadline <= self._now:
+        if cancel or self._has_passed(deadline):
             return None
         for step in steps if mark else ():
             step.awaited = True
@@ -422,7 +426,7 @@ class Engine:
         limit = None if is_ending else self._cancel_order()
         ends: list[tuple[Order, int, Step, Input | None]] = []
         for kind, step in self._open.items():
-            if kind in self._inbox.by_kind or 0 < step.deadline <= self._now:
+            if kind in self._inbox.by_kind or self._has_passed(step.deadline):
                 reply = self._inbox.first(kind)
                 if reply and reply.gave_up and step.undo and _inner.lost_its_reply(self._host, reply):
                     step.lost_body = True
@@ -440,9 +444,9 @@ class Engine:
 
     def _end_of(self, step: Step, reply: Input | None) -> tuple[Order, Input | None] | None:
         timer = (step.deadline, TIMER)
-        if reply and not (step.deadline and timer < self._inbox.order_of(reply)):
-            return self._inbox.order_of(reply), reply
-        return (timer, None) if 0 < step.deadline <= self._now else None
+        if self._has_passed(step.deadline) and (reply is None or timer < self._inbox.order_of(reply)):
+            return timer, None
+        return (self._inbox.order_of(reply), reply) if reply else None
 
     def _end_call(self, step: Step, reply: Input | None, order: Order, is_ending: bool) -> None:
         if reply is None:

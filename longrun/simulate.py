@@ -1,6 +1,7 @@
 """The seeded flows of the test suite, in turn, for many more seeds.
 
-A full flow takes long, so most runs are of two or three calls in flight together, or of one.
+A full flow takes long, so most runs are of two or three calls in flight together, or of one. The flow of
+persistent processes takes longest, and has the fewest turns, as the part `processes` covers them too.
 """
 
 import functools
@@ -14,7 +15,8 @@ from concurrent.futures import ProcessPoolExecutor
 from longrun import ROOT
 
 # The file, and its table of the kinds of call.
-_FLOWS = [("flow.py", "ENDS"), ("saga_flow.py", "ANSWERS"), ("paced_flow.py", "PARTS")]
+_CALLS, _SAGAS, _PACED = ("flow.py", "ENDS"), ("saga_flow.py", "ANSWERS"), ("paced_flow.py", "PARTS")
+_FLOWS = [_CALLS, _SAGAS, _PACED, _CALLS, _PACED, _CALLS]
 _FULL_SIZE = 1 / 50
 _SIZES = [1, 1, 2, 2, 2, 3]  # calls in a run that is not of full size
 
@@ -24,16 +26,24 @@ def _names(file):
     return runpy.run_path(str(ROOT / "tests/testing" / file))
 
 
-def _faults(seed):
+def _plan(seed):
+    """The flow to run, and its kinds of call. None stands for the full flow."""
     file, table = _FLOWS[seed % len(_FLOWS)]
     chance, names = random.Random(f"size {seed}"), _names(file)
     kinds = None
     if chance.random() >= _FULL_SIZE:
         kinds = chance.sample(list(names[table]), chance.choice(_SIZES))
-    return Counter(fault.kind for fault in names["run_flow"](seed, kinds=kinds).faults)
+    return names["run_flow"], kinds
+
+
+def _faults(seed):
+    run_flow, kinds = _plan(seed)
+    return Counter(fault.kind for fault in run_flow(seed, kinds=kinds).faults)
 
 
 def run(seeds, jobs):
+    several = sum(kinds is None or len(kinds) > 1 for _, kinds in map(_plan, seeds))
+    print(f"{several:,} of the runs have several calls or jobs")
     return run_seeds("simulate", _faults, "faults", seeds, jobs)
 
 

@@ -1,4 +1,4 @@
-"""The seeded flows of the test suite, in turn, for many more seeds.
+"""The seeded flows of the test suite, for many more seeds.
 
 A full flow takes long, so most runs are of two or three calls in flight together, or of one. The flow of
 persistent processes takes longest, and has the fewest turns, as the part `processes` covers them too.
@@ -16,7 +16,7 @@ from longrun import ROOT
 
 # The file, and its table of the kinds of call.
 _CALLS, _SAGAS, _PACED = ("flow.py", "ENDS"), ("saga_flow.py", "ANSWERS"), ("paced_flow.py", "PARTS")
-_FLOWS = [_CALLS, _SAGAS, _PACED, _CALLS, _PACED, _CALLS]
+_FLOWS = [_CALLS] * 3 + [_PACED] * 2 + [_SAGAS]
 _FULL_SIZE = 1 / 50
 _SIZES = [1, 1, 2, 2, 2, 3]  # calls in a run that is not of full size
 
@@ -28,9 +28,9 @@ def _names(file):
 
 def _plan(seed):
     """The flow to run, and its kinds of call. None stands for the full flow."""
-    file, table = _FLOWS[seed % len(_FLOWS)]
-    chance, names = random.Random(f"size {seed}"), _names(file)
-    kinds = None
+    chance = random.Random(f"size {seed}")
+    file, table = chance.choice(_FLOWS)
+    names, kinds = _names(file), None
     if chance.random() >= _FULL_SIZE:
         kinds = chance.sample(list(names[table]), chance.choice(_SIZES))
     return names["run_flow"], kinds

@@ -23,12 +23,6 @@ def untouched(qm, queue="q"):
     return bodies(qm, queue)
 
 
-def empty(qm, queue):
-    """A purge passes over a row that the claim of a cancelled receive has locked, until that rolls back."""
-    while qm.depth(queue):
-        qm.purge(queue)
-
-
 class Saboteur:
     """Cancels its task at a coroutine's nth suspension, and with `again` at every later one.
 
@@ -83,7 +77,7 @@ async def test_a_receive_cancelled_at_any_point_takes_nothing(qm, aqm, group, wa
     async for task in sweep(make):
         got = [] if task.cancelled() else [task.result().body]
         assert got + untouched(qm) == ["a", "b"]
-        empty(qm, "q")
+        qm.purge("q")
 
 
 async def test_a_session_outlives_a_receive_cancelled_at_any_point(qm, aqm):
@@ -98,7 +92,7 @@ async def test_a_session_outlives_a_receive_cancelled_at_any_point(qm, aqm):
         await session.commit()
         got = [] if task.cancelled() else [message.body for message in task.result()]
         assert got + untouched(qm) == ["a", "b"]
-        empty(qm, "q")
+        qm.purge("q")
 
 
 @pytest.mark.parametrize("ending", ["exit", "commit", "rollback", "close", "raise"])

@@ -20,7 +20,7 @@ import attrs
 from wsr_mq._ledger import instances
 from wsr_mq._ledger.change import NO_FACTS, Change, place_of
 from wsr_mq._ledger.definitions import drop_leftover_keys, redefine
-from wsr_mq._ledger.failure import in_send_order, instance_of, places_of, reread
+from wsr_mq._ledger.failure import in_send_order, instance_of, places_of, reread, untouched
 from wsr_mq._ledger.ledger import Ledger
 from wsr_mq._ledger.posting import answer_deleted_call
 from wsr_mq._ledger.reports import Filters, definition, matching, matching_in_send_order
@@ -34,7 +34,7 @@ from wsr_mq._model.queue import Queue, Rate, as_rate, check_count, forget_queue
 from wsr_mq._model.transfer import HORIZON
 from wsr_mq._store import subscriptions
 from wsr_mq._store.rows import ASLEEP, HELD, STATES, Row, checksum
-from wsr_mq._store.sql import PAGE, START
+from wsr_mq._store.sql import PAGE, START, Tx
 
 EncodedBody = tuple[int, bytes]  # a format and its bytes
 
@@ -132,13 +132,32 @@ def _still_free(ledger: Ledger, queue: str, seqs: list[int]) -> list[Row]:
     return in_send_order(free(ledger, on_queue))
 
 
+def _left_out(ledger: Ledger, rows: list[Row]) -> list[Row]:
+    """Those of a step's rows that are still as they were before it."""
+    seqs = [row.seq for row in rows]
+    return untouched(rows, ledger.store.read(lambda tx: tx.peek(seqs)))
+
+
+def _await_claims(ledger: Ledger, rows: list[Row]) -> None:
+    """A step passes over a row that a claim has locked. That claim may be cancelled, and roll back.
+
+    Each wait is a write of its own, which holds no other lock and so cannot deadlock.
+    """
+    for row in rows:
+        ledger.store.write(partial(Tx.get, seqs=[row.seq]), sync=False)
+
+
 def purge(ledger: Ledger, queue: str, filters: Filters, *, dry_run: bool = False) -> Iterator[int]:
     """Yields how many messages each step deleted. One that a live consumer is handling stays."""
     for rows in _in_steps(ledger, queue, filters):
         if dry_run:
             yield len(rows)
-        else:
-            yield ledger.write(partial(purge_step, queue=queue, rows=rows))
+            continue
+        while rows:
+            count = ledger.write(partial(purge_step, queue=queue, rows=rows))
+            yield count
+            rows = _left_out(ledger, rows) if count < len(rows) else []
+            _await_claims(ledger, rows)
 
 
 def purge_step(change: Change, queue: str, rows: list[Row]) -> int:
@@ -197,16 +216,24 @@ def redrive(
     rooms: dict[str, int] = {}  # a dry run fills no queue, so it keeps count from step to step
     full: set[str] = set()  # these sources take no more, or a later row would overtake one that had to stay
     for rows in steps:
-        if dry_run:
-            moved = len(ledger.read(partial(_returnable, rows=rows, limit=left, rooms=rooms)))
-        else:
-            work = partial(redrive_step, rows=rows, limit=left, how=how, first=total, full=full)
-            moved, full = ledger.write(work)
-        yield moved
-        total += moved
-        left -= moved
+        while rows and left:
+            if dry_run:
+                moved = len(ledger.read(partial(_returnable, rows=rows, limit=left, rooms=rooms)))
+            else:
+                work = partial(redrive_step, rows=rows, limit=left, how=how, first=total, full=full)
+                moved, full = ledger.write(work)
+            yield moved
+            total += moved
+            left -= moved
+            rows = [] if dry_run or moved == len(rows) else _still_returnable(ledger, rows, left, full)
+            _await_claims(ledger, rows)
         if not left:
             return
+
+
+def _still_returnable(ledger: Ledger, rows: list[Row], limit: int, full: set[str]) -> list[Row]:
+    find = partial(_returnable, rows=_left_out(ledger, rows), limit=limit, rooms=dict.fromkeys(full, -1))
+    return [row for row, _ in ledger.read(find)]
 
 
 def _growing_steps(ledger: Ledger, rows: Iterator[Row], wanted: int) -> Iterator[list[Row]]:

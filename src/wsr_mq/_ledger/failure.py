@@ -47,11 +47,15 @@ def places_of(change: Change, rows: Sequence[Row]) -> list[tuple[str, str]]:
 def reread(change: Change, rows: Sequence[Row]) -> list[Row]:
     """Locks rows that were read earlier, and returns those that nobody has touched since, in send order."""
     change.lock(places_of(change, rows))
-    seen = {row.seq: (row.id, row.queue, row.holder, row.cause) for row in rows}
     # Whoever has locked a free row is taking it, and may be about to wait for the keys just locked.
-    fresh = change.tx.get(sorted(seen), wait=any(row.holder for row in rows))
-    untouched = [row for row in fresh if seen[row.seq] == (row.id, row.queue, row.holder, row.cause)]
-    return in_send_order(untouched)
+    fresh = change.tx.get(sorted({row.seq for row in rows}), wait=any(row.holder for row in rows))
+    return untouched(rows, fresh)
+
+
+def untouched(earlier: Sequence[Row], fresh: Sequence[Row]) -> list[Row]:
+    """Those of the fresh rows that are as they were earlier, in send order."""
+    seen = {row.seq: (row.id, row.queue, row.holder, row.cause) for row in earlier}
+    return in_send_order(row for row in fresh if seen[row.seq] == (row.id, row.queue, row.holder, row.cause))
 
 
 def in_send_order(rows: Iterable[Row]) -> list[Row]:

@@ -287,6 +287,22 @@ def test_an_old_source_keeps_its_format(format, kind, target, request, tmp_path,
         assert requester.reply("signalled", timeout=0).body == ["the first hold", 5]
 
 
+def test_a_copy_has_the_servers_own_planner(make, copy, open_manager):
+    """It reads whole tables, which the settings of a manager's connection would keep from scanning."""
+    source, target = make("sqlite"), make("postgres")
+    with QueueManager("shop", source) as qm:
+        qm.create_queue("work")
+        qm.send("work", "copied")
+    with psycopg.connect(target, autocommit=True) as connection:
+        scans = "current_setting('enable_seqscan') = 'on'"
+        connection.execute(f"ALTER TABLE wsr_mq_messages ADD CONSTRAINT scans CHECK ({scans})")
+        try:
+            copy(source, target)
+        finally:  # a later test gets these tables
+            connection.execute("ALTER TABLE wsr_mq_messages DROP CONSTRAINT scans")
+    assert bodies(open_manager("shop", target), "work") == ["copied"]
+
+
 @pytest.mark.parametrize("use", ["listening", "holding", "sending"])
 @pytest.mark.slow
 def test_a_source_in_use_is_refused(source, use, new_file, refused, copy, open_manager):

@@ -1,4 +1,4 @@
-"""What every later release must keep: the public names, and stores of each earlier format."""
+"""What every later release must keep: the public names, and stores of each released format."""
 
 import importlib
 import inspect
@@ -17,7 +17,7 @@ from support import bodies, drain
 
 import wsr_mq
 from wsr_mq import QueueFullError, QueuePausedError, diagnose, run_until_idle
-from wsr_mq.hcsc import Hcsc, Requester
+from wsr_mq.hcsc import CallAdapter, Hcsc, QueueAdapter, Requester
 
 DATA = Path(__file__).parent / "data"
 MADE_BY_USERS = """ApplicationError AsyncQueueManager Backoff CallAdapter Fault Hcsc HttpAdapter JMSException
@@ -232,3 +232,66 @@ def test_a_store_of_format_2_opens_whole_and_carries_on(open_kept, clock):
     run_until_idle(old)
     assert requester.reply("forgotten", timeout=0).fault.code == "timeout"
     assert hcsc.instances() == []
+
+
+@pytest.fixture
+def format_3(open_kept, clock):
+    clock.advance(601)  # as it had when the store was closed
+    return open_kept("format_3")
+
+
+def test_the_queues_of_format_3_carry_on(format_3, clock):
+    qm = format_3
+    with pytest.raises(QueueFullError):
+        qm.send("outbox", "third")
+    with qm.session() as session:
+        assert [message.body for message in session.receive_many("outbox", 2, timeout=0)] == ["first"]
+    assert drain(qm, "outbox") == ["second"]
+
+    qm.create_queue("altered", max_deliveries=3)
+    assert qm.options("altered")["max_deliveries"] == 7
+
+    assert [event.kind for event in qm.events("replaced")] == ["message.sent", "message.replaced"]
+    qm.send("jobs", "newest", collapse_key="catalogue")
+    assert drain(qm, "jobs") == ["newest"]
+
+    [(cause, count)] = qm.stats("DMQ").by_cause.items()
+    assert (cause.startswith("KeyError"), count, bodies(qm, "DMQ", cause=cause)) == (True, 1, ["failed"])
+
+    assert (drain(qm, "paced"), drain(qm, "deferred")) == (["second"], [])
+    clock.advance(300)
+    assert (drain(qm, "paced"), drain(qm, "deferred")) == (["third"], ["put off", "behind"])
+
+    clock.advance(3600)
+    qm.schedule("hourly", "ticks", "tick", every=3600)
+    run_until_idle(qm)
+    assert drain(qm, "ticks") == ["tick"]  # a new schedule would wait for its next
+
+
+def test_the_instances_of_format_3_carry_on(format_3):
+    qm, refunds = format_3, []
+    hcsc = Hcsc(qm)
+    hcsc.add_service("hotel", CallAdapter(lambda request: "a second room"))
+    hcsc.add_service("flight", QueueAdapter("flights", reply_via="requests"))
+    hcsc.add_service("refund", CallAdapter(lambda request: refunds.append(request.body)))
+    hcsc.add_service("stopped", CallAdapter(lambda request: "served"))
+
+    @hcsc.process("trip", persistent=True)
+    def trip(request, process):
+        process.invoke("hotel", request.body, undo="refund")
+        flight = process.start("flight", request.body, undo="refund", timeout=600)
+        return [flight.result(), process.receive("approve")]
+
+    requester = Requester(qm, "requests", reply_via="replies", replies="replies")
+    requester.cancel("cancelled")
+    run_until_idle(qm)
+    qm.listen("flights", lambda message, context: context.reply(f"a seat to {message.body}"))
+    qm.send("requests", "a late seat", properties={"CSCStepID": qm.receive("steps", timeout=0).body})
+    stopped = requester.send("stopped", None)
+    run_until_idle(qm)
+
+    assert requester.reply("kept", timeout=0).body == ["a seat to Oslo", "early"]
+    assert requester.reply("cancelled", timeout=0).fault.code == "cancelled"
+    assert requester.reply("withdrawn", timeout=0).fault.code == "timeout"
+    assert (refunds, hcsc.instances()) == (["a room in Rome", "a late seat"], [])
+    assert diagnose(stopped, qm).case == "4b"

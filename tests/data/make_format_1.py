@@ -1,22 +1,8 @@
 """Made format_1.db and format_1.sql. They stand for what users have stored, so they are never made again."""
 
-import contextlib
-import re
-import subprocess
-import sys
-import tempfile
-import traceback
-from pathlib import Path
+from keeping import keep
 
-HERE = Path(__file__).parent
-sys.path.insert(0, str(HERE.parent))
-
-from cluster import Cluster, program  # noqa: E402
-
-from wsr_mq import QueueManager, run_until_idle  # noqa: E402
-from wsr_mq.testing import VirtualClock  # noqa: E402
-
-traceback.format_exception = traceback.format_exception_only  # keeps local paths out of the stores
+from wsr_mq import run_until_idle
 
 
 class Forgetful:
@@ -30,7 +16,7 @@ class Forgetful:
         raise ConnectionError("no answer")
 
 
-def fill(qm, clock):
+def fill(qm, clock, store):
     qm.create_queue("ready", capacity=5)
     qm.send(
         "ready", "注文", properties={"n": 1, "rate": 0.5, "rush": True, "region": "east"}, dedup_key="once"
@@ -74,21 +60,4 @@ def fill(qm, clock):
     qm.session().receive("held")
 
 
-with (
-    tempfile.TemporaryDirectory() as folder,
-    QueueManager("shop", f"{folder}/s", clock=(c := VirtualClock())) as qm,
-):
-    fill(qm, c)
-    subprocess.run(
-        [sys.executable, "-m", "wsr_mq", "backup", f"{folder}/s", HERE / "format_1.db"], check=True
-    )
-
-with (
-    contextlib.closing(Cluster()) as pg,
-    QueueManager("shop", pg.url, clock=(c := VirtualClock()), lease=1) as qm,
-):
-    fill(qm, c)
-    dump = subprocess.check_output([program("pg_dump"), "--inserts", "--no-owner", pg.url], text=True)
-    # Without the schema's name, the settings and the comments, it loads into any schema.
-    dump = re.sub(r"^(--|SET |\\|SELECT pg_catalog.set_config).*\n", "", dump, flags=re.MULTILINE)
-    (HERE / "format_1.sql").write_text(re.sub(r"\n+", "\n", dump.replace("public.", "")).lstrip())
+keep("format_1", fill)

@@ -1,24 +1,9 @@
 """Made format_2.db and format_2.sql. They stand for what users have stored, so they are never made again."""
 
-import contextlib
-import re
-import subprocess
-import sys
-import tempfile
-import traceback
-from pathlib import Path
+from keeping import keep
 
-HERE = Path(__file__).parent
-sys.path.insert(0, str(HERE.parent))
-
-from cluster import Cluster, program  # noqa: E402
-
-from wsr_mq import QueueManager, run_until_idle  # noqa: E402
-from wsr_mq.hcsc import Hcsc, Requester  # noqa: E402
-from wsr_mq.testing import VirtualClock  # noqa: E402
-
-# Keeps local paths out of the stores.
-traceback.format_exception = lambda kind, error, frames: traceback.format_exception_only(error)
+from wsr_mq import run_until_idle
+from wsr_mq.hcsc import Hcsc, Requester
 
 
 def order(request, process):
@@ -26,7 +11,7 @@ def order(request, process):
     return [hold, process.receive("paid", timeout=3600)]
 
 
-def fill(qm):
+def fill(qm, clock, store):
     # On SQLite, so many events in one write are indexed at once. All the later ones wait.
     qm.create_queue("done")
     with qm.session() as session:
@@ -67,21 +52,4 @@ def fill(qm):
     run_until_idle(qm)
 
 
-with (
-    tempfile.TemporaryDirectory() as folder,
-    QueueManager("shop", f"{folder}/s", clock=VirtualClock()) as qm,
-):
-    fill(qm)
-    subprocess.run(
-        [sys.executable, "-m", "wsr_mq", "backup", f"{folder}/s", HERE / "format_2.db"], check=True
-    )
-
-with (
-    contextlib.closing(Cluster()) as pg,
-    QueueManager("shop", pg.url, clock=VirtualClock(), lease=1) as qm,
-):
-    fill(qm)
-    dump = subprocess.check_output([program("pg_dump"), "--inserts", "--no-owner", pg.url], text=True)
-    # Without the schema's name, the settings and the comments, it loads into any schema.
-    dump = re.sub(r"^(--|SET |\\|SELECT pg_catalog.set_config).*\n", "", dump, flags=re.MULTILINE)
-    (HERE / "format_2.sql").write_text(re.sub(r"\n+", "\n", dump.replace("public.", "")).lstrip())
+keep("format_2", fill)

@@ -89,6 +89,12 @@ def test_purge_deletes_only_when_told_to(cli, qm, shop, options, answer, status,
     assert qm.depth("DMQ") == left
 
 
+def test_purge_refuses_an_empty_selector(cli, qm, shop):
+    depth = qm.depth("DMQ")
+    assert "--selector is empty" in cli("purge", shop, "DMQ", "--selector", "", "--yes", status=2).err
+    assert qm.depth("DMQ") == depth > 0
+
+
 @pytest.mark.slow
 def test_purge_spares_what_arrives_while_it_asks_and_logs_to_standard_error(spawn, qm, shop):
     qm.send("orders", "old")

@@ -252,7 +252,7 @@ MUTATIONS = {
     ),
     "a-late-input-beats-the-timer": Mutation(
         "Engine._wait",
-        "end[0] < (deadline, TIMER)",
+        "end[0] < Order(deadline, TIMER)",
         "True",
         "hcsc/test_waits.py::test_a_signal_too_late_for_one_receive_is_kept_for_the_next",
     ),

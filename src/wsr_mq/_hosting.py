@@ -24,8 +24,10 @@ from wsr_mq._ledger import instances as rules
 from wsr_mq._ledger.change import Change, queue_keys
 from wsr_mq._ledger.claim import read_message
 from wsr_mq._ledger.failure import instance_of, reread
+from wsr_mq._ledger.inputs import TIMER as TIMER
 from wsr_mq._ledger.inputs import Inbox as Inbox
 from wsr_mq._ledger.inputs import Input as Input
+from wsr_mq._ledger.inputs import Order as Order
 from wsr_mq._ledger.instances import Progress as Progress
 from wsr_mq._ledger.instances import Wait as Wait
 from wsr_mq._ledger.ledger import Ledger

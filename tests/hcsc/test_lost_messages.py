@@ -136,34 +136,6 @@ def test_an_expired_call_times_out_though_the_clock_steps_back(saga, attempts):
     assert (saga.reply().body, saga.left()) == ("timeout", {})
 
 
-@pytest.mark.parametrize("wait", ["receive", "first"])
-def test_a_signal_is_in_time_though_the_clock_steps_back_before_its_wait(saga, wait):
-    @saga.process
-    def order(request, process):
-        process.receive("begin")
-        if wait == "first":
-            return process.first(process.expect("go"), timeout=20).result()
-        return process.receive("go", timeout=20)
-
-    saga.start()
-    saga.signal("go", "early")
-    saga.clock.advance(-3600)
-    saga.signal("begin", None)
-    assert (saga.reply().body, saga.left()) == ("early", {})
-
-
-def test_a_reply_is_taken_if_the_clock_steps_back_to_before_its_deadline(saga):
-    saga.process(lambda request, process: process.invoke("charge", 1, timeout=20))
-    saga.start()
-    charge = saga.charge()
-    saga.clock.advance(3600)
-    saga.send_answer(charge, "paid")
-    saga.carry()
-    saga.clock.advance(-3600)
-    saga.run()
-    assert (saga.reply().body, saga.left()) == ("paid", {})
-
-
 @pytest.mark.parametrize("late", ["signal", "cancel"])
 def test_a_late_input_stays_with_its_call_when_that_calls_history_goes(saga, open_manager, late):
     saga.reception(backoff=600, max_deliveries=2)

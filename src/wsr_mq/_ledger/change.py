@@ -436,7 +436,7 @@ class Change:
     def _arrival(self, kind: str, row: Row, header: Header, facts: Facts) -> NewEvent:
         """Only this event of a message holds the ids by which it is found."""
         if row.call_id:
-            facts = {**facts, **_call_facts(row, header.get("properties", {}))}
+            facts = {**facts, **_call_facts(row, header.get("properties", {}), self.now)}
         common_id = detail = ""
         if facts:
             common_id, detail = _detail(facts, None)
@@ -545,14 +545,16 @@ def _detail(facts: Facts, error: ErrorInfo | None) -> tuple[str, str]:
     return common_id, dumps(detail)
 
 
-def _call_facts(row: Row, properties: Mapping[str, Any]) -> Facts:
-    facts = {"client_correlation_id": call_id_of(properties) or row.call_id}
+def _call_facts(row: Row, properties: Mapping[str, Any], now: int) -> Facts:
+    facts: dict[str, Any] = {"client_correlation_id": call_id_of(properties) or row.call_id}
     if CALL_TOKEN in properties:
         facts["call_token"] = cut(str(properties[CALL_TOKEN]), 100)
     if is_started_call(properties):
         facts["started"] = True
     if input_of(properties):
         facts["input"] = True
+        if row.due > now:  # the row forgets that once it is delivered
+            facts["due"] = row.due
         if STEP_ID in properties:
             facts["step_id"] = cut(str(properties[STEP_ID]), 2000)
         elif SIGNAL in properties:

@@ -18,6 +18,7 @@ import hashlib
 import json
 from collections import deque
 from collections.abc import Sequence
+from typing import Any
 
 import attrs
 
@@ -31,7 +32,29 @@ from wsr_mq._store import instances as table
 from wsr_mq._store.instances import InstanceRow
 from wsr_mq._store.rows import ASLEEP, HELD, PARKED, Row
 
-Order = tuple[int, int]  # when something reached the reception, and its seq
+TIMER = 2**63  # the seq of a timer: a message that came at its very instant is in time
+
+
+@attrs.frozen
+class Order:
+    """When something reached the reception.
+
+    Two messages go by their seqs, because a clock can step back, and two hosts' clocks differ. Only the
+    clock can place a timer, a message that was delayed, or a step that ended with no message.
+    """
+
+    at: int
+    seq: int = 0
+    delayed: bool = False  # `at` is the end of its sender's delay
+
+    @property
+    def _goes_by_seq(self) -> bool:
+        return 0 < self.seq < TIMER and not self.delayed
+
+    def __lt__(self, other: Order) -> bool:
+        if self._goes_by_seq and other._goes_by_seq:
+            return self.seq < other.seq
+        return (self.at, self.seq) < (other.at, other.seq)
 
 
 @attrs.frozen
@@ -46,11 +69,16 @@ def properties_of(row: Row) -> dict[str, object]:
     return properties
 
 
+def _facts_in(detail: str) -> dict[str, Any]:
+    facts: dict[str, Any] = json.loads(detail or "{}").get("facts", {})
+    return facts
+
+
 def peer_of(change: Change, row: Row) -> str | None:
     """Who posted or transferred the input. None if it was sent here, or its arrival has left the history."""
     for event in change.tx.events(["message_id"], row.id):
         if event.kind in (SENT, ACCEPTED):
-            facts = json.loads(event.detail or "{}").get("facts", {})
+            facts = _facts_in(event.detail)
             peer: str | None = facts.get("posted_by") or facts.get("sender")
             return peer
     return None
@@ -151,10 +179,11 @@ class Inbox:
         return owner_of(change, self._queue, row, self._requests) == self._request_id
 
     def _note_orders(self, change: Change, rows: Sequence[Row]) -> None:
-        arrivals = change.tx.arrived_at([row.seq for row in rows]) if rows else {}
+        arrivals = change.tx.arrivals_of_rows([row.seq for row in rows]) if rows else {}
         for row in rows:
-            delayed_until = 0 if row.state == HELD or row.trouble else row.due
-            self._orders[row.seq] = max(arrivals.get(row.seq, 0), delayed_until), row.seq
+            at, detail = arrivals.get(row.seq, (0, ""))
+            due = _facts_in(detail).get("due", 0)
+            self._orders[row.seq] = Order(due or at, row.seq, delayed=bool(due))
 
     def order_of(self, each: Input) -> Order:
         return self._orders[each.row.seq]

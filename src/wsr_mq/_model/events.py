@@ -53,7 +53,7 @@ class Event:
     The hub adds these facts:
 
     - To `message.sent`: `call_token` for an id that was used before, and `for_step` for a child or a started
-      call.
+      call. A delayed reply, signal or cancel has `due`, in microseconds since 1970.
     - To `message.consumed`: `input` (a reply, signal or cancel), `late` (its step was withdrawn),
       `never_started` (a cancelled call) and `withdrawn` (a started call that did not begin).
     - To `delivery.failed`: `step_ended` (no step will take this reply or signal), `one_way_fault`,

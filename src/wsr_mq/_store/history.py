@@ -74,10 +74,14 @@ class History(Statements):
         """Of the messages whose ids lie between these."""
         return self._events("message_id BETWEEN ? AND ?", (low, high))
 
-    def arrived_at(self, seqs: Sequence[int]) -> dict[int, int]:
-        found: dict[int, int] = {}
+    def arrivals_of_rows(self, seqs: Sequence[int]) -> dict[int, tuple[int, str]]:
+        """By seq, the instant and the detail of the event that put each row on its queue."""
+        found = {}
         for marks, some in self._pages(seqs):
-            found.update(self.query(*self._find_events("number, at", f"number {marks}", some)))
+            for seq, at, detail in self.query(
+                *self._find_events("number, at, detail", f"number {marks}", some)
+            ):
+                found[seq] = at, detail
         return found
 
     def arrivals_of_call(self, call_id: str) -> list[tuple[int, str, str, str, str]]:

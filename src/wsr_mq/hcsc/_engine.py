@@ -17,7 +17,7 @@ from typing import Any
 
 import attrs
 
-from wsr_mq._hosting import Inbox, Input, Progress, Wait
+from wsr_mq._hosting import TIMER, Inbox, Input, Order, Progress, Wait
 from wsr_mq._model.calls import CANCEL_INPUT, FAULT_TYPE
 from wsr_mq._model.clock import to_datetime
 from wsr_mq._model.codec import decode_body, encode_body
@@ -40,9 +40,8 @@ from wsr_mq.hcsc._errors import (
     unstorable,
 )
 from wsr_mq.hcsc._messages import Request, fault_in, step_id_of
-from wsr_mq.hcsc._record import SUMMARY, TIMER, Record, Step, stored_fault, undo_key
+from wsr_mq.hcsc._record import SUMMARY, Record, Step, stored_fault, undo_key
 
-Order = tuple[int, int]  # an instant, and a seq
 _PAGE = 100  # steps that end in one commit
 
 
@@ -105,7 +104,8 @@ class Engine:
                 self._note_failure(step)
                 raise unstorable(f"the result of step {step.number}, {step},", error) from None
             step.outcome = "done"
-        step.ended = order or (self._host.now(), 0)
+        order = order or Order(self._host.now())
+        step.ended, step.delayed = (order.at, order.seq), order.delayed
         step.stay, step.tentative = self._host.stay, False
         if step.step_id:
             facts["step_id"] = step.step_id
@@ -303,7 +303,7 @@ class Engine:
     def wait(self, step: Step, timeout: int | None) -> None:
         """For a signal, or for time to pass."""
         self._set_deadline(step, timeout)
-        if self._wait([step], step.deadline) is None:
+        if self._wait([step], step.deadline, is_new=timeout is not None) is None:
             self._end_without_result(step, [step])
             self._commit()
 
@@ -317,7 +317,7 @@ class Engine:
     def first(self, step: Step, among: Sequence[Step], timeout: int | None) -> None:
         self._set_deadline(step, timeout)
         step.awaited = True
-        winner = self._wait(among, step.deadline, mark=False)
+        winner = self._wait(among, step.deadline, mark=False, is_new=timeout is not None)
         if winner is None:
             self._end_without_result(step, among)
         else:
@@ -335,7 +335,7 @@ class Engine:
 
     def _end_without_result(self, step: Step, awaited: Sequence[Step]) -> None:
         """Its own time has run out, or a cancel has come, whichever was first."""
-        cancel, timer = self._cancel_order(), (step.deadline, TIMER)
+        cancel, timer = self._cancel_order(), Order(step.deadline, TIMER)
         if cancel and not (self._has_passed(step.deadline) and timer < cancel):
             self._raise_cancel(step)
         elif step.kind == "sleep":
@@ -347,10 +347,15 @@ class Engine:
         text = f"the time ran out while waiting for {_described(awaited)}"
         return fault_of(ApplicationError(text, code="timeout", actor=self._hub), service, "wait")
 
-    def _wait(self, steps: Sequence[Step], deadline: int, *, mark: bool = True) -> Step | None:
-        """Returns the step whose end came first, or None if a cancel or the deadline came before any."""
+    def _wait(
+        self, steps: Sequence[Step], deadline: int, *, mark: bool = True, is_new: bool = False
+    ) -> Step | None:
+        """Returns the step whose end came first, or None if a cancel or the deadline came before any.
+
+        What is here when a wait `is_new` is in time, whatever the clock said at its arrival.
+        """
         self._catch_up()
-        ends = [(step.ended, step.number, step, None) for step in steps if step.outcome]
+        ends = [(step.order, step.number, step, None) for step in steps if step.outcome]
         signals: list[tuple[Order, int, Step, Input | None]] = []
         for step in steps:
             if step.signal and not step.outcome:
@@ -360,8 +365,8 @@ class Engine:
         cancel = self._cancel_order()
         # A step that has an outcome came before any cancel that is still to be raised.
         timely = [*ends, *(signal for signal in signals if not cancel or signal[0] < cancel)]
-        if self._has_passed(deadline):
-            timely = [end for end in timely if end[0] < (deadline, TIMER)]
+        if self._has_passed(deadline) and not is_new:
+            timely = [end for end in timely if end[0] < Order(deadline, TIMER)]
         if timely:
             order, _, step, signal = min(timely, key=lambda end: end[:2])
             if signal:
@@ -443,7 +448,7 @@ class Engine:
                 self._commit()
 
     def _end_of(self, step: Step, reply: Input | None) -> tuple[Order, Input | None] | None:
-        timer = (step.deadline, TIMER)
+        timer = Order(step.deadline, TIMER)
         if self._has_passed(step.deadline) and (reply is None or timer < self._inbox.order_of(reply)):
             return timer, None
         return (self._inbox.order_of(reply), reply) if reply else None

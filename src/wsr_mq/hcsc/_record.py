@@ -14,14 +14,13 @@ from typing import Any
 
 import attrs
 
-from wsr_mq._hosting import StepRow
+from wsr_mq._hosting import TIMER, Order, StepRow
 from wsr_mq._model.codec import JSON, decode_body, dumps, encode_body, fault_body
 from wsr_mq._model.errors import ApplicationError
 from wsr_mq.hcsc._errors import ServiceFault, fault_of
 
 SUMMARY = 0
 MOST_STEPS = 1000
-TIMER = 2**63  # the seq of a timer: a message that came at its very instant is in time
 NULL = JSON, b"null"
 UNDO_SUFFIX = ".undo"  # of an undo's idempotency key
 
@@ -51,6 +50,7 @@ class Step:
     # Once it has ended.
     outcome: str = ""  # "done" or "fault"
     ended: tuple[int, int] = (0, 0)  # when that reached the reception, and its seq
+    delayed: bool = False  # by its sender, until then
     stay: int = 0  # the request's at that time; a redrive changes it
     withdrawn: bool = False
     cancelled: bool = False  # its fault is the cancel of the whole call
@@ -72,6 +72,11 @@ class Step:
     def signal(self) -> str | None:
         """The kind of input that ends it, if that is a signal."""
         return f"signal {self.name}" if self.kind in ("receive", "expect") else None
+
+    @property
+    def order(self) -> Order:
+        """Of its end."""
+        return Order(*self.ended, self.delayed)
 
     @property
     def has_failed(self) -> bool:

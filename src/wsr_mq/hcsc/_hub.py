@@ -52,7 +52,8 @@ class Hcsc:
         """When the adapter's call fails, "raise" rolls the request back and "fault" answers with a fault."""
         if not isinstance(adapter, Adapter):
             raise ConfigurationError(
-                f"the adapter is {quoted(adapter)}: give a QueueAdapter, CallAdapter or SoapAdapter"
+                f"the adapter is {quoted(adapter)}: "
+                "give a QueueAdapter, CallAdapter, HttpAdapter or SoapAdapter"
             )
         for function in (transform, transform_reply):
             if function is not None:

@@ -154,7 +154,7 @@ class Requester:
         that id. The first call's reply then stays on the queue, where `receive` can take it.
         """
         if self._replies is None:
-            raise IllegalStateError("this Requester is one-way: give it reply_via and replies")
+            raise IllegalStateError("this Requester has no queue to read: give it replies, and reply_via")
         check_call_id(call_id, MessageFormatError)
         if not self._has_read:
             self._has_read = _hosting.note_reply_queue(self._manager, self._replies)

@@ -30,7 +30,11 @@ class VirtualClock(Clock):
         self._callbacks: list[weakref.WeakMethod[Callable[[], None]]] = []
 
     def advance(self, seconds: Duration) -> None:
-        """A negative amount sets the time of day back, as an operator might; timeouts do not notice."""
+        """A negative amount sets the time of day back, as an operator might.
+
+        That puts off delays, lifetimes, ticks and a process's timers. A blocking call's timeout and a
+        handler's time limit do not notice.
+        """
         amount = seconds.total_seconds() if isinstance(seconds, timedelta) else seconds
         if isinstance(amount, int | float) and amount < 0:
             self._wall -= micros(-seconds, "seconds")

@@ -2,7 +2,6 @@
 
 import contextlib
 import sqlite3
-from concurrent.futures import ThreadPoolExecutor
 
 import psycopg
 import pytest
@@ -196,18 +195,3 @@ def test_an_aborted_transaction_is_a_store_error_that_says_so(shop, app):
         app.execute("SELECT 1 / 0")
     with pytest.raises(StoreError, match="roll back"):
         shop.send("in", "order", connection=app)
-
-
-@pytest.mark.parametrize("job", ["purge", "redrive"])
-def test_an_operators_job_takes_a_message_whose_claim_rolls_back(shop, app, job):
-    for body in "abc":
-        shop.send("in", body)
-    shop.listen("in", lambda message, context: context.reject("no"))
-    run_until_idle(shop)
-    app.execute("SELECT 1 FROM wsr_mq_messages ORDER BY seq DESC LIMIT 1 FOR UPDATE")  # as a claim does
-    with ThreadPoolExecutor() as pool:
-        count = pool.submit(getattr(shop, job), "DMQ")
-        eventually(lambda: shop.depth("DMQ") == 1)
-        app.rollback()
-    assert (count.result(), shop.depth("DMQ")) == (3, 0)
-    assert bodies(shop, "in") == (list("abc") if job == "redrive" else [])

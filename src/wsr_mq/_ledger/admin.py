@@ -34,7 +34,7 @@ from wsr_mq._model.queue import Queue, Rate, as_rate, check_count, forget_queue
 from wsr_mq._model.transfer import HORIZON
 from wsr_mq._store import subscriptions
 from wsr_mq._store.rows import ASLEEP, HELD, STATES, Row, checksum
-from wsr_mq._store.sql import PAGE, START, Tx
+from wsr_mq._store.sql import PAGE, START
 
 EncodedBody = tuple[int, bytes]  # a format and its bytes
 
@@ -132,19 +132,16 @@ def _still_free(ledger: Ledger, queue: str, seqs: list[int]) -> list[Row]:
     return in_send_order(free(ledger, on_queue))
 
 
-def _left_out(ledger: Ledger, rows: list[Row]) -> list[Row]:
-    """Those of a step's rows that are still as they were before it."""
-    seqs = [row.seq for row in rows]
-    return untouched(rows, ledger.store.read(lambda tx: tx.peek(seqs)))
+def _passed_over(change: Change, rows: list[Row], locked: list[Row]) -> list[Row]:
+    """Those that `reread` left out only because a claim has locked them. That claim may yet roll back."""
+    seqs = {row.seq for row in rows} - {row.seq for row in locked}
+    return untouched(rows, change.tx.peek(sorted(seqs))) if seqs else []
 
 
-def _await_claims(ledger: Ledger, rows: list[Row]) -> None:
-    """A step passes over a row that a claim has locked. That claim may be cancelled, and roll back.
-
-    Each wait is a write of its own, which holds no other lock and so cannot deadlock.
-    """
-    for row in rows:
-        ledger.store.write(partial(Tx.get, seqs=[row.seq]), sync=False)
+def await_claim(ledger: Ledger, rest: list[Row]) -> None:
+    """Of the first row that a step has left over. This write holds no other lock, so it cannot deadlock."""
+    if rest:
+        ledger.store.write(lambda tx: tx.get([rest[0].seq]), sync=False)
 
 
 def purge(ledger: Ledger, queue: str, filters: Filters, *, dry_run: bool = False) -> Iterator[int]:
@@ -154,19 +151,20 @@ def purge(ledger: Ledger, queue: str, filters: Filters, *, dry_run: bool = False
             yield len(rows)
             continue
         while rows:
-            count = ledger.write(partial(purge_step, queue=queue, rows=rows))
+            count, rows = ledger.write(partial(purge_step, queue=queue, rows=rows))
             yield count
-            rows = _left_out(ledger, rows) if count < len(rows) else []
-            _await_claims(ledger, rows)
+            await_claim(ledger, rows)
 
 
-def purge_step(change: Change, queue: str, rows: list[Row]) -> int:
+def purge_step(change: Change, queue: str, rows: list[Row]) -> tuple[int, list[Row]]:
+    """Returns how many it deleted, and the rows that are left over for another step."""
     change.lock(places_of(change, rows), [row.dedup for row in rows if row.dedup])
-    rows = reread(change, rows)
-    if rows:
-        _purge(change, rows)
-        change.log_queue("warning", "queue.purged", queue, {"count": len(rows)})
-    return len(rows)
+    locked = reread(change, rows)
+    rest = _passed_over(change, rows, locked)
+    if locked:
+        _purge(change, locked)
+        change.log_queue("warning", "queue.purged", queue, {"count": len(locked)})
+    return len(locked), rest
 
 
 @attrs.frozen
@@ -219,21 +217,16 @@ def redrive(
         while rows and left:
             if dry_run:
                 moved = len(ledger.read(partial(_returnable, rows=rows, limit=left, rooms=rooms)))
+                rows = []
             else:
                 work = partial(redrive_step, rows=rows, limit=left, how=how, first=total, full=full)
-                moved, full = ledger.write(work)
+                moved, full, rows = ledger.write(work)
             yield moved
             total += moved
             left -= moved
-            rows = [] if dry_run or moved == len(rows) else _still_returnable(ledger, rows, left, full)
-            _await_claims(ledger, rows)
+            await_claim(ledger, rows)
         if not left:
             return
-
-
-def _still_returnable(ledger: Ledger, rows: list[Row], limit: int, full: set[str]) -> list[Row]:
-    find = partial(_returnable, rows=_left_out(ledger, rows), limit=limit, rooms=dict.fromkeys(full, -1))
-    return [row for row, _ in ledger.read(find)]
 
 
 def _growing_steps(ledger: Ledger, rows: Iterator[Row], wanted: int) -> Iterator[list[Row]]:
@@ -291,10 +284,11 @@ def _returnable(
 
 def redrive_step(
     change: Change, rows: list[Row], limit: int, how: Return, first: int, full: set[str]
-) -> tuple[int, set[str]]:
+) -> tuple[int, set[str], list[Row]]:
     """Deletes each row from the dead queue and adds it to its source, where it gets a new seq.
 
-    Returns how many it moved, and all the sources that have turned one away so far.
+    Returns how many it moved, all the sources that have turned one away so far, and the rows that are left
+    over for another step. Those begin with one that it had to pass over, which no later one may overtake.
     """
     places = [(row.queue, "") for row in rows]
     for row in rows:
@@ -303,12 +297,17 @@ def redrive_step(
             _, lane = place_of(source, header_of(row))
             places.append((source.name, lane))
     change.lock(places)
+    locked = reread(change, rows)
+    rest = _passed_over(change, rows, locked)
+    if rest:
+        locked = [row for row in locked if row.seq < rest[0].seq]
+        rest = in_send_order(row for row in rows if row.seq >= rest[0].seq)
     rooms = dict.fromkeys(full, -1)
-    found = _returnable(change, reread(change, rows), limit, rooms)
+    found = _returnable(change, locked, limit, rooms)
     change.remove([row for row, _ in found], keep_bodies=not how.new_body)
     for place, (row, source) in enumerate(found, first):
         _add_to_source(change, row, source, how, how.due(place))
-    return len(found), {name for name, room in rooms.items() if room < 0}
+    return len(found), {name for name, room in rooms.items() if room < 0}, rest
 
 
 def _add_to_source(change: Change, row: Row, source: Queue, how: Return, due: int) -> None:

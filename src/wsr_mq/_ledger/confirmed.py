@@ -102,10 +102,11 @@ def carry_on(ledger: Ledger, plan: Plan) -> Iterator[tuple[Report, bool]]:
             last_seq=max(page, default=report.last_seq),
             is_last=start + len(page) == len(plan.messages),
             rows=free,
-            held=len(found) - len(free),
+            held={row.seq for row in found} - {row.seq for row in free},
         )
-        report, is_own = ledger.write(partial(_make_step, plan=plan, step=step))
+        report, is_own, rest = ledger.write(partial(_make_step, plan=plan, step=step))
         yield report, is_own
+        admin.await_claim(ledger, rest)
 
 
 def _peek(ledger: Ledger, seqs: list[int]) -> list[Row]:
@@ -118,37 +119,41 @@ class _Step:
     last_seq: int
     is_last: bool
     rows: list[Row]
-    held: int
+    held: set[int]  # seqs
 
 
-def _make_step(change: Change, plan: Plan, step: _Step) -> tuple[Report, bool]:
+def _make_step(change: Change, plan: Plan, step: _Step) -> tuple[Report, bool, list[Row]]:
+    """Also returns the rows that it has left over. The next step is planned from the first of them."""
     change.lock([], [_key(plan.ticket)])
     report = _stored(change, plan.ticket) or Report(plan.what, plan.queue, plan.confirmed, began=change.now)
     if report.ended or report.last_seq != step.after:
-        return report, False
+        return report, False, []
     if plan.what == "purge":
-        report.done += admin.purge_step(change, plan.queue, step.rows)
+        count, rest = admin.purge_step(change, plan.queue, step.rows)
+        report.done += count
     else:
-        _redrive(change, plan, step.rows, report)
-    report.leave(_HANDLED, step.held)
-    report.last_seq = step.last_seq
-    report.ended = step.is_last or report.remaining <= 0
+        rest = _redrive(change, plan, step.rows, report)
+    report.last_seq = rest[0].seq - 1 if rest else step.last_seq
+    report.leave(_HANDLED, sum(seq <= report.last_seq for seq in step.held))
+    report.ended = (step.is_last and not rest) or report.remaining <= 0
     _store(change, plan.ticket, report)
-    return report, True
+    return report, True, rest
 
 
-def _redrive(change: Change, plan: Plan, rows: list[Row], report: Report) -> None:
+def _redrive(change: Change, plan: Plan, rows: list[Row], report: Report) -> list[Row]:
     if plan.rate:  # after an interruption it must not make up for the lost time
         report.began = max(report.began, change.now - round(report.done * plan.rate._interval))
     how = admin.Return(plan.new_body, plan.priority, plan.rate, report.began)
-    moved, full = admin.redrive_step(change, rows, len(rows), how, report.done, set(report.full))
+    moved, full, rest = admin.redrive_step(change, rows, len(rows), how, report.done, set(report.full))
     report.done += moved
     report.full = sorted(full)
-    if moved < len(rows):
+    tried = [row for row in rows if not rest or row.seq < rest[0].seq]
+    if moved < len(tried):
         change.flush()
-        for row in reread(change, rows):
+        for row in reread(change, tried):
             source = cause_of(row.cause).source
             report.leave(f"its queue {source} {'is full' if source in full else 'has been deleted'}", 1)
+    return rest
 
 
 def do_once(ledger: Ledger, ticket: str, report: Report, action: Callable[[], object]) -> None:

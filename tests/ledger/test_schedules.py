@@ -392,3 +392,12 @@ def test_a_tick_by_a_clock_that_was_a_year_ahead_does_not_silence_it(qm, after):
     assert after(-year) == []
     assert after(60) == []  # it looks at the store once a minute
     assert after(60) == [at(120)]
+
+
+def test_a_declaration_by_a_clock_that_was_a_year_ahead_does_not_silence_it(qm, clock, after):
+    year = 365 * 86400
+    clock.advance(year)
+    qm.schedule("s", "q", 1, every=60)
+    clock.advance(-year)
+    qm.schedule("s", "q", 1, every=60)
+    assert after(60) == [at(60)]

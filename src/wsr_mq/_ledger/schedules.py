@@ -59,12 +59,17 @@ def _load(text: str) -> _Stored:
 
 
 def _read(change: Change, name: str) -> _Stored | None:
-    """One that is damaged, or last ticked by a wrong clock, counts as none, and so starts afresh."""
+    """One that is damaged, or was timed by a wrong clock, counts as none, and so starts afresh."""
     text = change.tx.value(_KEYS + name, 0)
     if not (text and without_checksum(text)):
         return None
     stored = _load(text)
-    return None if stored.last > change.now + _FURTHEST_STEP_BACK else stored
+    furthest = change.now + _FURTHEST_STEP_BACK
+    if stored.last > furthest:
+        return None
+    if stored.next > furthest and stored.next > (stored.times.after(furthest) or _NEVER):
+        return None
+    return stored
 
 
 def listed(change: Change) -> list[ScheduleInfo]:

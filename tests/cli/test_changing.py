@@ -89,9 +89,10 @@ def test_purge_deletes_only_when_told_to(cli, qm, shop, options, answer, status,
     assert qm.depth("DMQ") == left
 
 
-def test_purge_refuses_an_empty_selector(cli, qm, shop):
+@pytest.mark.parametrize("empty", ["", " "])
+def test_purge_refuses_an_empty_selector(cli, qm, shop, empty):
     depth = qm.depth("DMQ")
-    assert "--selector is empty" in cli("purge", shop, "DMQ", "--selector", "", "--yes", status=2).err
+    assert "--selector is empty" in cli("purge", shop, "DMQ", "--selector", empty, "--yes", status=2).err
     assert qm.depth("DMQ") == depth > 0
 
 

@@ -131,7 +131,9 @@ def redrive(
 @click.option("--yes", "-y", is_flag=True, help="Do not ask first.")
 def purge(qm: QueueManager, queue: str, filters: Filters, dry_run: bool, yes: bool) -> None:
     """Delete messages, except those being handled."""
-    if filters.get("selector") == "":  # most likely a shell variable that is not set
+    if (
+        "selector" in filters and not str(filters["selector"]).strip()
+    ):  # most likely a shell variable that is not set
         raise click.UsageError("--selector is empty: give a condition, or leave it out to purge all")
     if dry_run:
         total = sum(1 for _ in Local(qm).free_ids(queue, filters))

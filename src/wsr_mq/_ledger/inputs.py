@@ -18,7 +18,6 @@ import hashlib
 import json
 from collections import deque
 from collections.abc import Sequence
-from typing import Any
 
 import attrs
 
@@ -48,11 +47,11 @@ class Order:
     delayed: bool = False  # `at` is the end of its sender's delay
 
     @property
-    def _goes_by_seq(self) -> bool:
+    def goes_by_seq(self) -> bool:
         return 0 < self.seq < TIMER and not self.delayed
 
     def __lt__(self, other: Order) -> bool:
-        if self._goes_by_seq and other._goes_by_seq:
+        if self.goes_by_seq and other.goes_by_seq:
             return self.seq < other.seq
         return (self.at, self.seq) < (other.at, other.seq)
 
@@ -69,18 +68,19 @@ def properties_of(row: Row) -> dict[str, object]:
     return properties
 
 
-def _facts_in(detail: str) -> dict[str, Any]:
-    facts: dict[str, Any] = json.loads(detail or "{}").get("facts", {})
-    return facts
+def _fact_in(detail: str, name: str) -> object:
+    try:
+        return json.loads(detail or "{}").get("facts", {}).get(name)
+    except (ValueError, AttributeError):  # damaged history must not stop an instance
+        return None
 
 
 def peer_of(change: Change, row: Row) -> str | None:
     """Who posted or transferred the input. None if it was sent here, or its arrival has left the history."""
     for event in change.tx.events(["message_id"], row.id):
         if event.kind in (SENT, ACCEPTED):
-            facts = _facts_in(event.detail)
-            peer: str | None = facts.get("posted_by") or facts.get("sender")
-            return peer
+            peer = _fact_in(event.detail, "posted_by") or _fact_in(event.detail, "sender")
+            return str(peer) if peer else None
     return None
 
 
@@ -117,11 +117,16 @@ def owner_of(change: Change, queue: str, row: Row, requests: Sequence[Row]) -> s
     return requests[0].id if requests else None
 
 
+def _was_delivered(row: Row) -> bool:
+    """Then its `due` is that time or a back-off, and no longer the end of its sender's delay."""
+    return row.state == HELD or bool(row.trouble)
+
+
 def has_come(change: Change, row: Row) -> bool:
-    """Only its sender's delay counts. Once it has been delivered, `due` is that time or a back-off."""
+    """Only its sender's delay counts."""
     if row.state == PARKED or 0 < row.expires <= change.now:
         return False
-    return row.state == HELD or bool(row.trouble) or row.due <= change.now
+    return _was_delivered(row) or row.due <= change.now
 
 
 def cancels_before_start(change: Change, queue: Queue, request: Row) -> list[Row]:
@@ -148,13 +153,16 @@ class Inbox:
         self._call_id = call_id
         self._request_id = request_id
         self._after = 0  # the highest seq that it has seen
+        self._delayed: list[int] = []  # the seqs of those that had not come due at the last look
         self._requests: list[Row] = []
         self._orders: dict[int, Order] = {}
         self.by_kind: dict[str, deque[Input]] = {}  # in order; without the signals that have been filed
         self.taken: set[int] = set()  # seqs
 
     def look(self, change: Change) -> None:
-        rows = table.of_call_on(change.tx, [self._queue], self._call_id, after=self._after)
+        rows = self._still_here(change, self._delayed)
+        rows += table.of_call_on(change.tx, [self._queue], self._call_id, after=self._after)
+        self._delayed = []
         new = []
         for row in rows:
             self._after = max(self._after, row.seq)
@@ -167,11 +175,21 @@ class Inbox:
                     new.append(Input(row, f"reply {properties[STEP_ID]}", gave_up=True))
             elif SERVICE in properties:
                 self._requests.append(row)
-            elif kind and has_come(change, row) and self._is_own(change, row, kind):
+            elif kind and not has_come(change, row):
+                if row.due > change.now:
+                    self._delayed.append(row.seq)
+            elif kind and self._is_own(change, row, kind):
                 new.append(Input(row, kind))
         self._note_orders(change, [each.row for each in new])
         for each in new:
             self.by_kind.setdefault(each.kind, deque()).append(each)
+        for kind in {each.kind for each in new}:
+            self.by_kind[kind] = deque(sorted(self.by_kind[kind], key=self.order_of))
+
+    def _still_here(self, change: Change, seqs: list[int]) -> list[Row]:
+        """Without the signals that have been filed."""
+        rows = change.tx.peek(seqs) if seqs else []
+        return [row for row in rows if (row.queue, row.call_id) == (self._queue, self._call_id)]
 
     def _is_own(self, change: Change, row: Row, kind: str) -> bool:
         if kind.startswith("reply"):  # a step's id is never used again
@@ -182,8 +200,11 @@ class Inbox:
         arrivals = change.tx.arrivals_of_rows([row.seq for row in rows]) if rows else {}
         for row in rows:
             at, detail = arrivals.get(row.seq, (0, ""))
-            due = _facts_in(detail).get("due", 0)
-            self._orders[row.seq] = Order(due or at, row.seq, delayed=bool(due))
+            due = _fact_in(detail, "due") if _was_delivered(row) else row.due
+            if isinstance(due, int) and due > at:
+                self._orders[row.seq] = Order(due, row.seq, delayed=True)
+            else:
+                self._orders[row.seq] = Order(at, row.seq)
 
     def order_of(self, each: Input) -> Order:
         return self._orders[each.row.seq]
@@ -197,11 +218,18 @@ class Inbox:
     def first_signal(self, change: Change, kind: str) -> Input | None:
         """What has been taken must have been committed."""
         found = self.first(kind)
-        for row in table.first_filed(change.tx, self._queue, signal_key(self._call_id, kind)):
-            if found is None or row.seq < found.row.seq:
-                self._note_orders(change, [row])
-                found = Input(row, kind)
-        return found
+        key, after = signal_key(self._call_id, kind), 0
+        while True:
+            rows = table.next_filed(change.tx, self._queue, key, after)
+            if not rows:
+                return found
+            self._note_orders(change, rows)
+            filed = Input(rows[0], kind)
+            if found is None or self.order_of(filed) < self.order_of(found):
+                found = filed
+            if not self.order_of(filed).delayed:  # only a delayed one can have been overtaken
+                return found
+            after = filed.row.seq
 
     def all(self) -> list[Input]:
         return [each for inputs in self.by_kind.values() for each in inputs if each.row.seq not in self.taken]

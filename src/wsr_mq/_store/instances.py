@@ -270,8 +270,9 @@ def _filed(tx: Tx) -> str:
     return f"WHERE manager = {tx.manager} AND queue = ? AND call_id <> ''"
 
 
-def first_filed(tx: Tx, queue: str, key: str) -> list[Row]:
-    return tx.rows(f"{_filed(tx)} AND call_id = ? ORDER BY state, rank, seq LIMIT 1", (queue, key))
+def next_filed(tx: Tx, queue: str, key: str, after: int) -> list[Row]:
+    where = f"{_filed(tx)} AND call_id = ? AND seq > ?"
+    return tx.rows(f"{where} ORDER BY state, rank, seq LIMIT 1", (queue, key, after))
 
 
 def all_filed(tx: Tx, instance: InstanceRow) -> list[Row]:

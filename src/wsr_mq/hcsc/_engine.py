@@ -42,6 +42,7 @@ from wsr_mq.hcsc._errors import (
 from wsr_mq.hcsc._messages import Request, fault_in, step_id_of
 from wsr_mq.hcsc._record import SUMMARY, Record, Step, stored_fault, undo_key
 
+End = tuple[Order, int, Step, Input | None]  # when, the step's number, the step, and what ends it
 _PAGE = 100  # steps that end in one commit
 
 
@@ -303,8 +304,9 @@ class Engine:
     def wait(self, step: Step, timeout: int | None) -> None:
         """For a signal, or for time to pass."""
         self._set_deadline(step, timeout)
-        if self._wait([step], step.deadline, is_new=timeout is not None) is None:
-            self._end_without_result(step, [step])
+        is_new = timeout is not None
+        if self._wait([step], step.deadline, is_new=is_new) is None:
+            self._end_without_result(step, [step], is_new)
             self._commit()
 
     def wait_for_result(self, step: Step) -> None:
@@ -317,9 +319,10 @@ class Engine:
     def first(self, step: Step, among: Sequence[Step], timeout: int | None) -> None:
         self._set_deadline(step, timeout)
         step.awaited = True
-        winner = self._wait(among, step.deadline, mark=False, is_new=timeout is not None)
+        is_new = timeout is not None
+        winner = self._wait(among, step.deadline, mark=False, is_new=is_new)
         if winner is None:
-            self._end_without_result(step, among)
+            self._end_without_result(step, among, is_new)
         else:
             self.close(step, winner.number)
         self._commit()
@@ -333,10 +336,10 @@ class Engine:
         """Until then, all that is here is in time, even if the clock has stepped back since it came."""
         return 0 < deadline <= self._now
 
-    def _end_without_result(self, step: Step, awaited: Sequence[Step]) -> None:
+    def _end_without_result(self, step: Step, awaited: Sequence[Step], is_new: bool) -> None:
         """Its own time has run out, or a cancel has come, whichever was first."""
         cancel, timer = self._cancel_order(), Order(step.deadline, TIMER)
-        if cancel and not (self._has_passed(step.deadline) and timer < cancel):
+        if cancel and (is_new or not self._has_passed(step.deadline) or cancel < timer):
             self._raise_cancel(step)
         elif step.kind == "sleep":
             self.close(step, None, timer)
@@ -356,7 +359,7 @@ class Engine:
         """
         self._catch_up()
         ends = [(step.order, step.number, step, None) for step in steps if step.outcome]
-        signals: list[tuple[Order, int, Step, Input | None]] = []
+        signals: list[End] = []
         for step in steps:
             if step.signal and not step.outcome:
                 found = self._host.first_signal(self._inbox, step.signal)
@@ -368,7 +371,7 @@ class Engine:
         if self._has_passed(deadline) and not is_new:
             timely = [end for end in timely if end[0] < Order(deadline, TIMER)]
         if timely:
-            order, _, step, signal = min(timely, key=lambda end: end[:2])
+            order, _, step, signal = _earliest(timely)
             if signal:
                 self._take(signal)
                 peer = self._host.name_peer("signalled_by", signal.row)
@@ -429,7 +432,7 @@ class Engine:
         if not self._open:
             return
         limit = None if is_ending else self._cancel_order()
-        ends: list[tuple[Order, int, Step, Input | None]] = []
+        ends: list[End] = []
         for kind, step in self._open.items():
             if kind in self._inbox.by_kind or self._has_passed(step.deadline):
                 reply = self._inbox.first(kind)
@@ -568,6 +571,13 @@ class Engine:
         undo.number = len(self._record.steps) + len(undos) + 1
         undos.append(undo)
         return undo
+
+
+def _earliest(ends: Sequence[End]) -> End:
+    """The messages are compared first, or a timer between two that are misdated could let the later win."""
+    by_seq = sorted((end for end in ends if end[0].goes_by_seq), key=lambda end: end[:2])
+    by_clock = [end for end in ends if not end[0].goes_by_seq]
+    return min([*by_seq[:1], *by_clock], key=lambda end: end[:2])
 
 
 _MEND = "mend that, and redrive"

@@ -20,7 +20,7 @@ import attrs
 
 from wsr_mq._ledger import admin
 from wsr_mq._ledger.change import Change
-from wsr_mq._ledger.failure import reread
+from wsr_mq._ledger.failure import in_send_order, reread
 from wsr_mq._ledger.ledger import Ledger
 from wsr_mq._ledger.views import cause_of
 from wsr_mq._model.clock import SECOND
@@ -92,15 +92,19 @@ def carry_on(ledger: Ledger, plan: Plan) -> Iterator[tuple[Report, bool]]:
     yield report, False
     while not report.ended:
         start = bisect.bisect_right(plan.messages, report.last_seq, key=itemgetter(0))
-        page = dict(plan.messages[start : start + min(PAGE, report.remaining)])
+        page = dict(plan.messages[start : start + PAGE])
         found = [
             row for row in _peek(ledger, list(page)) if (row.queue, row.id) == (plan.queue, page[row.seq])
         ]
+        last_seq = max(page, default=report.last_seq)
+        if len(found) > report.remaining:
+            found = in_send_order(found)[: report.remaining]
+            last_seq = found[-1].seq if found else report.last_seq
         free = list(admin.free(ledger, found))
         step = _Step(
             after=report.last_seq,
-            last_seq=max(page, default=report.last_seq),
-            is_last=start + len(page) == len(plan.messages),
+            last_seq=last_seq,
+            is_last=not page or last_seq == plan.messages[-1][0],
             rows=free,
             held={row.seq for row in found} - {row.seq for row in free},
         )

@@ -58,20 +58,6 @@ def _load(text: str) -> _Stored:
     return _Stored(**{**fields, "times": Times(**fields["times"])})
 
 
-def _read(change: Change, name: str) -> _Stored | None:
-    """One that is damaged, or was timed by a wrong clock, counts as none, and so starts afresh."""
-    text = change.tx.value(_KEYS + name, 0)
-    if not (text and without_checksum(text)):
-        return None
-    stored = _load(text)
-    furthest = change.now + _FURTHEST_STEP_BACK
-    if stored.last > furthest:
-        return None
-    if stored.next > furthest and stored.next > (stored.times.after(furthest) or _NEVER):
-        return None
-    return stored
-
-
 def listed(change: Change) -> list[ScheduleInfo]:
     found = []
     for _, text in sorted(change.tx.values(_KEYS, 0).items()):
@@ -114,15 +100,27 @@ class Schedule:
         options["properties"] = {**own, SCHEDULED_FOR: times.local(tick).isoformat()}
         return send.prepare(self._ledger, self._queue, self._body, options, None)
 
+    def _read(self, change: Change) -> _Stored | None:
+        """One that is damaged, or was timed by a wrong clock, counts as none, and so starts afresh."""
+        text = change.tx.value(_KEYS + self.name, 0)
+        if not (text and without_checksum(text)):
+            return None
+        stored, furthest = _load(text), change.now + _FURTHEST_STEP_BACK
+        if stored.last > furthest:
+            return None
+        if stored.next > furthest and stored.times == self._times:  # a rare tick may rightly be that far off
+            return None if stored.next > (self._times.after(furthest) or _NEVER) else stored
+        return stored
+
     def declare(self) -> None:
         """If nothing has changed, as at most starts, it only reads."""
-        stored = self._ledger.read(partial(_read, name=self.name))
+        stored = self._ledger.read(self._read)
         if stored is None or (stored.queue, stored.times) != (self._queue, self._times):
             self._ledger.write(self._store)
 
     def _store(self, change: Change) -> _Stored:
         change.lock([], [_KEYS + self.name])
-        old = _read(change, self.name)
+        old = self._read(change)
         if old and old.times == self._times:
             new = attrs.evolve(old, queue=self._queue)
         else:
@@ -143,7 +141,7 @@ class Schedule:
         ledger, clock = self._ledger, self._ledger.clock
         if clock._time() < self._next and clock._monotonic() < self._seen_at + _RECHECK:
             return False
-        stored = ledger.read(partial(_read, name=self.name)) or ledger.write(self._store)
+        stored = ledger.read(self._read) or ledger.write(self._store)
         self._next, self._seen_at = stored.next, clock._monotonic()
         now = clock._time()
         if stored.next > now:
@@ -165,7 +163,7 @@ class Schedule:
     def _send(self, draft: Draft, before: _Stored, after: _Stored) -> bool:
         def work(change: Change) -> bool:
             send.lock_for(change, [draft], keys=[_KEYS + self.name])
-            if _read(change, self.name) != before:  # another process was quicker
+            if self._read(change) != before:  # another process was quicker
                 return False
             send.send_all(change, [draft], {"schedule": self.name})
             change.tx.put_value(_KEYS + self.name, after.dumps())

@@ -4,6 +4,9 @@ import pytest
 from hcsc.saga import code_of
 from scenarios.tools import sql
 
+from wsr_mq import run_until_idle
+from wsr_mq.hcsc import Hcsc
+
 
 def send_signal(saga, body, **options):
     saga.hub.send("requests", body, properties={"CSCCorrelationID": "A", "CSCSignalName": "go"}, **options)
@@ -175,3 +178,37 @@ def test_damage_to_an_inputs_history_stops_no_instance(saga):
         sql(saga.store, f"UPDATE {table} SET detail = substr(detail, 2) WHERE message_id = '{reply}'")
     saga.run()
     assert saga.reply().body == "paid"
+
+
+def test_a_kept_signal_does_not_inherit_the_delay_of_the_one_that_it_replaced(saga):
+    saga.process(lambda request, process: [process.receive(name) for name in ("begin", "go", "go")])
+    saga.start()
+    send_signal(saga, "replaced", delay=60, collapse_key="k")
+    send_signal(saga, "first", collapse_key="k")
+    send_signal(saga, "second")
+    saga.run(100)
+    saga.signal("begin", "begun")
+    assert saga.reply().body == ["begun", "first", "second"]
+
+
+@pytest.mark.parametrize("delay", [None, 10])
+def test_a_signal_that_a_worker_files_during_a_step_is_read_once(saga, delay):
+    def file_it():
+        saga.clock.advance(30)
+        other = saga.open("hub", saga.store)
+        Hcsc(other)
+        run_until_idle(other)
+
+    @saga.process
+    def order(request, process):
+        process.receive("begin")
+        process.step("slow", file_it)
+        return [code_of(process.receive, "go", timeout=0) for _ in range(2)]
+
+    saga.start()
+    saga.hub.send(
+        "requests", None, properties={"CSCCorrelationID": "A", "CSCSignalName": "begin"}, priority=9
+    )
+    send_signal(saga, "once", delay=delay, priority=0)
+    saga.run()
+    assert (saga.reply().body, saga.left()) == (["once", "timeout"], {})

@@ -153,16 +153,16 @@ class Inbox:
         self._call_id = call_id
         self._request_id = request_id
         self._after = 0  # the highest seq that it has seen
-        self._delayed: list[int] = []  # the seqs of those that had not come due at the last look
+        self._delayed: dict[int, int] = {}  # by seq, when each that has not come yet is due
+        self._last_filed: dict[str, Row] = {}  # by kind, how far it has read the filed signals
         self._requests: list[Row] = []
         self._orders: dict[int, Order] = {}
-        self.by_kind: dict[str, deque[Input]] = {}  # in order; without the signals that have been filed
+        self.by_kind: dict[str, deque[Input]] = {}  # in order; a filed signal only once it is asked for
         self.taken: set[int] = set()  # seqs
 
     def look(self, change: Change) -> None:
-        rows = self._still_here(change, self._delayed)
+        rows = self._come_due(change)
         rows += table.of_call_on(change.tx, [self._queue], self._call_id, after=self._after)
-        self._delayed = []
         new = []
         for row in rows:
             self._after = max(self._after, row.seq)
@@ -177,29 +177,39 @@ class Inbox:
                 self._requests.append(row)
             elif kind and not has_come(change, row):
                 if row.due > change.now:
-                    self._delayed.append(row.seq)
+                    self._delayed[row.seq] = row.due
             elif kind and self._is_own(change, row, kind):
                 new.append(Input(row, kind))
         self._note_orders(change, [each.row for each in new])
+        self._add(new)
+
+    def _come_due(self, change: Change) -> list[Row]:
+        """A look never goes back, so it reads again those that it had found to be delayed."""
+        seqs = [seq for seq, due in self._delayed.items() if due <= change.now]
+        for seq in seqs:
+            del self._delayed[seq]
+        rows = change.tx.peek(seqs) if seqs else []
+        return [row for row in rows if row.queue == self._queue and row.seq not in self._orders]
+
+    def _add(self, new: Sequence[Input]) -> None:
         for each in new:
             self.by_kind.setdefault(each.kind, deque()).append(each)
         for kind in {each.kind for each in new}:
             self.by_kind[kind] = deque(sorted(self.by_kind[kind], key=self.order_of))
 
-    def _still_here(self, change: Change, seqs: list[int]) -> list[Row]:
-        """Without the signals that have been filed."""
-        rows = change.tx.peek(seqs) if seqs else []
-        return [row for row in rows if (row.queue, row.call_id) == (self._queue, self._call_id)]
-
     def _is_own(self, change: Change, row: Row, kind: str) -> bool:
         if kind.startswith("reply"):  # a step's id is never used again
+            return True
+        if row.call_id == signal_key(self._call_id, kind):  # it has been filed
             return True
         return owner_of(change, self._queue, row, self._requests) == self._request_id
 
     def _note_orders(self, change: Change, rows: Sequence[Row]) -> None:
         arrivals = change.tx.arrivals_of_rows([row.seq for row in rows]) if rows else {}
         for row in rows:
-            at, detail = arrivals.get(row.seq, (0, ""))
+            at, id, detail = arrivals.get(row.seq, (0, "", ""))
+            if id != row.id:  # it has taken the place of one that it replaced, but not that one's delay
+                detail = ""
             due = _fact_in(detail, "due") if _was_delivered(row) else row.due
             if isinstance(due, int) and due > at:
                 self._orders[row.seq] = Order(due, row.seq, delayed=True)
@@ -216,20 +226,20 @@ class Inbox:
         return inputs[0] if inputs else None
 
     def first_signal(self, change: Change, kind: str) -> Input | None:
-        """What has been taken must have been committed."""
-        found = self.first(kind)
-        key, after = signal_key(self._call_id, kind), 0
-        while True:
-            rows = table.next_filed(change.tx, self._queue, key, after)
+        """Reads the filed signals up to one that was not delayed, as no later one can have overtaken that."""
+        key = signal_key(self._call_id, kind)
+        last = self._last_filed.get(kind)
+        found = []
+        while last is None or last.seq in self.taken or self._orders[last.seq].delayed:
+            rows = table.next_filed(change.tx, self._queue, key, last.seq if last else 0)
             if not rows:
-                return found
-            self._note_orders(change, rows)
-            filed = Input(rows[0], kind)
-            if found is None or self.order_of(filed) < self.order_of(found):
-                found = filed
-            if not self.order_of(filed).delayed:  # only a delayed one can have been overtaken
-                return found
-            after = filed.row.seq
+                break
+            last = self._last_filed[kind] = rows[0]
+            if last.seq not in self._orders:  # or a look has found it, before it was filed
+                self._note_orders(change, rows)
+                found.append(Input(last, kind))
+        self._add(found)
+        return self.first(kind)
 
     def all(self) -> list[Input]:
         return [each for inputs in self.by_kind.values() for each in inputs if each.row.seq not in self.taken]

@@ -316,7 +316,10 @@ class World:
             self.seen["diagnoses"] += 1
             queue = rows.get((found.manager, found.message_id))
             if found.state == "waiting" and found.message_id in unanswered:
-                is_right = found.manager == "partner" and states.get(call) in ("waiting", "running")
+                # A child that nobody awaits may outlive its call.
+                family = {state for id, state in states.items() if id.partition(".")[0] == call}
+                is_live = states.get(call) != "dead" and family & {"waiting", "running"}
+                is_right = found.manager == "partner" and bool(is_live)
             elif found.state in ("waiting", "retrying"):
                 is_right = queue == found.queue and states.get(call) != "dead"
             elif found.state == "dead":

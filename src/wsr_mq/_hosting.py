@@ -361,8 +361,8 @@ class Host:
     def send(self, queue: str, body: Any, options: SendOptions, expires_at: datetime | None) -> None:
         transaction = self._context._open()
         draft = transaction.prepare(queue, body, options)
-        if expires_at:
-            draft.row.ttl = max(1, from_datetime(expires_at) - draft.row.sent_at)
+        if expires_at:  # a redrive gives it the request's whole lifetime, as what is left may be nothing
+            draft.expires, draft.row.ttl = from_datetime(expires_at), self._row.ttl
         transaction.add(draft)
 
     def expire_sends_by(self, deadline: int) -> None:

@@ -221,6 +221,23 @@ def test_an_expiry_that_passes_during_the_process_is_still_inherited(qm, request
     assert [(message.body, message.dead.reason) for message in qm.browse("DMQ")] == [("late", "expired")]
 
 
+@pytest.mark.parametrize("late_by", [-0.001, 1])
+def test_a_redrive_gives_a_components_message_the_requests_whole_lifetime(qm, requester, clock, late_by):
+    qm.create_queue("mail")
+    hcsc = Hcsc(qm)
+    hcsc.add_service("mail", QueueAdapter("mail"))
+
+    @hcsc.process("slow")
+    def slow(request, process):
+        clock.advance(60 + late_by)
+        process.invoke("mail", "late")
+
+    requester.send("slow", 1, ttl=60)
+    run_until_idle(qm, advance=True, raise_errors=True)
+    assert qm.redrive(source="mail") == 1
+    assert [message.expires_at for message in qm.browse("mail")] == [clock.now() + timedelta(seconds=60)]
+
+
 def traced(system, service):
     system.call(service, client_correlation_id="k1")
     return str(trace("k1", *system.managers))

@@ -55,6 +55,7 @@ class Draft:
     stamp: str = ""  # for its copies' ids, if its own may not be unique
     copies: dict[str, Row] = attrs.Factory(dict)  # of a publication, by queue
     first_call_id: str = ""  # of the earlier send that it turned out to repeat
+    expires: int = 0  # an inherited expiry. Its `ttl` then counts only after a redrive.
 
     def carry(self, context: dict[str, str]) -> None:
         """Gives the message a W3C trace context."""
@@ -336,7 +337,7 @@ def _store(change: Change, draft: Draft, facts: Facts) -> None:
     row = draft.row
     queue = open_for_sending(change, row.queue, 0, row.collapse)
     ttl = row.ttl or queue.ttl
-    row.expires = row.sent_at + ttl if ttl else 0
+    row.expires = draft.expires or (row.sent_at + ttl if ttl else 0)
     if draft.parent:
         facts = {**facts, "parent": draft.parent}
         if draft.successor:

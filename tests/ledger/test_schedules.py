@@ -20,6 +20,7 @@ from wsr_mq import (
     run_until_idle,
 )
 from wsr_mq.aio import AsyncQueueManager
+from wsr_mq.testing import VirtualClock
 
 START = datetime.fromisoformat("2030-01-01T00:00:00+00:00")  # of the virtual clock
 on_sqlite = pytest.mark.parametrize("new_store", ["sqlite"], indirect=True)
@@ -401,3 +402,14 @@ def test_a_declaration_by_a_clock_that_was_a_year_ahead_does_not_silence_it(qm, 
     clock.advance(-year)
     qm.schedule("s", "q", 1, every=60)
     assert after(60) == [at(60)]
+
+
+@pytest.mark.parametrize("times", [{"every": 30}, {"cron": "* * * * *"}], ids=str)
+def test_other_times_from_a_clock_that_was_a_year_ahead_do_not_silence_it(
+    qm, open_manager, store, after, times
+):
+    qm.schedule("s", "q", 1, every=60)
+    wrong = VirtualClock()
+    wrong.advance(365 * 86400)
+    open_manager(qm.name, store, clock=wrong).schedule("s", "q", 1, **times)
+    assert [after(60), after(60)] == [[], [at(120)]]

@@ -33,8 +33,8 @@ SCHEDULED_FOR = "ScheduledFor"
 _KEYS = "\x02schedule "  # then its name
 _NEVER = 2**62
 _RECHECK = 60 * SECOND  # how soon a process follows times that another has declared
-# A clock that steps back repeats no tick. But a last tick that is further ahead than this came from a clock
-# that was simply wrong, and waiting for that date would silence the schedule.
+# A clock that steps back repeats no tick. But one that was further ahead than this was simply wrong, and
+# waiting for its next tick would silence the schedule.
 _FURTHEST_STEP_BACK = 7 * 86400 * SECOND
 
 
@@ -45,6 +45,7 @@ class _Stored:
     times: Times
     last: int  # or 0
     next: int
+    timed_at: int  # what the clock said when `next` was worked out
 
     def dumps(self) -> str:
         return with_checksum(json.dumps(attrs.asdict(self)))
@@ -105,12 +106,8 @@ class Schedule:
         text = change.tx.value(_KEYS + self.name, 0)
         if not (text and without_checksum(text)):
             return None
-        stored, furthest = _load(text), change.now + _FURTHEST_STEP_BACK
-        if stored.last > furthest:
-            return None
-        if stored.next > furthest and stored.times == self._times:  # a rare tick may rightly be that far off
-            return None if stored.next > (self._times.after(furthest) or _NEVER) else stored
-        return stored
+        stored = _load(text)
+        return None if max(stored.last, stored.timed_at) > change.now + _FURTHEST_STEP_BACK else stored
 
     def declare(self) -> None:
         """If nothing has changed, as at most starts, it only reads."""
@@ -126,7 +123,7 @@ class Schedule:
         else:
             last = old.last if old else 0
             following = self._times.after(max(change.now, last)) or _NEVER
-            new = _Stored(self.name, self._queue, self._times, last, following)
+            new = _Stored(self.name, self._queue, self._times, last, following, change.now)
         change.tx.put_value(_KEYS + self.name, new.dumps())
         return new
 
@@ -148,7 +145,7 @@ class Schedule:
             return False
         try:
             tick = stored.times.latest(stored.next, now)
-            sent = attrs.evolve(stored, last=tick, next=stored.times.after(tick) or _NEVER)
+            sent = attrs.evolve(stored, last=tick, next=stored.times.after(tick) or _NEVER, timed_at=now)
             return self._send(self._draft(stored.times, tick), stored, sent)
         except JMSException as error:
             store_failed = isinstance(error, StoreError) and error.error_code != "store_damaged"

@@ -325,6 +325,10 @@ class Host:
         """A number that changes when the request is redriven."""
         return self._row.seq
 
+    @property
+    def sent_at(self) -> int:
+        return self._row.sent_at
+
     def now(self) -> int:
         return self._ledger.clock._time()
 
@@ -361,15 +365,22 @@ class Host:
     def send(self, queue: str, body: Any, options: SendOptions, expires_at: datetime | None) -> None:
         transaction = self._context._open()
         draft = transaction.prepare(queue, body, options)
-        if expires_at:  # a redrive gives it the request's whole lifetime, as what is left may be nothing
-            draft.expires, draft.row.ttl = from_datetime(expires_at), self._row.ttl
+        if expires_at:
+            # A redrive gives it the request's whole lifetime, as what is left may be nothing.
+            draft.row.ttl = self._row.ttl or self._context._queue.ttl or 0
+            draft.expires = from_datetime(expires_at)
         transaction.add(draft)
 
-    def expire_sends_by(self, deadline: int) -> None:
-        """At the deadline, or sooner if they would have anyway. 0 is none."""
-        for row in [draft.row for draft in self._transaction.drafts] if deadline else ():
-            usual = row.ttl or self._ledger.read(partial(Change.destination, name=row.queue)).ttl
-            row.ttl = max(1, min(deadline - row.sent_at, usual or deadline))
+    def expire_sends_by(self, deadline: int, since: int) -> None:
+        """At the deadline, or sooner if they would have anyway. 0 is none.
+
+        A redrive gives them the whole time from `since` to the deadline again.
+        """
+        for draft in self._transaction.drafts if deadline else ():
+            row = draft.row
+            usual = row.ttl or self._ledger.read(partial(Change.destination, name=row.queue)).ttl or deadline
+            draft.expires = min(deadline, row.sent_at + usual)
+            row.ttl = max(1, min(deadline - since, usual))
 
     @property
     def sends(self) -> int:

@@ -238,6 +238,35 @@ def test_a_redrive_gives_a_components_message_the_requests_whole_lifetime(qm, re
     assert [message.expires_at for message in qm.browse("mail")] == [clock.now() + timedelta(seconds=60)]
 
 
+def test_a_redrive_gives_a_components_message_the_receptions_lifetime(qm, requester, clock):
+    qm.alter_queue("requests", ttl=60)
+    qm.create_queue("mail", ttl=1)
+    Hcsc(qm).add_service("mail", QueueAdapter("mail"))
+    requester.send("mail", 1)
+    clock.advance(59)
+    run_until_idle(qm, advance=True)
+    assert qm.redrive(source="mail") == 1
+    assert [message.expires_at for message in qm.browse("mail")] == [clock.now() + timedelta(seconds=60)]
+
+
+@pytest.mark.parametrize("sender", ["request", "step", "second try"])
+def test_a_redrive_at_a_components_manager_gives_its_message_the_whole_lifetime(saga, sender):
+    if sender == "request":
+        saga.requester.send("charge", 5, ttl=60)
+        saga.carry()
+        saga.run(59.999)
+    else:
+        saga.process(lambda request, process: process.invoke("charge", 5, timeout=60, attempts=2))
+        if sender == "second try":
+            saga.hub.pause("to_billing", side="send")
+        saga.start()
+        saga.hub.resume("to_billing", side="send")
+        saga.run(59)
+    saga.run(60)
+    assert saga.billing.redrive() == 1
+    assert saga.charge().expires_at == saga.clock.now() + timedelta(seconds=60)
+
+
 def traced(system, service):
     system.call(service, client_correlation_id="k1")
     return str(trace("k1", *system.managers))

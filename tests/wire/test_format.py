@@ -185,6 +185,17 @@ def test_names_of_any_script_survive_the_wire():
         assert (qm.receive(name, timeout=0).reply_to, qm.events(sent)[1].facts["sender"]) == (name, name)
 
 
+def test_a_lifetime_crosses_the_wire_however_long_ago_the_message_was_sent(shop, hub, url, clock):
+    shop.send("to_hub", "order", ttl=5)
+    clock.advance(100)
+    shop.connect("hub", url, token=TOKEN)
+    run_until_idle(shop)
+    assert shop.redrive() == 1
+    run_until_idle(shop, hub, advance=True)
+    assert hub.redrive() == 1
+    assert hub.receive("requests", timeout=0).expires_at == clock.now() + timedelta(seconds=5)
+
+
 def test_a_message_that_expired_on_the_way_is_acknowledged_and_dies_at_the_receiver(
     shop, hub, url, fake, clock
 ):

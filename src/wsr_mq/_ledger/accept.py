@@ -231,7 +231,7 @@ def _row(parcel: Parcel) -> Row:
     row = new_row(parcel.queue, parcel.id, trace_id, parcel.sent_at, parcel.header, parcel.format)
     if parcel.expires:
         row.expires = parcel.expires
-        row.ttl = max(0, parcel.expires - parcel.sent_at)
+        row.ttl = parcel.ttl if 0 < parcel.ttl < HORIZON else max(0, parcel.expires - parcel.sent_at)
     return row
 
 

@@ -34,6 +34,7 @@ class Parcel:
     header: Header = attrs.field(hash=False)
     format: int
     body: bytes = attrs.field(repr=False)
+    ttl: int = 0  # its lifetime after a redrive. If 0, that is as long as from `sent_at` to `expires`.
 
 
 @attrs.frozen

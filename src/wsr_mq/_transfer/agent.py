@@ -222,6 +222,7 @@ class Transfer(Job):
             header_of(row),
             row.format,
             body,
+            row.ttl,
         )
 
     def close(self) -> None:

@@ -129,6 +129,7 @@ _FIELDS = {
     "id": str,
     "trace_id": str,
     "sent_at": int,
+    "ttl": int,
     "header": dict,
 }
 _MAX_FIELDS = 2 * 2**20  # characters; the largest header fits with every character escaped

@@ -253,7 +253,7 @@ class Engine:
             self._post_call(step, request, "hub", attempts)
         elif service.waits:
             self._call.invoke(request, may_wait=True, raises=attempts is not None)
-            self._host.expire_sends_by(step.deadline)
+            self._host.expire_sends_by(step.deadline, since=self._host.now())
             self._send_off(step, request, "component")
         else:
             self.close(step, self._call.invoke(request, raises=attempts is not None))

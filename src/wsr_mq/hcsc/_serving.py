@@ -122,7 +122,8 @@ def _serve_started_call(call: Call, request: Request) -> None:
         timeless = attrs.evolve(request, message=attrs.evolve(message, expires_at=None))
         result = call.invoke(timeless, may_wait=True, raises=attempts is not None)
         if call.services.find(request.service).waits:  # the component answers the step itself
-            host.expire_sends_by(from_datetime(message.expires_at) if message.expires_at else 0)
+            if message.expires_at:
+                host.expire_sends_by(from_datetime(message.expires_at), since=host.sent_at)
             return
     except ServiceFault as fault:
         result = fault

@@ -4,7 +4,7 @@ import pytest
 from hcsc.saga import code_of
 from scenarios.tools import sql
 
-from wsr_mq import run_until_idle
+from wsr_mq import diagnose, run_until_idle, trace
 from wsr_mq.hcsc import Hcsc
 
 
@@ -212,3 +212,68 @@ def test_a_signal_that_a_worker_files_during_a_step_is_read_once(saga, delay):
     send_signal(saga, "once", delay=delay, priority=0)
     saga.run()
     assert (saga.reply().body, saga.left()) == (["once", "timeout"], {})
+
+
+SIGNAL, CANCEL = {"CSCSignalName": "go"}, {"CSCCancel": "true"}
+
+
+def send_collapsing(saga, call_id, kind, body=None, **options):
+    properties = {"CSCCorrelationID": call_id, **kind}
+    return saga.hub.send("requests", body, properties=properties, collapse_key="k", **options)
+
+
+@pytest.mark.parametrize(("kind", "outcome"), [(SIGNAL, "for B"), (CANCEL, "cancelled")], ids=str)
+def test_an_input_that_replaces_another_calls_signal_goes_to_its_own_call(saga, kind, outcome):
+    def replace_it():
+        send_collapsing(saga, "B", kind, "for B")
+        saga.clock.advance(10)
+
+    @saga.process
+    def order(request, process):
+        if request.body == "slow":
+            process.receive("begin")
+            process.step("slow", replace_it)
+        return code_of(process.receive, "go", timeout=100)
+
+    saga.start("A", "slow")
+    saga.start("B")
+    send_collapsing(saga, "A", SIGNAL, "for A", delay=5)
+    saga.signal("begin", None)
+    saga.run(100)
+    assert (saga.reply("A").body, saga.reply("B").body) == ("timeout", outcome)
+
+
+@pytest.mark.parametrize(
+    ("call_id", "kind", "delay"), [("A", CANCEL, 3600), ("A", SIGNAL, None), ("B", SIGNAL, 3600)], ids=str
+)
+def test_a_cancel_that_replaces_a_message_during_a_step_stops_the_next_step(saga, call_id, kind, delay):
+    @saga.process
+    def order(request, process):
+        process.receive("begin")
+        process.step("slow", lambda: send_collapsing(saga, "A", CANCEL))
+        return code_of(process.invoke, "reserve", "seat")
+
+    saga.start()
+    send_collapsing(saga, call_id, kind, delay=delay, priority=0)
+    saga.requester.signal("A", "begin")
+    saga.carry()
+    saga.run()
+    assert (saga.reply().body, saga.calls) == ("cancelled", [])
+
+
+@pytest.mark.parametrize("group", [None, "prices"])
+@pytest.mark.parametrize("delays", [(60, 60), (90, 60), (90, 60, 120), (60, 90, 120)], ids=str)
+def test_a_kept_signal_is_due_at_the_earliest_time_of_those_that_it_replaced(saga, delays, group):
+    saga.process(lambda request, process: [process.receive(name) for name in ("begin", "go", "go", "go")])
+    saga.start()
+    for delay in delays:
+        survivor = send_collapsing(saga, "A", SIGNAL, "at 60", delay=delay, group=group)
+    saga.run(59)
+    send_signal(saga, "at 59")
+    saga.run(2)
+    send_signal(saga, "at 61")
+    saga.run(100)
+    assert diagnose(survivor, saga.hub).state == "waiting"
+    assert ("brought forward" in str(trace(survivor, saga.hub))) == (delays[-1] > 60)
+    saga.signal("begin", "begun")
+    assert saga.reply().body == ["begun", "at 59", "at 60", "at 61"]

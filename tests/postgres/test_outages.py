@@ -10,6 +10,7 @@ from scenarios.tools import sql
 from support import bodies, drain, eventually
 
 from wsr_mq import JMSException, StoreError, run_until_idle
+from wsr_mq.hcsc import Hcsc, Requester
 
 pytestmark = pytest.mark.slow
 
@@ -163,3 +164,30 @@ def test_a_slow_enlisted_statement_on_a_live_server_is_not_cut(open_shop, invoic
     with open_shop().session() as session:
         session.enlist(lambda db: db.execute("INSERT INTO invoices SELECT 1 FROM pg_sleep(3)"))
     assert invoices() == [1]
+
+
+@pytest.mark.parametrize("delay", [None, 5, 50], ids=["filed", "delayed and filed", "due during a step"])
+def test_a_read_that_is_cut_makes_no_process_miss_a_signal(open_shop, relay, clock, delay):
+    qm = open_shop(relay.url, clock=clock)
+    qm.create_queue("replies")
+    requester = Requester(qm, "in", reply_via="replies", replies="replies")
+
+    @Hcsc(qm, reception="in").process("order", persistent=True)
+    def order(request, process):
+        process.receive("begin")
+        process.step("slow", lambda: clock.advance(60) and None)
+        relay.plan = [None] * request.body + ["answer"]
+        first = process.receive("go", timeout=0)
+        relay.plan = []
+        return [first, process.receive("go", timeout=0), process.receive("go", timeout=0)]
+
+    for passed in range(10):
+        id = requester.send("order", passed)
+        run_until_idle(qm)
+        for n in range(3):
+            qm.send("in", n, properties={"CSCCorrelationID": id, "CSCSignalName": "go"}, delay=delay)
+        clock.advance(10)
+        run_until_idle(qm)
+        requester.signal(id, "begin")
+        run_until_idle(qm, raise_errors=True)
+        assert requester.reply(id, timeout=0).body == [0, 1, 2]

@@ -69,6 +69,7 @@ def describe(event: Event) -> str:
         events.DEFERRED: f"deferred on {queue} for {fact('delay')} s"
         + (", with the whole queue" if fact("whole_queue") else ""),
         events.REPLACED: f"replaced on {queue} by {fact('replaced_by')}",
+        events.BROUGHT_FORWARD: f"brought forward on {queue}, to the time of a message that it replaced",
         events.RETURNED: f"returned to {queue} uncounted, as a shutdown's grace ended",
         events.TRANSFER_FAILED: f"transfer {fact('deliveries')} from {queue} failed{why}",
         events.KEPT: f"kept on {queue}, undeliverable ({fact('reason')})",

@@ -50,7 +50,7 @@ from wsr_mq._model.calls import CALL_TOKEN, SIGNAL, STEP_ID, call_id_of, input_o
 from wsr_mq._model.clock import Clock
 from wsr_mq._model.codec import DEFAULT_PRIORITY, Header, dumps
 from wsr_mq._model.errors import InvalidDestinationError
-from wsr_mq._model.events import FINAL, REPLACED, flattened
+from wsr_mq._model.events import BROUGHT_FORWARD, FINAL, REPLACED, flattened
 from wsr_mq._model.message import FINE_PRIORITY, MAX_FINE_PRIORITY, ErrorInfo
 from wsr_mq._model.queue import Queue, damaged_definition
 from wsr_mq._model.text import cut, index_key
@@ -518,7 +518,10 @@ class Change:
         self.record_all(REPLACED, earlier, {"replaced_by": latest.id})
         if not latest.lane:  # in a lane it must not overtake what was sent in between
             self.tx.move(latest, earlier[0].seq)
-        latest.due = min(row.due for row in [*earlier, latest])
+        due = min(row.due for row in [*earlier, latest])
+        if due < latest.due and input_of(header_of(latest).get("properties", {})):
+            self.record(BROUGHT_FORWARD, latest, {"due": due})  # the row forgets it once delivered
+        latest.due = due
         latest.ready_at = 0 if latest.lane else min(row.ready_at for row in [*earlier, latest])
         self.put_back(latest)
 

@@ -15,9 +15,9 @@ call's id. So the next signal of a name is found at once, however many others wa
 from __future__ import annotations
 
 import hashlib
-import json
 from collections import deque
 from collections.abc import Sequence
+from operator import attrgetter
 
 import attrs
 
@@ -25,7 +25,7 @@ from wsr_mq._ledger.change import Change
 from wsr_mq._ledger.failure import instance_of
 from wsr_mq._ledger.views import failure_state, header_of
 from wsr_mq._model.calls import CANCEL_INPUT, REQUEST_ID, SERVICE, STEP_ID, input_of, is_started_call
-from wsr_mq._model.events import ACCEPTED, SENT
+from wsr_mq._model.events import ACCEPTED, BROUGHT_FORWARD, SENT
 from wsr_mq._model.queue import Queue
 from wsr_mq._store import instances as table
 from wsr_mq._store.instances import InstanceRow
@@ -68,18 +68,12 @@ def properties_of(row: Row) -> dict[str, object]:
     return properties
 
 
-def _fact_in(detail: str, name: str) -> object:
-    try:
-        return json.loads(detail or "{}").get("facts", {}).get(name)
-    except (ValueError, AttributeError):  # damaged history must not stop an instance
-        return None
-
-
 def peer_of(change: Change, row: Row) -> str | None:
     """Who posted or transferred the input. None if it was sent here, or its arrival has left the history."""
     for event in change.tx.events(["message_id"], row.id):
         if event.kind in (SENT, ACCEPTED):
-            peer = _fact_in(event.detail, "posted_by") or _fact_in(event.detail, "sender")
+            facts = table.facts_in(event.detail)
+            peer = facts.get("posted_by") or facts.get("sender")
             return str(peer) if peer else None
     return None
 
@@ -129,6 +123,18 @@ def has_come(change: Change, row: Row) -> bool:
     return _was_delivered(row) or row.due <= change.now
 
 
+def _end_of_delay(change: Change, row: Row, arrival: str) -> int:
+    """When its sender's delay ends, or 0. `arrival` is the detail of the event that has the row's seq."""
+    if not _was_delivered(row):
+        return row.due
+    if row.collapse:  # it may have the seq of one that it replaced, and an earlier time than it was sent with
+        for event in change.tx.events(["message_id"], row.id):
+            if event.kind in (SENT, BROUGHT_FORWARD):
+                arrival = event.detail
+    due = table.facts_in(arrival).get("due")
+    return due if isinstance(due, int) else 0
+
+
 def cancels_before_start(change: Change, queue: Queue, request: Row) -> list[Row]:
     """One that came too early, and has died of that, still counts for as long as it is in the dead queue."""
     if request.exempt and instance_of(change, request):  # it has started
@@ -146,78 +152,87 @@ def cancels_before_start(change: Change, queue: Queue, request: Row) -> list[Row
 
 
 class Inbox:
-    """The inputs of one instance, as far as it has looked."""
+    """The inputs of one instance, as far as it has looked.
+
+    A read that loses its connection is run again. So each moves on only after its last query, and what it
+    notes before that does no harm if it is noted twice.
+
+    Inputs are known by id. A seq would not do, as a message with a collapse key takes that of another.
+    """
 
     def __init__(self, queue: str, call_id: str, request_id: str) -> None:
         self._queue = queue
         self._call_id = call_id
         self._request_id = request_id
         self._after = 0  # the highest seq that it has seen
-        self._delayed: dict[int, int] = {}  # by seq, when each that has not come yet is due
+        self._delayed: dict[str, Row] = {}  # by id, those that have not come yet
         self._last_filed: dict[str, Row] = {}  # by kind, how far it has read the filed signals
-        self._requests: list[Row] = []
-        self._orders: dict[int, Order] = {}
+        self._requests: dict[int, Row] = {}  # by seq
+        self._orders: dict[str, Order] = {}  # by id
+        self._added: set[str] = set()  # ids
         self.by_kind: dict[str, deque[Input]] = {}  # in order; a filed signal only once it is asked for
         self.taken: set[int] = set()  # seqs
 
     def look(self, change: Change) -> None:
-        rows = self._come_due(change)
+        come_due = {row.id: row.seq for row in self._delayed.values() if row.due <= change.now}
+        again = change.tx.peek(list(come_due.values())) if come_due else []
+        rows = [row for row in again if row.id in come_due and row.queue == self._queue]
         rows += table.of_call_on(change.tx, [self._queue], self._call_id, after=self._after)
         new = []
         for row in rows:
-            self._after = max(self._after, row.seq)
-            properties = properties_of(row)
-            kind = input_of(properties)
-            if is_started_call(properties):
-                # One that has expired is left to its step's timer, even if the clock has since stepped back.
-                gave_up = row.state == ASLEEP and failure_state(row).parked_for != "expired"
-                if gave_up and has_come(change, row):
-                    new.append(Input(row, f"reply {properties[STEP_ID]}", gave_up=True))
-            elif SERVICE in properties:
-                self._requests.append(row)
-            elif kind and not has_come(change, row):
-                if row.due > change.now:
-                    self._delayed[row.seq] = row.due
-            elif kind and self._is_own(change, row, kind):
-                new.append(Input(row, kind))
+            each = None if row.id in self._added else self._read(change, row)
+            if each:
+                new.append(each)
         self._note_orders(change, [each.row for each in new])
+
         self._add(new)
+        for id in come_due:
+            del self._delayed[id]
+        self._after = max([self._after, *(row.seq for row in rows)])
 
-    def _come_due(self, change: Change) -> list[Row]:
-        """A look never goes back, so it reads again those that it had found to be delayed."""
-        seqs = [seq for seq, due in self._delayed.items() if due <= change.now]
-        for seq in seqs:
-            del self._delayed[seq]
-        rows = change.tx.peek(seqs) if seqs else []
-        return [row for row in rows if row.queue == self._queue and row.seq not in self._orders]
-
-    def _add(self, new: Sequence[Input]) -> None:
-        for each in new:
-            self.by_kind.setdefault(each.kind, deque()).append(each)
-        for kind in {each.kind for each in new}:
-            self.by_kind[kind] = deque(sorted(self.by_kind[kind], key=self.order_of))
+    def _read(self, change: Change, row: Row) -> Input | None:
+        """The input that the row is, if it has come and is this instance's."""
+        properties = properties_of(row)
+        kind = input_of(properties)
+        if is_started_call(properties):
+            # One that has expired is left to its step's timer, even if the clock has since stepped back.
+            gave_up = row.state == ASLEEP and failure_state(row).parked_for != "expired"
+            if gave_up and has_come(change, row):
+                return Input(row, f"reply {properties[STEP_ID]}", gave_up=True)
+        elif SERVICE in properties:
+            self._requests[row.seq] = row
+        elif kind and not has_come(change, row):
+            if row.due > change.now:
+                self._delayed[row.id] = row
+        elif kind and self._is_own(change, row, kind):
+            return Input(row, kind)
+        return None
 
     def _is_own(self, change: Change, row: Row, kind: str) -> bool:
         if kind.startswith("reply"):  # a step's id is never used again
             return True
-        if row.call_id == signal_key(self._call_id, kind):  # it has been filed
+        if row.call_id != self._call_id:  # it has been filed
             return True
-        return owner_of(change, self._queue, row, self._requests) == self._request_id
+        requests = sorted(self._requests.values(), key=attrgetter("seq"))
+        return owner_of(change, self._queue, row, requests) == self._request_id
 
     def _note_orders(self, change: Change, rows: Sequence[Row]) -> None:
         arrivals = change.tx.arrivals_of_rows([row.seq for row in rows]) if rows else {}
         for row in rows:
-            at, id, detail = arrivals.get(row.seq, (0, "", ""))
-            if id != row.id:  # it has taken the place of one that it replaced, but not that one's delay
-                detail = ""
-            due = _fact_in(detail, "due") if _was_delivered(row) else row.due
-            if isinstance(due, int) and due > at:
-                self._orders[row.seq] = Order(due, row.seq, delayed=True)
-            else:
-                self._orders[row.seq] = Order(at, row.seq)
+            at, detail = arrivals.get(row.seq, (0, ""))
+            due = _end_of_delay(change, row, detail)
+            self._orders[row.id] = Order(due, row.seq, delayed=True) if due > at else Order(at, row.seq)
+
+    def _add(self, new: Sequence[Input]) -> None:
+        for each in new:
+            if each.row.id not in self._added:
+                self._added.add(each.row.id)
+                self.by_kind.setdefault(each.kind, deque()).append(each)
+        for kind in {each.kind for each in new}:
+            self.by_kind[kind] = deque(sorted(self.by_kind[kind], key=self.order_of))
 
     def order_of(self, each: Input) -> Order:
-        return self._orders[each.row.seq]
+        return self._orders[each.row.id]
 
     def first(self, kind: str) -> Input | None:
         inputs = self.by_kind.get(kind)
@@ -230,15 +245,18 @@ class Inbox:
         key = signal_key(self._call_id, kind)
         last = self._last_filed.get(kind)
         found = []
-        while last is None or last.seq in self.taken or self._orders[last.seq].delayed:
+        while last is None or last.seq in self.taken or self._orders[last.id].delayed:
             rows = table.next_filed(change.tx, self._queue, key, last.seq if last else 0)
             if not rows:
                 break
-            last = self._last_filed[kind] = rows[0]
-            if last.seq not in self._orders:  # or a look has found it, before it was filed
+            last = rows[0]
+            if last.id not in self._added:  # or a look has found it, before it was filed
                 self._note_orders(change, rows)
                 found.append(Input(last, kind))
+
         self._add(found)
+        if last:
+            self._last_filed[kind] = last
         return self.first(kind)
 
     def all(self) -> list[Input]:

@@ -32,6 +32,7 @@ TRANSFERRED = "message.transferred"
 DISCARDED = "message.discarded"
 PURGED = "message.purged"
 REPLACED = "message.replaced"
+BROUGHT_FORWARD = "message.brought_forward"
 STARTED = "process.started"
 STEP = "process.step"
 WAITING = "process.waiting"
@@ -53,7 +54,8 @@ class Event:
     The hub adds these facts:
 
     - To `message.sent`: `call_token` for an id that was used before, and `for_step` for a child or a started
-      call. A delayed reply, signal or cancel has `due`, in microseconds since 1970.
+      call. A delayed reply, signal or cancel has `due`, in microseconds since 1970. If it takes the
+      earlier time of a message that it replaces, a `message.brought_forward` has the new `due`.
     - To `message.consumed`: `input` (a reply, signal or cancel), `late` (its step was withdrawn),
       `never_started` (a cancelled call) and `withdrawn` (a started call that did not begin).
     - To `delivery.failed`: `step_ended` (no step will take this reply or signal), `one_way_fault`,

@@ -74,13 +74,13 @@ class History(Statements):
         """Of the messages whose ids lie between these."""
         return self._events("message_id BETWEEN ? AND ?", (low, high))
 
-    def arrivals_of_rows(self, seqs: Sequence[int]) -> dict[int, tuple[int, str, str]]:
-        """By seq, the instant, the message id and the detail of the event with that number."""
+    def arrivals_of_rows(self, seqs: Sequence[int]) -> dict[int, tuple[int, str]]:
+        """By seq, the instant and the detail of the event with that number."""
         found = {}
         for marks, some in self._pages(seqs):
-            statement = self._find_events("number, at, message_id, detail", f"number {marks}", some)
-            for seq, at, id, detail in self.query(*statement):
-                found[seq] = at, id, detail
+            statement = self._find_events("number, at, detail", f"number {marks}", some)
+            for seq, at, detail in self.query(*statement):
+                found[seq] = at, detail
         return found
 
     def arrivals_of_call(self, call_id: str) -> list[tuple[int, str, str, str, str]]:

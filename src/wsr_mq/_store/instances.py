@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import json
 import re
 import zlib
@@ -251,9 +250,13 @@ def copy_of_request(tx: Tx, instance: InstanceRow) -> tuple[Row, bytes] | tuple[
 def of_call_on(
     tx: Tx, queues: Sequence[str], call_id: str, *, after: int = 0, state: int | None = None
 ) -> list[Row]:
-    """On one queue or two, in the order of their arrival."""
+    """On one queue or two, in the order of their arrival.
+
+    `after` is a seq. It leaves out no row with a collapse key, as that may have taken an earlier one's seq.
+    """
     on_queues = "queue = ?" if len(queues) == 1 else "queue IN (?, ?)"
-    where = f"WHERE manager = {tx.manager} AND {on_queues} AND call_id = ? AND call_id <> '' AND seq + 0 > ?"
+    where = f"WHERE manager = {tx.manager} AND {on_queues} AND call_id = ? AND call_id <> ''"
+    where += " AND (seq + 0 > ? OR collapse <> '')"
     if state is not None:
         where += f" AND state = {state}"
     rows = tx.rows(where, (*queues, call_id, after))
@@ -315,6 +318,14 @@ def sent_by_hub(tx: Tx, call_id: str) -> list[Row]:
     return tx.with_ids(sorted(ids))
 
 
+def facts_in(detail: str) -> Mapping[str, Any]:
+    """Of an event. A damaged one has none, as history must not stop an instance."""
+    try:
+        return dict(json.loads(detail or "{}").get("facts", {}))
+    except (ValueError, TypeError, AttributeError):
+        return {}
+
+
 def requests_in_history(tx: Tx, queue: str, call_id: str) -> list[tuple[int, str, Mapping[str, Any]]]:
     """(number, message id, facts) of each request's first arrival on that queue, in order."""
     found: dict[str, tuple[int, str, Mapping[str, Any]]] = {}
@@ -325,8 +336,5 @@ def requests_in_history(tx: Tx, queue: str, call_id: str) -> list[tuple[int, str
             and '"input":true' not in detail
             and '"started":true' not in detail
         ):
-            facts = {}
-            with contextlib.suppress(ValueError, AttributeError):  # damaged history
-                facts = json.loads(detail).get("facts", {})
-            found[id] = number, id, facts
+            found[id] = number, id, facts_in(detail)
     return list(found.values())

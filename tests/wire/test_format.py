@@ -185,8 +185,12 @@ def test_names_of_any_script_survive_the_wire():
         assert (qm.receive(name, timeout=0).reply_to, qm.events(sent)[1].facts["sender"]) == (name, name)
 
 
-def test_a_lifetime_crosses_the_wire_however_long_ago_the_message_was_sent(shop, hub, url, clock):
-    shop.send("to_hub", "order", ttl=5)
+@pytest.mark.parametrize(("own", "queues"), [(5, 1), (None, 5)])
+def test_a_lifetime_crosses_the_wire_however_long_ago_the_message_was_sent(
+    shop, hub, url, clock, own, queues
+):
+    shop.alter_queue("to_hub", ttl=queues)
+    shop.send("to_hub", "order", ttl=own)
     clock.advance(100)
     shop.connect("hub", url, token=TOKEN)
     run_until_idle(shop)

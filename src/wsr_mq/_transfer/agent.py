@@ -222,7 +222,7 @@ class Transfer(Job):
             header_of(row),
             row.format,
             body,
-            row.ttl,
+            row.ttl or route.ttl or 0,
         )
 
     def close(self) -> None:

@@ -368,13 +368,11 @@ MUTATIONS = {
     "a-tick-is-not-recorded": Mutation(
         "Schedule._send", "change.tx.put_value(_KEYS + self.name, after.dumps())", "pass", _PACED
     ),
-    "a-replacement-goes-to-the-back": Mutation("Change._replace", "if not latest.lane:", "if False:", _MODEL),
+    "a-replacement-goes-to-the-back": Mutation("Change._replace", "if takes_its_place:", "if False:", _MODEL),
     "a-replacement-overtakes-its-group": Mutation(
-        "Change._replace", "if not latest.lane:", "if True:", _MODEL
+        "Change._replace", "if takes_its_place:", "if True:", _MODEL
     ),
-    "a-replacement-keeps-its-own-delay": Mutation(
-        "Change._replace", "latest.due = min(row.due for row in [*earlier, latest])", "pass", _MODEL
-    ),
+    "a-replacement-keeps-its-own-delay": Mutation("Change._replace", "latest.due = due", "pass", _MODEL),
     "a-redrive-is-not-paced": Mutation("_add_to_source", "row.due = due", "row.due = 0", _MODEL),
     "a-redrive-ignores-its-priority": Mutation(
         "_add_to_source", "if how.priority is not None:", "if False:", _MODEL

@@ -165,6 +165,20 @@ def flow_lock_number(qm, queue):
     return qm._ledger.store._schema.lock_number(f"key flow {queue}")
 
 
+def before_an_input_is_first_read(monkeypatch, action):
+    """Calls `action` once, between an instance's look at an input and its reading of the body."""
+    from wsr_mq._hosting import Host
+
+    read = Host.read
+
+    def act_and_read(host, each):
+        monkeypatch.setattr(Host, "read", read)
+        action()
+        return read(host, each)
+
+    monkeypatch.setattr(Host, "read", act_and_read)
+
+
 def watch_borrowed_connections(monkeypatch, action):
     """Calls `action` with the local port of each connection taken from a pool, on the thread that took it."""
     from wsr_mq._store.postgres.pool import Pool

@@ -38,7 +38,7 @@ from wsr_mq._ledger.views import body_or_bytes, failure_state, message_of
 from wsr_mq._manager import QueueManager
 from wsr_mq._model.calls import CALL_TOKEN, REQUEST_DUE, REQUEST_ID
 from wsr_mq._model.clock import SECOND, from_datetime
-from wsr_mq._model.errors import ConfigurationError, IllegalStateError, JMSException
+from wsr_mq._model.errors import ConfigurationError, IllegalStateError, JMSException, MessageFormatError
 from wsr_mq._model.events import Instance
 from wsr_mq._model.log import log
 from wsr_mq._model.message import ErrorInfo, Message, Property
@@ -508,7 +508,12 @@ class Host:
         return self._ledger.read(partial(inbox.first_signal, kind=kind))
 
     def read(self, each: Input) -> Message:
-        return read_message(self._ledger, self._context._queue, each.row)
+        try:
+            return read_message(self._ledger, self._context._queue, each.row)
+        except MessageFormatError:
+            if self._ledger.store.read(lambda tx: tx.peek([each.row.seq])):
+                raise
+            raise claim_lost() from None  # a long body went with its row, which was just replaced or purged
 
     def why_it_gave_up(self, call: Input) -> tuple[ErrorInfo, bool]:
         """Its last error, and whether it was rejected."""

@@ -1,5 +1,6 @@
 """A process's inputs keep their order when they are delayed, and when the clock steps back."""
 
+import internals
 import pytest
 from hcsc.saga import code_of
 from scenarios.tools import sql
@@ -277,3 +278,35 @@ def test_a_kept_signal_is_due_at_the_earliest_time_of_those_that_it_replaced(sag
     assert ("brought forward" in str(trace(survivor, saga.hub))) == (delays[-1] > 60)
     saga.signal("begin", "begun")
     assert saga.reply().body == ["begun", "at 59", "at 60", "at 61"]
+
+
+@pytest.mark.parametrize("size", [1, 400_000])
+@pytest.mark.parametrize("call_id", ["A", "B"])
+def test_a_signal_that_is_replaced_during_a_step_is_not_read(saga, call_id, size):
+    saga.hub.alter_queue("requests", max_deliveries=1)
+
+    @saga.process
+    def order(request, process):
+        if request.body == "slow":
+            process.step("slow", lambda: send_collapsing(saga, call_id, SIGNAL, "new"))
+        return code_of(process.receive, "go", timeout=100)
+
+    saga.start("B")
+    saga.requester.send("order", "slow", client_correlation_id="A")
+    saga.carry()
+    send_collapsing(saga, "A", SIGNAL, "x" * size)
+    saga.run()
+    saga.run(100)
+    assert {id: saga.reply(id).body for id in "AB"} == {"A": "timeout", "B": "timeout", call_id: "new"}
+    assert saga.left() == {}
+
+
+@pytest.mark.parametrize("size", [1, 400_000])
+def test_a_signal_that_is_replaced_just_as_it_is_read_gives_way_to_the_new_one(saga, monkeypatch, size):
+    saga.process(lambda request, process: process.receive("go"))
+    saga.requester.send("order", 1, client_correlation_id="A")
+    saga.carry()
+    send_collapsing(saga, "A", SIGNAL, "x" * size)
+    internals.before_an_input_is_first_read(monkeypatch, lambda: send_collapsing(saga, "A", SIGNAL, "new"))
+    saga.retry()
+    assert (saga.reply().body, saga.left()) == ("new", {})

@@ -516,10 +516,12 @@ class Change:
         """It is always the latest that stays, so one with that key is handled after the last send."""
         self.remove(earlier)
         self.record_all(REPLACED, earlier, {"replaced_by": latest.id})
-        if not latest.lane:  # in a lane it must not overtake what was sent in between
+        # In a lane it must not overtake what was sent in between. And an instance knows its inputs by seq.
+        takes_its_place = not (latest.lane or _is_input(latest) or _is_input(earlier[0]))
+        if takes_its_place:
             self.tx.move(latest, earlier[0].seq)
         due = min(row.due for row in [*earlier, latest])
-        if due < latest.due and input_of(header_of(latest).get("properties", {})):
+        if due < latest.due and _is_input(latest):
             self.record(BROUGHT_FORWARD, latest, {"due": due})  # the row forgets it once delivered
         latest.due = due
         latest.ready_at = 0 if latest.lane else min(row.ready_at for row in [*earlier, latest])
@@ -534,6 +536,10 @@ class Change:
                 heads.append(head)
         if heads:
             self.tx.update(heads)
+
+
+def _is_input(row: Row) -> bool:
+    return bool(row.call_id and input_of(header_of(row).get("properties", {})))
 
 
 def _detail(facts: Facts, error: ErrorInfo | None) -> tuple[str, str]:

@@ -17,7 +17,6 @@ from __future__ import annotations
 import hashlib
 from collections import deque
 from collections.abc import Sequence
-from operator import attrgetter
 
 import attrs
 
@@ -124,12 +123,12 @@ def has_come(change: Change, row: Row) -> bool:
 
 
 def _end_of_delay(change: Change, row: Row, arrival: str) -> int:
-    """When its sender's delay ends, or 0. `arrival` is the detail of the event that has the row's seq."""
+    """When its sender's delay ends, or 0. `arrival` is the detail of the event that put it here."""
     if not _was_delivered(row):
         return row.due
-    if row.collapse:  # it may have the seq of one that it replaced, and an earlier time than it was sent with
+    if row.collapse:
         for event in change.tx.events(["message_id"], row.id):
-            if event.kind in (SENT, BROUGHT_FORWARD):
+            if event.kind == BROUGHT_FORWARD:
                 arrival = event.detail
     due = table.facts_in(arrival).get("due")
     return due if isinstance(due, int) else 0
@@ -156,8 +155,6 @@ class Inbox:
 
     A read that loses its connection is run again. So each moves on only after its last query, and what it
     notes before that does no harm if it is noted twice.
-
-    Inputs are known by id. A seq would not do, as a message with a collapse key takes that of another.
     """
 
     def __init__(self, queue: str, call_id: str, request_id: str) -> None:
@@ -165,30 +162,37 @@ class Inbox:
         self._call_id = call_id
         self._request_id = request_id
         self._after = 0  # the highest seq that it has seen
-        self._delayed: dict[str, Row] = {}  # by id, those that have not come yet
+        self._delayed: dict[int, int] = {}  # by seq, when each that has not come yet is due
         self._last_filed: dict[str, Row] = {}  # by kind, how far it has read the filed signals
         self._requests: dict[int, Row] = {}  # by seq
-        self._orders: dict[str, Order] = {}  # by id
-        self._added: set[str] = set()  # ids
+        self._orders: dict[int, Order] = {}
+        self._added: set[int] = set()  # seqs
+        self._collapsing: set[str] = set()  # the kinds of which some have a collapse key
         self.by_kind: dict[str, deque[Input]] = {}  # in order; a filed signal only once it is asked for
         self.taken: set[int] = set()  # seqs
 
     def look(self, change: Change) -> None:
-        come_due = {row.id: row.seq for row in self._delayed.values() if row.due <= change.now}
-        again = change.tx.peek(list(come_due.values())) if come_due else []
-        rows = [row for row in again if row.id in come_due and row.queue == self._queue]
+        self._drop_replaced(change)
+        come_due = [seq for seq, due in self._delayed.items() if due <= change.now and seq <= self._after]
+        rows = [row for row in change.tx.peek(come_due) if row.queue == self._queue] if come_due else []
         rows += table.of_call_on(change.tx, [self._queue], self._call_id, after=self._after)
         new = []
         for row in rows:
-            each = None if row.id in self._added else self._read(change, row)
+            each = None if row.seq in self._added else self._read(change, row)
             if each:
                 new.append(each)
         self._note_orders(change, [each.row for each in new])
 
         self._add(new)
-        for id in come_due:
-            del self._delayed[id]
+        for seq in come_due:
+            del self._delayed[seq]
         self._after = max([self._after, *(row.seq for row in rows)])
+
+    def _drop_replaced(self, change: Change) -> None:
+        """Only the first of a kind can be taken before the next look, so the others need no check yet."""
+        for kind in self._collapsing:
+            while (each := self.first(kind)) and each.row.collapse and not change.tx.peek([each.row.seq]):
+                self.by_kind[kind].popleft()
 
     def _read(self, change: Change, row: Row) -> Input | None:
         """The input that the row is, if it has come and is this instance's."""
@@ -203,7 +207,7 @@ class Inbox:
             self._requests[row.seq] = row
         elif kind and not has_come(change, row):
             if row.due > change.now:
-                self._delayed[row.id] = row
+                self._delayed[row.seq] = row.due
         elif kind and self._is_own(change, row, kind):
             return Input(row, kind)
         return None
@@ -213,26 +217,26 @@ class Inbox:
             return True
         if row.call_id != self._call_id:  # it has been filed
             return True
-        requests = sorted(self._requests.values(), key=attrgetter("seq"))
-        return owner_of(change, self._queue, row, requests) == self._request_id
+        return owner_of(change, self._queue, row, list(self._requests.values())) == self._request_id
 
     def _note_orders(self, change: Change, rows: Sequence[Row]) -> None:
         arrivals = change.tx.arrivals_of_rows([row.seq for row in rows]) if rows else {}
         for row in rows:
             at, detail = arrivals.get(row.seq, (0, ""))
             due = _end_of_delay(change, row, detail)
-            self._orders[row.id] = Order(due, row.seq, delayed=True) if due > at else Order(at, row.seq)
+            self._orders[row.seq] = Order(due, row.seq, delayed=True) if due > at else Order(at, row.seq)
 
     def _add(self, new: Sequence[Input]) -> None:
         for each in new:
-            if each.row.id not in self._added:
-                self._added.add(each.row.id)
-                self.by_kind.setdefault(each.kind, deque()).append(each)
+            self._added.add(each.row.seq)
+            self.by_kind.setdefault(each.kind, deque()).append(each)
+            if each.row.collapse:
+                self._collapsing.add(each.kind)
         for kind in {each.kind for each in new}:
             self.by_kind[kind] = deque(sorted(self.by_kind[kind], key=self.order_of))
 
     def order_of(self, each: Input) -> Order:
-        return self._orders[each.row.id]
+        return self._orders[each.row.seq]
 
     def first(self, kind: str) -> Input | None:
         inputs = self.by_kind.get(kind)
@@ -245,12 +249,12 @@ class Inbox:
         key = signal_key(self._call_id, kind)
         last = self._last_filed.get(kind)
         found = []
-        while last is None or last.seq in self.taken or self._orders[last.id].delayed:
+        while last is None or last.seq in self.taken or self._orders[last.seq].delayed:
             rows = table.next_filed(change.tx, self._queue, key, last.seq if last else 0)
             if not rows:
                 break
             last = rows[0]
-            if last.id not in self._added:  # or a look has found it, before it was filed
+            if last.seq not in self._added:  # or a look has found it, before it was filed
                 self._note_orders(change, rows)
                 found.append(Input(last, kind))
 

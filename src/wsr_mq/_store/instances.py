@@ -250,13 +250,9 @@ def copy_of_request(tx: Tx, instance: InstanceRow) -> tuple[Row, bytes] | tuple[
 def of_call_on(
     tx: Tx, queues: Sequence[str], call_id: str, *, after: int = 0, state: int | None = None
 ) -> list[Row]:
-    """On one queue or two, in the order of their arrival.
-
-    `after` is a seq. It leaves out no row with a collapse key, as that may have taken an earlier one's seq.
-    """
+    """On one queue or two, in the order of their arrival."""
     on_queues = "queue = ?" if len(queues) == 1 else "queue IN (?, ?)"
-    where = f"WHERE manager = {tx.manager} AND {on_queues} AND call_id = ? AND call_id <> ''"
-    where += " AND (seq + 0 > ? OR collapse <> '')"
+    where = f"WHERE manager = {tx.manager} AND {on_queues} AND call_id = ? AND call_id <> '' AND seq + 0 > ?"
     if state is not None:
         where += f" AND state = {state}"
     rows = tx.rows(where, (*queues, call_id, after))

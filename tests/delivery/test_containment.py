@@ -211,7 +211,8 @@ def test_an_exception_at_each_point_of_a_delivery_loses_no_worker_and_no_claim(
             for body in ["arm", point, "disarm"]:
                 session.send("in", body)
         try:
-            eventually(lambda: served(qm, clock) and is_settled(qm), 5)
+            eventually(lambda: served(qm, clock), 5)
+            eventually(lambda: is_settled(qm), 5)  # apart, as moving the clock starts a look
         except AssertionError:
             give_up_on_unsettled(qm)
             pytest.fail(f"stuck after an exception at {tripwire.place}: {qm.stats('in')}")
